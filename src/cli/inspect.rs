@@ -1,0 +1,166 @@
+//! `livelist instances`, `events` and `health`.
+
+use std::time::Duration;
+
+use clap::Args;
+use livelist::{
+    client::Error,
+    proto::{Event, Instance, ListEventsRequest, ListInstancesRequest, admin_client::AdminClient},
+};
+use tonic::Status;
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
+
+use super::{
+    lists::nothing_found,
+    output::{json, say, table},
+    remote::{Remote, call},
+};
+
+#[derive(Args)]
+pub struct Instances {
+    /// Only this app
+    app: Option<String>,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn instance_row(instance: Instance) -> [String; 9] {
+    let left = humantime::format_duration(Duration::from_secs(instance.millis_left.div_ceil(1000)));
+    let labels: Vec<_> =
+        instance.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    [
+        instance.appname,
+        instance.address,
+        instance.state,
+        if instance.listed { "yes" } else { "no" }.into(),
+        if instance.registered { instance.last_heartbeat } else { "not seen".into() },
+        if instance.registered { left.to_string() } else { String::new() },
+        instance.via,
+        instance.peer,
+        labels.join(","),
+    ]
+}
+
+impl Instances {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (client, mut all) = (self.remote.client()?, Vec::new());
+        let (group, appname) = (self.remote.group, self.app.unwrap_or_default());
+        let mut request = ListInstancesRequest { group, appname, ..Default::default() };
+        loop {
+            let page = call!(client, AdminClient.list_instances(request))?;
+            if self.remote.json {
+                json(page.instances)?;
+            } else {
+                all.extend(page.instances.into_iter().map(instance_row));
+            }
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                break;
+            }
+        }
+        if !all.is_empty() {
+            table(
+                [
+                    "APP",
+                    "ADDRESS",
+                    "STATE",
+                    "LISTED",
+                    "LAST HEARTBEAT",
+                    "LEFT",
+                    "VIA",
+                    "FROM",
+                    "LABELS",
+                ],
+                all,
+            )?;
+        } else if !self.remote.json {
+            nothing_found(&client, &request.group, request.appname.trim(), "instance").await;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Events {
+    /// Only this app
+    app: Option<String>,
+
+    /// Go on showing new events
+    #[arg(short, long)]
+    follow: bool,
+
+    /// How many of the newest events to show, up to 4000
+    #[arg(long, value_name = "N", default_value = "100", value_parser = clap::value_parser!(u32).range(1..=4000))]
+    limit: u32,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn event_row(event: Event) -> [String; 5] {
+    let reason = match &*event.reason {
+        "expired" if !event.last_heartbeat.is_empty() => {
+            format!("expired; last heartbeat {}", event.last_heartbeat)
+        }
+        _ => event.reason,
+    };
+    [event.time, event.appname, event.address, event.kind, reason]
+}
+
+impl Events {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let client = self.remote.client()?;
+        let request = ListEventsRequest {
+            group: self.remote.group,
+            appname: self.app.unwrap_or_default(),
+            limit: self.limit,
+        };
+        if self.follow {
+            let mut stream = call!(client, AdminClient.watch_events(request))?;
+            while let Some(news) = stream.message().await.map_err(Error::Refused)? {
+                match self.remote.json {
+                    true => json(news.events)?,
+                    false => news
+                        .events
+                        .into_iter()
+                        .try_for_each(|event| say(event_row(event).join("  ")))?,
+                }
+            }
+            return Ok(());
+        }
+        let events = call!(client, AdminClient.list_events(request))?.events;
+        if self.remote.json {
+            json(events)?;
+        } else if events.is_empty() {
+            nothing_found(&client, &request.group, request.appname.trim(), "event").await;
+        } else {
+            table(
+                ["TIME", "APP", "ADDRESS", "EVENT", "REASON"],
+                events.into_iter().map(event_row),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn health(remote: &Remote) -> anyhow::Result<()> {
+    let check = |to| async {
+        let reply = HealthClient::new(to).check(HealthCheckRequest::default()).await?;
+        let serving = reply.get_ref().status() == ServingStatus::Serving;
+        serving
+            .then_some(reply)
+            .ok_or_else(|| Status::unavailable("NOT_SERVING: it is stopping, or cut off from etcd"))
+    };
+    let result = remote.client()?.call(check).await;
+    let status = if result.is_ok() { "SERVING" } else { "NOT_SERVING" };
+    // A probe reads the exit status, which a closed pipe must not change.
+    let _ = match remote.json {
+        true => json([serde_json::json!({ "status": status })]),
+        false if result.is_ok() => say(status),
+        false => Ok(()),
+    };
+    Ok(result.map(drop)?)
+}

@@ -1,0 +1,126 @@
+//! `livelist list` and `livelist watch`.
+
+use std::{collections::BTreeSet, time::SystemTime};
+
+use clap::Args;
+use livelist::{
+    client::{Client, Query, Snapshot},
+    proto::{
+        AddressList, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
+        registry_client::RegistryClient,
+    },
+};
+
+use super::{
+    output::{json, say, table, tell},
+    remote::{Remote, call, label},
+};
+
+#[derive(Args)]
+pub struct Lists {
+    /// Only this app
+    app: Option<String>,
+
+    /// Only the instances with this label; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    selector: Vec<(String, String)>,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// Says that nothing was found, and names an app whose name is close to `app`.
+pub async fn nothing_found(client: &Client, group: &str, app: &str, what: &str) {
+    if app.is_empty() {
+        return tell(format_args!(
+            "no {what} in group {group}: `livelist register APP ADDRESS` adds one"
+        ));
+    }
+    let request = ListAppsRequest { group: group.into(), search: app.into(), ..Default::default() };
+    let apps = call!(client, AdminClient.list_apps(request)).unwrap_or_default().apps;
+    match apps.iter().map(|near| &near.appname).min_by_key(|near| (*near != app, near.len())) {
+        Some(near) if near != app => {
+            tell(format_args!("no {what} in app {app:?}: did you mean {near:?}?"))
+        }
+        _ => tell(format_args!("no {what} in app {app:?}")),
+    }
+}
+
+impl Lists {
+    fn app(&self) -> &str {
+        self.app.as_deref().unwrap_or_default().trim()
+    }
+
+    pub async fn list(&self) -> anyhow::Result<()> {
+        let (client, mut lists) = (self.remote.client()?, Vec::new());
+        let mut request = ListGroupRequest {
+            group: self.remote.group.clone(),
+            appname: self.app().into(),
+            selector: self.selector.iter().cloned().collect(),
+            ..Default::default()
+        };
+        loop {
+            let page = call!(client, RegistryClient.list_group(request))?;
+            lists.extend(page.apps);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                if page.stale {
+                    tell(
+                        "warning: this replica is cut off from etcd, so these lists may be out of date",
+                    );
+                }
+                break;
+            }
+        }
+        let mut rows = lists
+            .iter()
+            .flat_map(|list| {
+                list.addresses.iter().map(|address| [list.appname.clone(), address.clone()])
+            })
+            .peekable();
+        if self.remote.json {
+            json(&lists)?;
+        } else if rows.peek().is_some() {
+            table(["APP", "ADDRESS"], rows)?;
+        } else {
+            nothing_found(&client, &self.remote.group, self.app(), "address").await;
+        }
+        Ok(())
+    }
+
+    pub async fn watch(&self) -> anyhow::Result<()> {
+        let query = Query::app(self.app()).group(&self.remote.group);
+        let query =
+            self.selector.iter().fold(query, |query, (name, value)| query.select(name, value));
+        let (mut view, mut shown) = (self.remote.client()?.watch(query), Snapshot::default());
+        loop {
+            let lists = view.changed().await?;
+            match (shown.problem(), lists.problem()) {
+                (None, Some(problem)) => tell(format_args!("{problem}; still trying")),
+                (Some(_), None) => tell("connected"),
+                _ => {}
+            }
+            let mut changed: BTreeSet<_> = lists.changed_since(&shown).collect();
+            if lists.is_synced() && !shown.is_synced() && !self.app().is_empty() {
+                changed.insert(self.app());
+            }
+            changed.into_iter().try_for_each(|app| self.show(&lists, app))?;
+            shown = lists;
+        }
+    }
+
+    fn show(&self, lists: &Snapshot, app: &str) -> std::io::Result<()> {
+        let addresses: Vec<_> = lists.addresses(app).map(String::from).collect();
+        if self.remote.json {
+            let group = self.remote.group.trim().to_uppercase();
+            return json([AddressList {
+                group,
+                appname: app.into(),
+                addresses,
+                revision: lists.revision(),
+            }]);
+        }
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        say(format_args!("{time}  {app}  [{}]", addresses.join(", ")))
+    }
+}

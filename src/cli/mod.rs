@@ -1,0 +1,140 @@
+//! The commands and their help. Every command but `serve` goes through the client.
+
+mod inspect;
+mod lists;
+mod output;
+mod register;
+mod remote;
+mod serve;
+mod steer;
+mod transfer;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::remote::Remote;
+pub use self::{output::tell, remote::advice};
+
+/// A registry that keeps the live addresses of job executors, and pushes each change to schedulers
+#[derive(Parser)]
+#[command(
+    name = "livelist",
+    version,
+    after_help = "Examples:
+  livelist serve
+  livelist register billing http://10.0.0.7:9999/
+  livelist watch billing
+
+`livelist COMMAND --help` has more."
+)]
+pub enum Command {
+    /// Run the registry
+    #[command(after_help = "Examples:
+  livelist serve
+  livelist serve --listen 0.0.0.0:50051 --token-file tokens.toml
+  livelist serve --etcd 10.0.0.1:2379,10.0.0.2:2379,10.0.0.3:2379")]
+    Serve(Box<serve::Serve>),
+
+    /// Show the addresses that schedulers get
+    #[command(after_help = "Examples:
+  livelist list
+  livelist list billing --selector zone=east --json")]
+    List(lists::Lists),
+
+    /// Show the address lists, and each one again when it changes
+    #[command(after_help = "Examples:
+  livelist watch
+  livelist watch billing --json")]
+    Watch(lists::Lists),
+
+    /// Keep an address registered until interrupted, or while a command runs
+    #[command(after_help = "Examples:
+  livelist register billing http://10.0.0.7:9999/ --label zone=east
+  livelist register files 127.0.0.1:8000 -- python3 -m http.server 8000")]
+    Register(register::Register),
+
+    /// Remove an instance now
+    #[command(
+        after_help = "An executor that beats with no instance id returns with its next beat: drain keeps it out.
+
+Example:
+  livelist deregister billing http://10.0.0.7:9999/"
+    )]
+    Deregister(steer::Address),
+
+    /// Show each instance's state, last heartbeat and origin
+    #[command(after_help = "Examples:
+  livelist instances
+  livelist instances billing --json")]
+    Instances(inspect::Instances),
+
+    /// Show joins, departures and operator actions, with their reasons
+    #[command(after_help = "Examples:
+  livelist events billing
+  livelist events --follow")]
+    Events(inspect::Events),
+
+    /// Take an address out of the lists while it goes on beating
+    #[command(after_help = "Example:
+  livelist drain billing http://10.0.0.7:9999/")]
+    Drain(steer::Address),
+
+    /// Put a drained address back
+    #[command(after_help = "Example:
+  livelist undrain billing http://10.0.0.7:9999/")]
+    Undrain(steer::Address),
+
+    /// Replace an app's automatic list by a manual one
+    #[command(after_help = "Examples:
+  livelist pin billing 10.0.0.7:9999 10.0.0.8:9999
+  livelist pin billing 10.0.0.7:9999,10.0.0.8:9999")]
+    Pin(steer::Pin),
+
+    /// Return an app to its automatic list
+    #[command(after_help = "Example:
+  livelist unpin billing")]
+    Unpin(steer::Unpin),
+
+    /// Write the instances, drains and manual lists of every group as JSON Lines
+    #[command(after_help = "Example:
+  livelist export > backup.jsonl")]
+    Export(Remote),
+
+    /// Check an exported file, then add what it holds
+    #[command(after_help = "Examples:
+  livelist import backup.jsonl
+  livelist export --server old:50051 | livelist import - --server new:50051")]
+    Import(transfer::Import),
+
+    /// Exit with 0 if a server is serving, and with 1 if not
+    #[command(after_help = "Example:
+  livelist health --server 127.0.0.1:50051")]
+    Health(Remote),
+}
+
+impl Command {
+    pub fn is_serve(&self) -> bool {
+        matches!(self, Self::Serve(_))
+    }
+
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Register(args) => return args.run().await,
+            Self::Serve(args) => args.run().await?,
+            Self::List(args) => args.list().await?,
+            Self::Watch(args) => args.watch().await?,
+            Self::Deregister(args) => args.deregister().await?,
+            Self::Instances(args) => args.run().await?,
+            Self::Events(args) => args.run().await?,
+            Self::Drain(args) => args.drain().await?,
+            Self::Undrain(args) => args.undrain().await?,
+            Self::Pin(args) => args.run().await?,
+            Self::Unpin(args) => args.run().await?,
+            Self::Export(remote) => transfer::export(&remote).await?,
+            Self::Import(args) => args.run().await?,
+            Self::Health(remote) => inspect::health(&remote).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,47 @@
+//! Printing: results to stdout, the rest to stderr, and users' text only ever as text.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+/// Spells out what would steer a terminal or reorder a line.
+fn plain(text: &str) -> String {
+    let hidden =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| if hidden(c) { c.escape_default().to_string() } else { c.into() })
+        .collect()
+}
+
+pub fn say(line: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", plain(&line.to_string()))
+}
+
+/// To stderr, where a failure has nowhere to be reported.
+pub fn tell(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
+}
+
+pub fn json<T: Serialize>(objects: impl IntoIterator<Item = T>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for object in objects {
+        serde_json::to_writer(&mut out, &object)?;
+        writeln!(out)?;
+    }
+    out.flush()
+}
+
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    writeln!(io::stdout(), "{}", table.trim_fmt())
+}

@@ -1,0 +1,93 @@
+//! The flags that say which registry to call, and how.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::Context;
+use clap::{Args, builder::BoolishValueParser};
+use livelist::client::{Client, Error};
+use tonic::Code;
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Remote {
+    /// One server, or several joined by commas
+    #[arg(
+        long,
+        env = "LIVELIST_SERVER",
+        value_name = "HOST:PORT,...",
+        default_value = "127.0.0.1:50051"
+    )]
+    server: String,
+
+    /// The kind of instance
+    #[arg(long, env = "LIVELIST_GROUP", default_value = "EXECUTOR")]
+    pub group: String,
+
+    /// Print JSON, one object to a line
+    #[arg(long, env = "LIVELIST_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+
+    /// The token to send
+    #[arg(long, env = "LIVELIST_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+
+    /// Use TLS, and trust this PEM authority
+    #[arg(long, env = "LIVELIST_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// Use TLS, and show this PEM client certificate
+    #[arg(long, env = "LIVELIST_CERT", value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+
+    /// That certificate's PEM private key
+    #[arg(long, env = "LIVELIST_KEY", value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+}
+
+impl Remote {
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let read = |path: &PathBuf| {
+            fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let mut builder = Client::builder(&self.server);
+        if let Some(token) = &self.token {
+            builder = builder.token(token);
+        }
+        if let Some(ca) = &self.ca {
+            builder = builder.tls_ca(read(ca)?);
+        }
+        if let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
+            builder = builder.tls_identity(read(cert)?, read(key)?);
+        }
+        Ok(builder.build()?)
+    }
+}
+
+/// Reads one `--label` or `--selector`.
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("give it as NAME=VALUE")
+}
+
+/// What to do about an error, where that takes a flag which the client does not know of.
+pub fn advice(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref() {
+        Some(Error::Unreachable { .. }) => {
+            ". Is `livelist serve` running? Check --server, and --ca if it uses TLS"
+        }
+        Some(Error::Refused(status)) if status.code() == Code::Unauthenticated => {
+            ". Set --token or LIVELIST_TOKEN"
+        }
+        _ => "",
+    }
+}
+
+/// `call!(client, RegistryClient.list_group(request))` makes that call through the client.
+macro_rules! call {
+    ($client:expr, $stub:ident . $method:ident ($request:expr)) => {{
+        let request = &$request;
+        $client.call(|to| async { $stub::new(to).$method(Clone::clone(request)).await }).await
+    }};
+}
+pub(super) use call;

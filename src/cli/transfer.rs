@@ -1,0 +1,170 @@
+//! `livelist export` and `livelist import`.
+
+use std::{
+    fs,
+    io::{self, Read},
+    path::PathBuf,
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use clap::Args;
+use indicatif::ProgressBar;
+use livelist::{
+    client::{Client, Error},
+    proto::{ExportRequest, ImportRequest, Item, admin_client::AdminClient},
+};
+use prost::Message;
+
+use super::{
+    output::{json, say},
+    remote::{Remote, call},
+};
+
+const BATCH_ITEMS: usize = 1000;
+/// No valid item is this large, so a batch stays under the 1 MiB of a request.
+const BATCH_BYTES: usize = 500 << 10;
+
+pub async fn export(remote: &Remote) -> anyhow::Result<()> {
+    let mut stream = call!(remote.client()?, AdminClient.export(ExportRequest {}))?;
+    while let Some(message) =
+        stream.message().await.map_err(Error::Refused).context("the export is incomplete")?
+    {
+        json(message.items)?;
+    }
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// What `livelist export` wrote, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// Items that fit one call, and the number of each one's line.
+#[derive(Debug, Default, PartialEq)]
+struct Batch {
+    items: Vec<Item>,
+    lines: Vec<usize>,
+}
+
+fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Batch>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let (mut batches, mut room) = (Vec::<Batch>::new(), 0_usize);
+    for (number, line) in
+        (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
+    {
+        ensure!(
+            !(malformed && line.contains('\u{fffd}')),
+            "line {number}: it is not UTF-8; save the file as UTF-8"
+        );
+        let item: Item = serde_json::from_str(line).map_err(|error| {
+            anyhow!(
+                "line {number}: {}",
+                error.to_string().replace(" at line 1 column", " at column")
+            )
+        })?;
+        ensure!(item.encoded_len() <= BATCH_BYTES, "line {number}: it is over 500 KiB");
+        room = room.saturating_sub(item.encoded_len());
+        match batches.last_mut().filter(|batch| room > 0 && batch.items.len() < BATCH_ITEMS) {
+            Some(batch) => {
+                batch.items.push(item);
+                batch.lines.push(number);
+            }
+            None => {
+                room = BATCH_BYTES;
+                batches.push(Batch { items: vec![item], lines: vec![number] });
+            }
+        }
+    }
+    Ok(batches)
+}
+
+/// Returns how many items changed something.
+async fn send(
+    client: &Client,
+    batches: &[Batch],
+    validate_only: bool,
+    progress: &ProgressBar,
+) -> anyhow::Result<u32> {
+    let mut imported = 0;
+    for batch in batches {
+        let request = ImportRequest { items: batch.items.clone(), validate_only };
+        let reply = call!(client, AdminClient.import(request))?;
+        if let Some(problem) = reply.problems.first() {
+            bail!(
+                "line {}: {}",
+                batch.lines.get(problem.index as usize).unwrap_or(&0),
+                problem.message
+            );
+        }
+        imported += reply.imported;
+        progress.inc(batch.items.len() as u64);
+    }
+    Ok(imported)
+}
+
+impl Import {
+    fn read(&self) -> io::Result<Vec<u8>> {
+        if self.file.as_os_str() != "-" {
+            return fs::read(&self.file);
+        }
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (client, file) = (self.remote.client()?, self.file.display());
+        let untouched = || format!("nothing was imported from {file}");
+        let batches = parse(&self.read().with_context(|| format!("cannot read {file}"))?)
+            .with_context(untouched)?;
+        let items: usize = batches.iter().map(|batch| batch.items.len()).sum();
+        let progress = ProgressBar::new(items as u64);
+        send(&client, &batches, true, &progress).await.with_context(untouched)?;
+        progress.reset();
+        let imported = send(&client, &batches, false, &progress)
+            .await
+            .context("the import stopped partway, and is safe to repeat")?;
+        progress.finish_and_clear();
+        Ok(match self.remote.json {
+            true => json([serde_json::json!({ "items": items, "imported": imported })]),
+            false => say(format_args!(
+                "imported {imported} of {items} items; {} were there already",
+                items - imported as usize
+            )),
+        }?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let line = r#"{"kind":"drain","appname":"账单","address":"a:1"}"#;
+        let windows = format!("\u{feff}{line}\r\n\r\n");
+        let utf16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let plain = parse(line.as_bytes()).unwrap();
+        assert_eq!(plain[0].items[0].appname, "账单");
+        assert_eq!(parse(windows.as_bytes()).unwrap(), plain);
+        assert_eq!(parse(&utf16).unwrap(), plain);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+
+        #[test]
+        fn arbitrary_files_parse_or_name_a_line(
+            bytes in prop_oneof![any::<Vec<u8>>(), r#"(\{|\}|"kind"|"labels"|:|,|"a"|\[|\]|\n|-1){0,12}"#.prop_map(String::into_bytes)],
+        ) {
+            match parse(&bytes) {
+                Ok(batches) => prop_assert!(batches.iter().all(|batch| batch.items.len() == batch.lines.len())),
+                Err(error) => prop_assert!(error.to_string().starts_with("line ")),
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Keeps one executor registered.
+
+use std::{convert::Infallible, time::Duration};
+
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use super::{CALL_TIMEOUT, Client, Connection, Error, Pauses, within};
+use crate::proto::{
+    AttachRequest, DeregisterRequest, RegisterRequest, registry_client::RegistryClient,
+};
+
+/// What to register.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Executor {
+    request: RegisterRequest,
+    grace_seconds: Option<u32>,
+}
+
+fn whole_seconds(span: Duration) -> u32 {
+    span.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)
+}
+
+impl Executor {
+    /// An instance of `appname` in the group `EXECUTOR`.
+    pub fn new(appname: impl Into<String>, address: impl Into<String>) -> Self {
+        let (group, appname, address) = ("EXECUTOR".into(), appname.into(), address.into());
+        Self {
+            request: RegisterRequest { group, appname, address, ..Default::default() },
+            grace_seconds: None,
+        }
+    }
+
+    /// Registers in another group.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.request.group = group.into();
+        self
+    }
+
+    /// Adds a label, by which schedulers can select.
+    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.request.labels.insert(name.into(), value.into());
+        self
+    }
+
+    /// Silence after which the instance is dropped, in place of the server's default.
+    /// It is rounded up to whole seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.request.ttl_seconds = whole_seconds(timeout);
+        self
+    }
+
+    /// How long an attached instance stays listed after its connection closes, in place of the
+    /// server's default. It is rounded up to whole seconds.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace_seconds: Some(whole_seconds(grace)), ..self }
+    }
+}
+
+#[derive(Clone)]
+enum State {
+    Trying(Option<Error>),
+    Registered,
+    Refused(Error),
+}
+
+/// Keeps an executor registered for as long as it lives.
+///
+/// Dropping it is like a crash: an attached instance leaves after its grace, and a beating one
+/// after its timeout. [`Self::deregister`] removes either at once.
+#[must_use = "dropping a registration ends it"]
+pub struct Registration {
+    client: Client,
+    leave: DeregisterRequest,
+    attached: bool,
+    state: watch::Receiver<State>,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Client {
+    /// Keeps `executor` registered by an open stream, so that a crash takes it out at once.
+    /// It returns without waiting, and keeps trying until a server answers.
+    pub fn attach(&self, executor: Executor) -> Registration {
+        self.keep(executor, true)
+    }
+
+    /// As [`Self::attach`], but by heartbeats, for networks that do not keep streams open.
+    pub fn heartbeat(&self, executor: Executor) -> Registration {
+        self.keep(executor, false)
+    }
+
+    fn keep(&self, mut executor: Executor, attached: bool) -> Registration {
+        executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
+        let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
+        let (sender, state) = watch::channel(State::Trying(None));
+        let keeper =
+            Keeper { executor, state: sender, pauses: Pauses::new(), patience: CALL_TIMEOUT };
+        Registration {
+            client: self.clone(),
+            leave: DeregisterRequest { group, appname, address, instance_id },
+            attached,
+            state,
+            task: AbortOnDropHandle::new(tokio::spawn(keeper.run(self.clone(), attached))),
+        }
+    }
+}
+
+impl Registration {
+    /// Whether the last word from a server was that the instance is registered.
+    pub fn is_registered(&self) -> bool {
+        matches!(*self.state.borrow(), State::Registered)
+    }
+
+    /// Why it is not registered just now, once an attempt has failed.
+    pub fn problem(&self) -> Option<Error> {
+        match self.state.borrow().clone() {
+            State::Trying(problem) => problem,
+            State::Registered => None,
+            State::Refused(error) => Some(error),
+        }
+    }
+
+    /// Waits until it registers, or starts failing to. A refusal for good is the error.
+    pub async fn changed(&mut self) -> Result<(), Error> {
+        let open = self.state.changed().await.is_ok();
+        match &*self.state.borrow() {
+            State::Refused(error) => Err(error.clone()),
+            _ if open => Ok(()),
+            _ => Err(Error::Settings("the client's runtime has stopped".into())),
+        }
+    }
+
+    /// Waits until the instance is registered, however long no server answers.
+    pub async fn registered(&mut self) -> Result<(), Error> {
+        while !self.is_registered() {
+            self.changed().await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a refusal that retrying cannot cure: a bad name or token, a Deregister by
+    /// an operator, or a successor at the same address. The client has then stopped trying.
+    pub async fn refused(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.changed().await {
+                return error;
+            }
+        }
+    }
+
+    /// Removes the instance, unless a successor has taken its address.
+    pub async fn deregister(self) -> Result<(), Error> {
+        // A stream stays open until the end, or the departure would be recorded as a crash.
+        // The instance's id makes the server refuse whatever is still on its way.
+        if !self.attached {
+            self.task.abort();
+        }
+        let leave = &self.leave;
+        self.client
+            .call(|to| async { RegistryClient::new(to).deregister(leave.clone()).await })
+            .await?;
+        Ok(())
+    }
+}
+
+struct Keeper {
+    executor: Executor,
+    state: watch::Sender<State>,
+    pauses: Pauses,
+    /// For one heartbeat. It leaves time to try other servers before the timeout.
+    patience: Duration,
+}
+
+impl Keeper {
+    async fn run(mut self, client: Client, attached: bool) {
+        loop {
+            let (turn, to) = client.pick();
+            let Err(status) = if attached { self.attach(to).await } else { self.beat(to).await };
+            let error = client.failed(turn, status);
+            if error.is_final() {
+                self.state.send_replace(State::Refused(error));
+                return;
+            }
+            tracing::debug!(%error, "not registered; trying again");
+            self.set(State::Trying(Some(error)));
+            self.pauses.wait().await;
+        }
+    }
+
+    /// Wakes the caller only when the news is of another kind.
+    fn set(&self, new: State) {
+        self.state.send_if_modified(|state| {
+            let old = std::mem::replace(state, new);
+            !matches!(
+                (old, state),
+                (State::Registered, State::Registered) | (State::Trying(Some(_)), State::Trying(_))
+            )
+        });
+    }
+
+    fn succeeded(&mut self) {
+        self.set(State::Registered);
+        self.pauses = Pauses::new();
+    }
+
+    /// It has no deadline: giving up on a slow server would look to that server like a crash.
+    async fn attach(&mut self, to: Connection) -> Result<Infallible, Status> {
+        let Executor { request, grace_seconds } = self.executor.clone();
+        let request = AttachRequest { instance: Some(request), grace_seconds };
+        let mut stream = RegistryClient::new(to).attach(request).await?.into_inner();
+        while stream.message().await?.is_some() {
+            self.succeeded();
+        }
+        Err(Status::unavailable("the server ended the stream"))
+    }
+
+    async fn beat(&mut self, to: Connection) -> Result<Infallible, Status> {
+        let mut registry = RegistryClient::new(to);
+        loop {
+            let sent = Instant::now();
+            let reply =
+                within(self.patience, registry.register(self.executor.request.clone())).await?;
+            let period = Duration::from_millis(reply.get_ref().heartbeat_millis.max(10).into());
+            self.patience = (period / 2).clamp(Duration::from_millis(500), CALL_TIMEOUT);
+            self.succeeded();
+            sleep_until(sent + period).await;
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! The lists that a view holds at one moment.
+
+use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+
+use super::Error;
+use crate::proto::WatchGroupResponse;
+
+/// Address lists that no longer change. A clone costs a few pointers, whatever their size.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    /// Only the apps that have an address.
+    apps: OrdMap<String, OrdSet<String>>,
+    revision: u64,
+    pub(super) synced: bool,
+    pub(super) stale: bool,
+    pub(super) problem: Option<Error>,
+}
+
+impl Snapshot {
+    /// The addresses of an app, sorted. An unknown app has none.
+    pub fn addresses(&self, appname: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.apps.get(appname).into_iter().flatten().map(String::as_str)
+    }
+
+    /// The apps that have an address, sorted.
+    pub fn apps(&self) -> impl Iterator<Item = &str> {
+        self.apps.keys().map(String::as_str)
+    }
+
+    /// The apps whose list differs in `older`, sorted. The cost follows the change, not the size.
+    pub fn changed_since<'a>(&'a self, older: &'a Self) -> impl Iterator<Item = &'a str> {
+        older.apps.diff(&self.apps).map(|item| match item {
+            DiffItem::Add(app, _)
+            | DiffItem::Remove(app, _)
+            | DiffItem::Update { new: (app, _), .. } => app.as_str(),
+        })
+    }
+
+    /// The revision of the newest list received.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    /// False until a server has sent its whole state. Until then, there are no lists.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// Whether changes are arriving. If not, these are the last lists known.
+    pub fn is_connected(&self) -> bool {
+        self.synced && self.problem.is_none()
+    }
+
+    /// Whether a replica has answered, since changes stopped, that it is cut off from its cluster.
+    pub fn is_stale(&self) -> bool {
+        self.stale
+    }
+
+    /// Why changes are not arriving, once an attempt has failed.
+    pub fn problem(&self) -> Option<&Error> {
+        self.problem.as_ref()
+    }
+
+    pub(crate) fn apply(&mut self, message: WatchGroupResponse) {
+        for list in message.apps {
+            self.edit(list.appname, list.revision, |addresses| *addresses = list.addresses.into());
+        }
+        for delta in message.deltas {
+            self.edit(delta.appname, delta.revision, |addresses| {
+                delta.removed.iter().for_each(|address| drop(addresses.remove(address)));
+                addresses.extend(delta.added);
+            });
+        }
+        self.synced = message.synced;
+    }
+
+    fn edit(&mut self, appname: String, revision: u64, change: impl FnOnce(&mut OrdSet<String>)) {
+        let addresses = self.apps.entry(appname.clone()).or_default();
+        change(addresses);
+        if addresses.is_empty() {
+            self.apps.remove(&appname);
+        }
+        self.revision = revision;
+    }
+}

@@ -1,0 +1,247 @@
+//! `livelist.v1.Registry`: parses requests, calls the registry, and words its answers.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use tonic::{Request, Response, Status};
+
+use super::{
+    Caller, Settings,
+    frames::{self, Framed},
+    streams::{Reply, Streams},
+};
+use crate::{
+    auth::Right,
+    model::{AppKey, InstanceId, InstanceKey, Invalid, Labels, Registration, Scope, Via, limits},
+    net::Peer,
+    proto::{self, *},
+    registry::{Attachment, Command, Delta, Error, Registry, Update},
+};
+
+pub struct RegistryService {
+    registry: Arc<Registry>,
+    streams: Streams,
+    attach_grace: Duration,
+    /// See [`Peer::ended_it`].
+    recently: Duration,
+}
+
+impl RegistryService {
+    pub fn new(registry: Arc<Registry>, streams: Streams, settings: &Settings) -> Self {
+        let recently = (settings.ping_interval / 2).min(Duration::from_secs(1));
+        Self { registry, streams, attach_grace: settings.attach_grace, recently }
+    }
+
+    fn registered(&self, created: bool, ttl_seconds: u32) -> RegisterResponse {
+        let millis = self.registry.settings().timeout(ttl_seconds).as_millis() as u32;
+        RegisterResponse {
+            created,
+            ttl_seconds: millis.div_ceil(1000),
+            heartbeat_millis: millis / 3,
+        }
+    }
+}
+
+fn registration(
+    caller: &Caller,
+    request: &RegisterRequest,
+    via: Via,
+) -> Result<Registration, Status> {
+    let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
+    caller.grant.permit(Right::Register, request.appname.trim())?;
+    Ok(Registration {
+        labels: Labels::new("labels", &request.labels)?,
+        ttl_seconds: Registration::seconds("ttl_seconds", request.ttl_seconds)?,
+        id: InstanceId::new(&request.instance_id)?,
+        ..Registration::new(key, via, Some(caller.peer.ip))
+    })
+}
+
+pub fn bad_page_token() -> Invalid {
+    Invalid("page_token must be the next_page_token of the same request".into())
+}
+
+/// A page token is the key of the last app sent.
+pub fn resume_after(scope: &Scope, token: &str) -> Result<Option<AppKey>, Invalid> {
+    if token.is_empty() {
+        return Ok(None);
+    }
+    let (group, appname) = token.split_once('/').unwrap_or_default();
+    let app = AppKey::new(group, appname).ok().filter(|app| app.group() == scope.group);
+    app.map(Some).ok_or_else(bad_page_token)
+}
+
+fn frame_update(update: Update) -> Framed {
+    let delta = |delta: &Delta| AddressDelta {
+        group: delta.app.group().into(),
+        appname: delta.app.appname().into(),
+        added: frames::addresses(&delta.added),
+        removed: frames::addresses(&delta.removed),
+        revision: update.revision,
+    };
+    let rest = WatchGroupResponse {
+        apps: Vec::new(),
+        synced: update.synced,
+        deltas: update.deltas.iter().map(delta).collect(),
+        stale: update.stale,
+        epoch: update.epoch.as_deref().unwrap_or_default().into(),
+    };
+    frames::frame(&update.lists, update.revision, &rest)
+}
+
+#[tonic::async_trait]
+impl proto::registry_server::Registry for RegistryService {
+    async fn register(
+        &self,
+        request: Request<RegisterRequest>,
+    ) -> Result<Response<RegisterResponse>, Status> {
+        let (caller, request) = Caller::of(request)?;
+        let created = self.registry.register(registration(&caller, &request, Via::Grpc)?).await?;
+        Ok(Response::new(self.registered(created, request.ttl_seconds)))
+    }
+
+    async fn register_batch(
+        &self,
+        request: Request<RegisterBatchRequest>,
+    ) -> Result<Response<RegisterBatchResponse>, Status> {
+        let (caller, RegisterBatchRequest { instances }) = Caller::of(request)?;
+        caller.grant.has(Right::Register)?;
+        let max = limits::BATCH;
+        Invalid::unless(
+            instances.len() <= max,
+            format_args!("instances must hold at most {max} entries"),
+        )?;
+        let mut valid = Vec::with_capacity(instances.len());
+        let check = |entry| {
+            registration(&caller, entry, Via::Grpc)
+                .map(|r| valid.push(r))
+                .map(|()| entry.ttl_seconds)
+        };
+        let checked: Vec<_> = instances.iter().map(check).collect();
+        let mut outcomes = self.registry.register_all(valid).await.into_iter();
+        let result = |checked: Result<u32, Status>| {
+            let outcome = checked
+                .and_then(|ttl| Ok(self.registered(outcomes.next().unwrap_or(Ok(false))?, ttl)));
+            match outcome {
+                Ok(response) => {
+                    RegisterResult { response: Some(response), ..RegisterResult::default() }
+                }
+                Err(status) => RegisterResult {
+                    code: status.code().into(),
+                    message: status.message().into(),
+                    response: None,
+                },
+            }
+        };
+        Ok(Response::new(RegisterBatchResponse {
+            results: checked.into_iter().map(result).collect(),
+        }))
+    }
+
+    async fn deregister(
+        &self,
+        request: Request<DeregisterRequest>,
+    ) -> Result<Response<DeregisterResponse>, Status> {
+        let (caller, request) = Caller::of(request)?;
+        let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
+        let permit = |right| caller.grant.permit(right, key.appname());
+        permit(Right::Admin).or_else(|_| permit(Right::Register))?;
+        let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?);
+        Ok(Response::new(DeregisterResponse { removed: self.registry.change(command).await? }))
+    }
+
+    async fn list_group(
+        &self,
+        request: Request<ListGroupRequest>,
+    ) -> Result<Response<ListGroupResponse>, Status> {
+        let (caller, request) = Caller::of(request)?;
+        let selector = Labels::new("selector", &request.selector)?;
+        let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
+        let after = resume_after(&scope, &request.page_token)?;
+        let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
+        let listed = self.registry.list(&scope, after.as_ref(), max_apps).await;
+        let rest = ListGroupResponse {
+            apps: Vec::new(),
+            next_page_token: listed.page.resume_after.as_ref().map_or("", AppKey::as_str).into(),
+            stale: listed.stale,
+            epoch: listed.epoch.to_string(),
+        };
+        let message = frames::frame(&listed.page.lists, listed.revision, &rest);
+        Ok(frames::respond(rest, stream::iter([Ok(message)]).boxed()))
+    }
+
+    type WatchGroupStream = stream::Empty<Result<WatchGroupResponse, Status>>;
+
+    async fn watch_group(
+        &self,
+        request: Request<WatchGroupRequest>,
+    ) -> Result<Response<Self::WatchGroupStream>, Status> {
+        let (caller, request) = Caller::of(request)?;
+        let selector = Labels::new("selector", &request.selector)?;
+        let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
+        let place = self.streams.admit(&caller)?;
+        let updates = self.registry.watch(scope, request.deltas).await;
+        Ok(frames::respond(stream::empty(), place.fill(updates.map_ok(frame_update))))
+    }
+
+    type AttachStream = Reply<AttachResponse>;
+
+    async fn attach(
+        &self,
+        request: Request<AttachRequest>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let (caller, request) = Caller::of(request)?;
+        let registration =
+            registration(&caller, &request.instance.unwrap_or_default(), Via::Attach)?;
+        let grace = match request.grace_seconds {
+            Some(seconds) => {
+                Duration::from_secs(Registration::seconds("grace_seconds", seconds)?.into())
+            }
+            None => self.attach_grace,
+        };
+        let place = self.streams.admit(&caller)?;
+        let (registry, recently) = (self.registry.clone(), self.recently);
+        // A task of its own sees the registration through. If the executor dies meanwhile, the
+        // stream is still made, and its drop removes the instance.
+        let attaching = tokio::spawn(async move {
+            let (created, attachment) = registry.attach(registration).await?;
+            Ok(place.fill(Attached { created: Some(created), attachment, grace, caller, recently }))
+        });
+        attaching.await.unwrap_or(Err(Error::ShuttingDown)).map(Response::new).map_err(Status::from)
+    }
+}
+
+struct Attached {
+    /// Until it has been sent.
+    created: Option<bool>,
+    attachment: Attachment,
+    grace: Duration,
+    caller: Caller,
+    recently: Duration,
+}
+
+impl Stream for Attached {
+    type Item = Result<AttachResponse, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        match self.created.take() {
+            Some(created) => Poll::Ready(Some(Ok(AttachResponse { created }))),
+            None => self.attachment.poll_ended(cx).map(|reason| Some(Err(reason))),
+        }
+    }
+}
+
+impl Drop for Attached {
+    fn drop(&mut self) {
+        if self.caller.grant.withdrawn().is_none()
+            && Peer::ended_it(&self.caller.peer, self.recently)
+        {
+            self.attachment.closed_by_executor(self.grace);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What all long-lived streams share: their limit, and their end when a token or the server goes.
+
+use std::{
+    sync::Arc,
+    task::{Poll, ready},
+};
+
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::Status;
+
+use super::Caller;
+use crate::{auth::Grant, net::Call, registry::Error};
+
+pub const STREAMS_PER_CONNECTION: usize = 10_000;
+
+pub type Reply<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+pub struct Streams(Arc<Semaphore>);
+
+/// The right to keep one stream open.
+pub struct Place {
+    grant: Arc<Grant>,
+    _call: Call,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Streams {
+    pub fn new(limit: usize) -> Self {
+        Self(Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))))
+    }
+
+    pub fn admit(&self, caller: &Caller) -> Result<Place, Status> {
+        if caller.peer.calls() > STREAMS_PER_CONNECTION {
+            let message = format!(
+                "a connection carries at most {STREAMS_PER_CONNECTION} streams: open another"
+            );
+            return Err(Status::resource_exhausted(message));
+        }
+        let full =
+            |_| Status::resource_exhausted("the server is at its limit of streams (--max-streams)");
+        let permit = self.0.clone().try_acquire_owned().map_err(full)?;
+        Ok(Place { grant: caller.grant.clone(), _call: caller.peer.call(), _permit: permit })
+    }
+}
+
+impl Place {
+    /// Passes `items` on until their first error, or until the caller's grant is over.
+    pub fn fill<T: 'static>(
+        self,
+        items: impl Stream<Item = Result<T, Error>> + Send + Unpin + 'static,
+    ) -> Reply<T> {
+        let mut over = Box::pin(self.grant.over());
+        let mut open = Some((self, items));
+        stream::poll_fn(move |cx| {
+            let Some((place, items)) = &mut open else { return Poll::Ready(None) };
+            let item = match over.poll_unpin(cx) {
+                Poll::Ready(()) => Some(Err(place
+                    .grant
+                    .withdrawn()
+                    .map_or(Error::ShuttingDown.into(), Status::from))),
+                Poll::Pending => {
+                    ready!(items.poll_next_unpin(cx)).map(|item| item.map_err(Status::from))
+                }
+            };
+            if !matches!(item, Some(Ok(_))) {
+                open = None;
+            }
+            Poll::Ready(item)
+        })
+        .boxed()
+    }
+}

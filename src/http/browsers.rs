@@ -1,0 +1,58 @@
+//! Keeps other sites' pages from using a visitor's browser against this listener.
+
+use std::net::IpAddr;
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderValue, header, uri::Authority},
+    middleware::Next,
+    response::Response,
+};
+use tonic::Status;
+
+use super::Refusal;
+
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+fn check(request: &Request, local_only: bool) -> Result<(), Status> {
+    let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
+    let host = text("host");
+    if local_only && !host.is_none_or(cannot_be_rebound) {
+        let message = "with no token set, this listener answers only to localhost or an IP address";
+        return Err(Status::permission_denied(message));
+    }
+    let foreign = match text("sec-fetch-site") {
+        Some(site) => site != "same-origin" && site != "none",
+        None => text("origin")
+            .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
+    };
+    if foreign && !request.method().is_safe() {
+        return Err(Status::permission_denied("a page of another site may not write here"));
+    }
+    Ok(())
+}
+
+pub async fn guard(
+    State(local_only): State<bool>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    check(&request, local_only)?;
+    let mut response = next.run(request).await;
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    Ok(response)
+}
+
+/// Whoever owns any other name can point it at 127.0.0.1, and so make their page "same-origin".
+fn cannot_be_rebound(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok()
+    })
+}

@@ -1,0 +1,19 @@
+//! livelist keeps the live addresses of job executors, and pushes each change to schedulers.
+//!
+//! - [`client`] keeps an executor registered, or gives a scheduler a view that is always current.
+//! - [`proto`] has the generated gRPC types, for everything else.
+//! - [`server`] runs the registry inside your own program.
+
+mod auth;
+pub mod client;
+mod grpc;
+mod http;
+mod metrics;
+mod model;
+mod net;
+pub mod proto;
+mod registry;
+pub mod server;
+mod store;
+#[cfg(test)]
+mod testing;

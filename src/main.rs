@@ -1,0 +1,36 @@
+//! The `livelist` command.
+
+mod cli;
+
+use std::{io, process::ExitCode, thread};
+
+use clap::Parser;
+use tokio::runtime;
+
+fn main() -> ExitCode {
+    let command = cli::Command::parse();
+    // On one core, a worker thread only adds hand-overs. The other commands need no more than one.
+    let parallel =
+        command.is_serve() && thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);
+    let mut builder = if parallel {
+        runtime::Builder::new_multi_thread()
+    } else {
+        runtime::Builder::new_current_thread()
+    };
+    let result = builder.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        // A disk that hangs must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    result.unwrap_or_else(|error| {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        cli::tell(format_args!("error: {error:#}{}", cli::advice(&error)));
+        ExitCode::FAILURE
+    })
+}

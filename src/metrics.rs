@@ -1,0 +1,124 @@
+//! The Prometheus metrics. Every label comes from a fixed set.
+
+use std::{sync::atomic::AtomicU64, time::Duration};
+
+use prometheus_client::{
+    encoding::text::encode,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+type Labels<const N: usize> = [(&'static str, &'static str); N];
+
+pub struct Metrics {
+    calls: Family<Labels<2>, Counter>,
+    call_seconds: Family<Labels<2>, Histogram, fn() -> Histogram>,
+    departures: Family<Labels<1>, Counter>,
+    commit_seconds: Histogram,
+    store_errors: Counter,
+    undecodable_records: Counter,
+    monitor_lag: Gauge<f64, AtomicU64>,
+    refused_connections: Counter,
+    relay_failures: Counter,
+}
+
+/// From 100 µs to 6.5 s.
+fn seconds() -> Histogram {
+    Histogram::new(exponential_buckets(0.0001, 4.0, 9))
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let metrics = Self {
+            calls: Family::default(),
+            call_seconds: Family::new_with_constructor(seconds),
+            departures: Family::default(),
+            commit_seconds: seconds(),
+            store_errors: Counter::default(),
+            undecodable_records: Counter::default(),
+            monitor_lag: Gauge::default(),
+            refused_connections: Counter::default(),
+            relay_failures: Counter::default(),
+        };
+        // A rate misses the first departures of a series that does not start at 0.
+        for reason in ["deregistered", "expired", "disconnected"] {
+            metrics.departures.get_or_create(&[("reason", reason)]).get();
+        }
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn call(&self, method: &'static str, code: &'static str, took: Duration) {
+        let labels = [("method", method), ("code", code)];
+        self.calls.get_or_create(&labels).inc();
+        self.call_seconds.get_or_create(&labels).observe(took.as_secs_f64());
+    }
+
+    pub fn departure(&self, reason: &'static str) {
+        self.departures.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub fn commit(&self, took: Duration, succeeded: bool) {
+        self.commit_seconds.observe(took.as_secs_f64());
+        self.store_errors.inc_by(u64::from(!succeeded));
+    }
+
+    pub fn undecodable_record(&self) {
+        self.undecodable_records.inc();
+    }
+
+    pub fn monitor_lag(&self, lag: Duration) {
+        self.monitor_lag.set(lag.as_secs_f64());
+    }
+
+    pub fn refused_connection(&self) {
+        self.refused_connections.inc();
+    }
+
+    pub fn relay_failure(&self) {
+        self.relay_failures.inc();
+    }
+
+    /// The OpenMetrics text, with `gauges` (name, help, value) as they stand now.
+    pub fn render(&self, gauges: &[(&str, &str, usize)]) -> String {
+        let mut all = Registry::with_prefix("livelist");
+        for (name, help, value) in gauges {
+            all.register(*name, *help, ConstGauge::new(*value as i64));
+        }
+        all.register("calls", "Calls answered", self.calls.clone());
+        all.register(
+            "call_seconds",
+            "Time to answer a call or open a stream",
+            self.call_seconds.clone(),
+        );
+        all.register("departures", "Instances that left", self.departures.clone());
+        all.register("commit_seconds", "Time to commit a batch", self.commit_seconds.clone());
+        all.register("store_errors", "Commits that failed", self.store_errors.clone());
+        all.register(
+            "undecodable_records",
+            "Stored records skipped",
+            self.undecodable_records.clone(),
+        );
+        all.register("monitor_lag_seconds", "How late the monitor is", self.monitor_lag.clone());
+        all.register(
+            "refused_connections",
+            "Connections over the limit",
+            self.refused_connections.clone(),
+        );
+        all.register(
+            "xxl_relay_failures",
+            "Calls not repeated to the admin",
+            self.relay_failures.clone(),
+        );
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = encode(&mut text, &all);
+        text
+    }
+}

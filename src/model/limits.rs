@@ -1,0 +1,31 @@
+//! The fixed limits. Those that are settings live in the server's `Config`.
+
+const MIB: usize = 1 << 20;
+
+pub const GROUP_BYTES: usize = 50;
+pub const APPNAME_BYTES: usize = 192;
+pub const ADDRESS_BYTES: usize = 255;
+pub const INSTANCE_ID_BYTES: usize = 64;
+pub const LABELS: usize = 32;
+pub const LABEL_BYTES: usize = 2048;
+/// For timeouts and graces.
+pub const SECONDS: u32 = 24 * 60 * 60;
+
+/// One app's encoded list. Clients refuse messages over 4 MiB by default.
+pub const LIST_BYTES: usize = 3 * MIB;
+/// A page or pushed message takes no further list past this size.
+pub const MESSAGE_BYTES: usize = 3 * MIB + MIB / 2;
+pub const REQUEST_BYTES: usize = MIB;
+/// Entries of a batch or an import call, and rows of an admin page.
+pub const BATCH: usize = 1000;
+
+pub const MANUAL_ADDRESSES: usize = 1000;
+pub const MANUAL_LISTS: usize = 10_000;
+pub const DRAINS: usize = 100_000;
+/// Past this, the deregistered ids closest to their end are forgotten early.
+pub const DEPARTED_IDS: usize = 100_000;
+/// Earlier holders of an address that its record remembers.
+pub const REPLACED_IDS: usize = 8;
+pub const EVENTS: usize = 10_000;
+/// Changed apps that a watcher may leave unread.
+pub const APPS_BEHIND: usize = 10_000;

@@ -1,0 +1,266 @@
+//! Names that have passed validation.
+
+use std::{borrow::Borrow, collections::BTreeMap, fmt, sync::Arc};
+
+use super::limits;
+
+/// Input that breaks a rule. The text names the field and the rule, and never repeats the input.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    pub fn unless(holds: bool, rule: fmt::Arguments) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self(rule.to_string())) }
+    }
+}
+
+/// Trims `text`, and checks what holds for every name.
+fn name<'a>(field: &str, text: &'a str, max: usize) -> Result<&'a str, Invalid> {
+    let text = text.trim();
+    Invalid::unless(!text.is_empty(), format_args!("{field} must not be blank"))?;
+    Invalid::unless(text.len() <= max, format_args!("{field} must be at most {max} bytes"))?;
+    printable(field, text)?;
+    Ok(text)
+}
+
+fn printable(field: &str, text: &str) -> Result<(), Invalid> {
+    let control = text.chars().any(char::is_control);
+    Invalid::unless(!control, format_args!("{field} must not contain a control character"))
+}
+
+/// A name that stands before a `/` in a key.
+fn segment<'a>(field: &str, text: &'a str, max: usize) -> Result<&'a str, Invalid> {
+    let text = name(field, text, max)?;
+    Invalid::unless(!text.contains('/'), format_args!("{field} must not contain '/'"))?;
+    Ok(text)
+}
+
+pub(super) fn group(text: &str) -> Result<String, Invalid> {
+    // Upper-casing can lengthen a name, so it comes before the check.
+    let upper = text.trim().to_uppercase();
+    segment("group", &upper, limits::GROUP_BYTES)?;
+    Ok(upper)
+}
+
+fn address(text: &str) -> Result<&str, Invalid> {
+    let text = name("address", text, limits::ADDRESS_BYTES)?;
+    let several = text.contains(|c: char| c == ',' || c.is_whitespace());
+    Invalid::unless(!several, format_args!("address must not contain a comma or whitespace"))?;
+    Ok(text)
+}
+
+/// `GROUP/appname`. The keys of one group sort by appname.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AppKey(Arc<str>);
+
+impl AppKey {
+    pub fn new(group_name: &str, appname: &str) -> Result<Self, Invalid> {
+        let group = group(group_name)?;
+        let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
+        Ok(Self([&group, "/", appname].concat().into()))
+    }
+
+    pub fn instance(&self, text: &str) -> Result<InstanceKey, Invalid> {
+        Ok(InstanceKey([&self.0, "/", address(text)?].concat().into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn group(&self) -> &str {
+        self.0.split_once('/').unwrap_or_default().0
+    }
+
+    pub fn appname(&self) -> &str {
+        self.0.split_once('/').unwrap_or_default().1
+    }
+}
+
+/// `GROUP/appname/address`, in one shared allocation. The keys of one app sort by address.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceKey(Arc<str>);
+
+impl InstanceKey {
+    pub fn new(group_name: &str, appname: &str, text: &str) -> Result<Self, Invalid> {
+        let group = group(group_name)?;
+        let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
+        Ok(Self([&group, "/", appname, "/", address(text)?].concat().into()))
+    }
+
+    /// Reads what [`Self::as_str`] gives.
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let mut parts = text.splitn(3, '/');
+        let mut next = || parts.next().unwrap_or_default();
+        Self::new(next(), next(), next())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// `GROUP/appname`, by which an [`AppKey`] is looked up.
+    pub fn app_str(&self) -> &str {
+        &self.0[..self.0.len() - self.address().len() - 1]
+    }
+
+    pub fn app(&self) -> AppKey {
+        AppKey(self.app_str().into())
+    }
+
+    pub fn group(&self) -> &str {
+        self.part(0)
+    }
+
+    pub fn appname(&self) -> &str {
+        self.part(1)
+    }
+
+    pub fn address(&self) -> &str {
+        self.part(2)
+    }
+
+    fn part(&self, index: usize) -> &str {
+        self.0.splitn(3, '/').nth(index).unwrap_or_default()
+    }
+
+    /// What the address adds to its app's encoded list: a tag, a length and the text.
+    pub fn list_bytes(&self) -> usize {
+        let len = self.address().len();
+        len + if len < 128 { 2 } else { 3 }
+    }
+}
+
+impl Borrow<str> for AppKey {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for InstanceKey {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+/// Names one run of an executor's process.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceId(Arc<str>);
+
+impl InstanceId {
+    /// Blank text is no id.
+    pub fn new(text: &str) -> Result<Option<Self>, Invalid> {
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Self(name("instance_id", text, limits::INSTANCE_ID_BYTES)?.into())))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// An instance's labels, or a selector; sorted by name.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(String, String)]>);
+
+impl Labels {
+    pub fn new(field: &str, pairs: &BTreeMap<String, String>) -> Result<Self, Invalid> {
+        let (count, bytes) = (limits::LABELS, limits::LABEL_BYTES);
+        Invalid::unless(
+            pairs.len() <= count,
+            format_args!("{field} must have at most {count} entries"),
+        )?;
+        let mut trimmed = BTreeMap::new();
+        for (name, value) in pairs {
+            let (name, value) = (name.trim(), value.trim());
+            Invalid::unless(!name.is_empty(), format_args!("{field} must not have a blank name"))?;
+            printable(field, name)?;
+            printable(field, value)?;
+            let first = trimmed.insert(name.to_owned(), value.to_owned()).is_none();
+            Invalid::unless(first, format_args!("{field} must not have a name twice"))?;
+        }
+        let total: usize = trimmed.iter().map(|(k, v)| k.len() + v.len()).sum();
+        Invalid::unless(
+            total <= bytes,
+            format_args!("{field} must be at most {bytes} bytes in all"),
+        )?;
+        Ok(Self(trimmed.into_iter().collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn satisfy(&self, selector: &Self) -> bool {
+        selector.0.iter().all(|pair| self.0.contains(pair))
+    }
+
+    pub fn to_map(&self) -> BTreeMap<String, String> {
+        self.0.iter().cloned().collect()
+    }
+}
+
+/// The addresses that an operator pinned for one app: sorted, distinct and never none.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ManualList(Arc<[InstanceKey]>);
+
+impl ManualList {
+    /// An entry may hold several addresses joined by commas, as xxl-job writes them.
+    pub fn new(app: &AppKey, entries: &[String]) -> Result<Self, Invalid> {
+        let addresses = entries.iter().flat_map(|entry| entry.split(','));
+        let mut keys = addresses
+            .filter(|address| !address.trim().is_empty())
+            .map(|address| app.instance(address))
+            .collect::<Result<Vec<_>, _>>()?;
+        keys.sort();
+        keys.dedup();
+        let max = limits::MANUAL_ADDRESSES;
+        Invalid::unless(
+            (1..=max).contains(&keys.len()),
+            format_args!("addresses must hold from 1 to {max} addresses"),
+        )?;
+        Ok(Self(keys.into()))
+    }
+
+    pub fn keys(&self) -> &[InstanceKey] {
+        &self.0
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        self.0.iter().map(|key| key.address().to_owned()).collect()
+    }
+
+    pub fn contains(&self, key: &InstanceKey) -> bool {
+        self.0.binary_search(key).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_trimmed_and_only_the_group_is_upper_cased() {
+        let key = InstanceKey::new(" executor\t", " Billing ", " http://A:1/x \r\n").unwrap();
+        assert_eq!(key.as_str(), "EXECUTOR/Billing/http://A:1/x");
+        assert_eq!(key.app_str(), "EXECUTOR/Billing");
+        assert_eq!(key.address(), "http://A:1/x");
+    }
+
+    #[test]
+    fn a_group_that_grows_when_upper_cased_is_measured_as_stored() {
+        let error = AppKey::new(&"ŉ".repeat(25), "a").unwrap_err();
+        assert_eq!(error.0, "group must be at most 50 bytes");
+    }
+
+    #[test]
+    fn a_manual_list_takes_the_comma_joined_form() {
+        let app = AppKey::new("g", "a").unwrap();
+        let list = ManualList::new(&app, &["c:1, a:1,".into(), "a:1".into()]).unwrap();
+        assert_eq!(list.addresses(), ["a:1", "c:1"]);
+        assert!(ManualList::new(&app, &[" , ".into()]).is_err());
+    }
+}

@@ -1,0 +1,169 @@
+//! Accepts connections for both listeners: their limit, TLS, and when to close them.
+
+mod peer;
+pub mod tls;
+
+use std::{io, pin::Pin, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    sync::{Notify, Semaphore},
+    time::{Instant, sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::peer::{Call, Peer};
+use crate::metrics::Metrics;
+
+/// For a TLS handshake, a request's headers, and its body.
+pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
+/// At the limit, a connection with no call for this long gives way to a newcomer.
+const IDLE: Duration = Duration::from_secs(2);
+/// How long a connection that is asked to close may take.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+
+pub type Io = TokioIo<Box<dyn Socket>>;
+
+/// gRPC or HTTP.
+pub trait Protocol: Send + Sync + 'static {
+    type Connection: Future<Output = hyper::Result<()>> + Send;
+
+    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>) -> Self::Connection;
+
+    /// Lets the calls in progress finish, and takes no more.
+    fn wind_down(connection: Pin<&mut Self::Connection>);
+}
+
+pub struct Connections {
+    room: Arc<Semaphore>,
+    /// Asks idle connections to make room.
+    crowded: Notify,
+    /// A connection from which nothing is read for this long is dropped. Pings close most such
+    /// connections first, but not those stuck in a handshake or a write.
+    silence: Duration,
+    metrics: Arc<Metrics>,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Connections {
+    pub fn new(
+        limit: usize,
+        silence: Duration,
+        metrics: Arc<Metrics>,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        let room = Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS)));
+        Arc::new(Self {
+            room,
+            crowded: Notify::new(),
+            silence,
+            metrics,
+            stop,
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub fn listen<P: Protocol>(
+        self: &Arc<Self>,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        protocol: Arc<P>,
+    ) {
+        let accept = self.clone().accept(listener, tls, protocol);
+        self.tasks.spawn(self.stop.clone().run_until_cancelled_owned(accept));
+    }
+
+    /// Resolves within [`CLOSE_TIMEOUT`] of the stop.
+    pub async fn closed(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
+    }
+
+    async fn accept<P: Protocol>(
+        self: Arc<Self>,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+        protocol: Arc<P>,
+    ) {
+        let mut next_appeal = Instant::now();
+        loop {
+            let (socket, address) = match listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            let Ok(place) = self.room.clone().try_acquire_owned() else {
+                self.metrics.refused_connection();
+                if next_appeal <= Instant::now() {
+                    next_appeal = Instant::now() + IDLE / 2;
+                    tracing::warn!(
+                        "at --max-connections: refusing new connections and closing idle ones"
+                    );
+                    self.crowded.notify_waiters();
+                }
+                continue;
+            };
+            let (this, tls, protocol) = (self.clone(), tls.clone(), protocol.clone());
+            self.tasks.spawn(async move {
+                let peer = Arc::new(Peer::new(address.ip().to_canonical()));
+                let io = tokio::select! {
+                    io = secure(socket, &peer, tls) => io,
+                    () = this.dismissed(&peer) => return,
+                };
+                match io {
+                    Ok(io) => this.drive::<P>(protocol.serve(io, peer.clone()), &peer).await,
+                    Err(error) => tracing::debug!(%address, %error, "handshake failed"),
+                }
+                drop(place);
+            });
+        }
+    }
+
+    async fn drive<P: Protocol>(&self, connection: P::Connection, peer: &Peer) {
+        // This set polls its future only when that one is woken, and not with every frame.
+        let mut dismissed = FuturesUnordered::from_iter([self.dismissed(peer)]);
+        let mut connection = Box::pin(connection);
+        tokio::select! {
+            biased;
+            _ = &mut connection => {}
+            _ = dismissed.next() => {
+                peer.dismiss();
+                P::wind_down(connection.as_mut());
+                let _ = timeout(CLOSE_TIMEOUT, connection).await;
+            }
+        }
+    }
+
+    /// Resolves when a connection should close.
+    async fn dismissed(&self, peer: &Peer) {
+        loop {
+            let left = self.silence.saturating_sub(peer.silent_for());
+            tokio::select! {
+                () = self.stop.cancelled() => return,
+                () = self.crowded.notified() => if peer.idle_for() >= IDLE { return },
+                () = sleep(left) => if peer.silent_for() >= self.silence { return },
+            }
+        }
+    }
+}
+
+async fn secure(socket: TcpStream, peer: &Arc<Peer>, tls: Option<TlsAcceptor>) -> io::Result<Io> {
+    socket.set_nodelay(true)?;
+    let socket = peer.observe(socket);
+    Ok(TokioIo::new(match tls {
+        Some(tls) => Box::new(timeout(READ_TIMEOUT, Box::pin(tls.accept(socket))).await??),
+        None => Box::new(socket),
+    }))
+}

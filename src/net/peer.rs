@@ -1,0 +1,147 @@
+//! What is known of the other end of one connection.
+
+use std::{
+    io::{self, ErrorKind, IoSlice},
+    net::IpAddr,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+    task::{Context, Poll},
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+
+pub struct Peer {
+    pub ip: IpAddr,
+    opened: Instant,
+    /// In milliseconds since `opened`.
+    last_read: AtomicU64,
+    last_call: AtomicU64,
+    calls: AtomicUsize,
+    hung_up: AtomicBool,
+    dismissed: AtomicBool,
+}
+
+/// Counts as work on its connection until it is dropped.
+pub struct Call(pub Arc<Peer>);
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.0.last_call.store(self.0.age(), SeqCst);
+        self.0.calls.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Peer {
+    pub fn new(ip: IpAddr) -> Self {
+        let (last_read, last_call, calls, hung_up, dismissed) = Default::default();
+        Self { ip, opened: Instant::now(), last_read, last_call, calls, hung_up, dismissed }
+    }
+
+    fn age(&self) -> u64 {
+        self.opened.elapsed().as_millis() as u64
+    }
+
+    fn since(&self, moment: &AtomicU64) -> Duration {
+        Duration::from_millis(self.age().saturating_sub(moment.load(SeqCst)))
+    }
+
+    /// Begins once the request has arrived whole, so that a slow sender counts as idle.
+    pub fn call(self: &Arc<Self>) -> Call {
+        self.calls.fetch_add(1, SeqCst);
+        Call(self.clone())
+    }
+
+    pub fn calls(&self) -> usize {
+        self.calls.load(SeqCst)
+    }
+
+    pub fn idle_for(&self) -> Duration {
+        if self.calls() > 0 { Duration::ZERO } else { self.since(&self.last_call) }
+    }
+
+    pub fn silent_for(&self) -> Duration {
+        self.since(&self.last_read)
+    }
+
+    pub(super) fn dismiss(&self) {
+        self.dismissed.store(true, SeqCst);
+    }
+
+    /// Whether a stream that is dropped now was ended by the other side: either the socket was
+    /// closed, or something was `recently` read, which was then the stream's reset. When pings
+    /// end a connection, nothing has been read for their whole timeout.
+    pub fn ended_it(&self, recently: Duration) -> bool {
+        !self.dismissed.load(SeqCst) && (self.hung_up.load(SeqCst) || self.silent_for() < recently)
+    }
+
+    pub(super) fn observe(self: &Arc<Self>, socket: TcpStream) -> Observed {
+        Observed { socket, peer: self.clone() }
+    }
+
+    fn note<T>(&self, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
+        if let Poll::Ready(Err(error)) = &poll
+            && matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe)
+        {
+            self.hung_up.store(true, SeqCst);
+        }
+        poll
+    }
+}
+
+/// A socket that keeps its [`Peer`] informed.
+pub struct Observed {
+    socket: TcpStream,
+    peer: Arc<Peer>,
+}
+
+impl AsyncRead for Observed {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buf: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
+        let poll = Pin::new(&mut self.socket).poll_read(cx, buf);
+        if let Poll::Ready(Ok(())) = poll {
+            self.peer.last_read.store(self.peer.age(), SeqCst);
+            if room > 0 && buf.remaining() == room {
+                self.peer.hung_up.store(true, SeqCst);
+            }
+        }
+        self.peer.note(poll)
+    }
+}
+
+impl AsyncWrite for Observed {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bufs: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.socket).poll_write_vectored(cx, bufs);
+        self.peer.note(poll)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

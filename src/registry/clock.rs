@@ -1,0 +1,85 @@
+//! A monotonic clock that stands still while the process is frozen.
+
+use std::{
+    ops::{Add, Sub},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use crate::model::WallTime;
+
+/// The monitor reads the clock at least this often.
+pub const TICK: Duration = Duration::from_millis(100);
+/// So a longer gap between two readings means that the process did not run.
+const PAUSE: Duration = Duration::from_millis(300);
+/// A pause this long may have made clients give up on their connections...
+const FREEZE: Duration = Duration::from_secs(1);
+/// ...and their goodbyes can take this long to be read.
+const THAW: Duration = Duration::from_secs(5);
+
+/// Nanoseconds for which the registry has run. Its arithmetic saturates.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(u64);
+
+impl Time {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn until(self, later: Self) -> Duration {
+        Duration::from_nanos(later.0.saturating_sub(self.0))
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_nanos() as u64))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_nanos() as u64))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    pub time: Time,
+    pub wall: WallTime,
+    /// The process has only just come out of a freeze.
+    pub thawing: bool,
+}
+
+pub struct Clock {
+    time: Time,
+    read_at: Instant,
+    thawed_by: Time,
+}
+
+impl Clock {
+    pub fn new() -> Self {
+        Self { time: Time::default(), read_at: Instant::now(), thawed_by: Time::default() }
+    }
+
+    /// Carries on after start-up, which is no freeze however long it took.
+    pub fn resume(&mut self) {
+        self.read_at = Instant::now();
+        self.thawed_by = self.time;
+    }
+
+    /// Every reading accounts for a pause first, whichever task happens to wake first.
+    pub fn read(&mut self) -> Now {
+        let instant = Instant::now();
+        let gap = instant - std::mem::replace(&mut self.read_at, instant);
+        if gap <= PAUSE {
+            self.time = self.time + gap;
+        } else if gap >= FREEZE {
+            self.thawed_by = self.time + THAW;
+        }
+        Now { time: self.time, wall: WallTime::now(), thawing: self.time < self.thawed_by }
+    }
+}

@@ -1,0 +1,236 @@
+//! The server's settings, which are also the flags of `livelist serve`.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::ensure;
+use clap::{Args, Command, FromArgMatches};
+
+use crate::model::limits;
+
+/// Spelled apart from `Option`, which clap would take to mean that the flag has no default.
+type OrOff<T> = Option<T>;
+
+/// How to run a [`Server`](super::Server). Start from `Config::default()` and set fields.
+#[derive(Clone, Args)]
+#[command(about = None, long_about = None)]
+#[non_exhaustive]
+pub struct Config {
+    /// Where to serve gRPC
+    #[arg(
+        long,
+        env = "LIVELIST_LISTEN",
+        value_name = "IP:PORT",
+        default_value = "127.0.0.1:50051"
+    )]
+    pub listen: SocketAddr,
+
+    /// Where to serve the dashboard, metrics and xxl-job routes, or "off"
+    #[arg(long, env = "LIVELIST_HTTP_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:50080",
+        value_parser = |text: &str| or_off(text, str::parse::<SocketAddr>))]
+    pub http_listen: OrOff<SocketAddr>,
+
+    /// Where the store is kept
+    #[arg(long, env = "LIVELIST_DATA_DIR", value_name = "DIR", default_value = "./livelist-data")]
+    pub data_dir: PathBuf,
+
+    /// Silence after which an instance is dropped, unless it sets its own
+    #[arg(long, env = "LIVELIST_DEAD_TIMEOUT", value_name = "TIME", default_value = "90s", value_parser = humantime::parse_duration)]
+    pub dead_timeout: Duration,
+
+    /// Time between the sweeps that store which instances are overdue
+    #[arg(long, env = "LIVELIST_MONITOR_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
+    pub monitor_interval: Duration,
+
+    /// How long an instance stays after its executor closes an Attach stream
+    #[arg(long, env = "LIVELIST_ATTACH_GRACE", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    pub attach_grace: Duration,
+
+    /// Quiet after which a connection is pinged, and the time that it has to answer
+    #[arg(long, env = "LIVELIST_PING_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
+    pub ping_interval: Duration,
+
+    /// The most instances
+    #[arg(
+        long,
+        env = "LIVELIST_MAX_INSTANCES",
+        value_name = "N",
+        default_value = "2000000",
+        help_heading = "Limits"
+    )]
+    pub max_instances: usize,
+
+    /// The most open streams
+    #[arg(
+        long,
+        env = "LIVELIST_MAX_STREAMS",
+        value_name = "N",
+        default_value = "200000",
+        help_heading = "Limits"
+    )]
+    pub max_streams: usize,
+
+    /// The most connections, on both listeners together
+    #[arg(
+        long,
+        env = "LIVELIST_MAX_CONNECTIONS",
+        value_name = "N",
+        default_value = "100000",
+        help_heading = "Limits"
+    )]
+    pub max_connections: usize,
+
+    /// A token with all rights
+    #[arg(long, env = "LIVELIST_TOKEN", hide_env_values = true, help_heading = "Security")]
+    pub token: Option<String>,
+
+    /// A TOML file of tokens with rights and apps, read again on SIGHUP
+    #[arg(long, env = "LIVELIST_TOKEN_FILE", value_name = "FILE", help_heading = "Security")]
+    pub token_file: Option<PathBuf>,
+
+    /// Listen beyond loopback even though no token is set
+    #[arg(long, env = "LIVELIST_ALLOW_ANONYMOUS", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "Security")]
+    pub allow_anonymous: bool,
+
+    /// A PEM certificate chain, which turns TLS on for both listeners
+    #[arg(long, env = "LIVELIST_TLS_CERT", value_name = "FILE", help_heading = "Security")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's PEM private key
+    #[arg(long, env = "LIVELIST_TLS_KEY", value_name = "FILE", help_heading = "Security")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Require client certificates signed by this PEM authority
+    #[arg(long, env = "LIVELIST_TLS_CLIENT_CA", value_name = "FILE", help_heading = "Security")]
+    pub tls_client_ca: Option<PathBuf>,
+
+    /// An xxl-job admin that gets job results and a copy of each xxl-job registration
+    #[arg(
+        long,
+        env = "LIVELIST_XXL_ADMIN",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "xxl-job"
+    )]
+    pub xxl_admin: Option<String>,
+
+    /// The admin's access token; without it, each executor's own is passed on
+    #[arg(
+        long,
+        env = "LIVELIST_XXL_ADMIN_TOKEN",
+        hide_env_values = true,
+        value_name = "TOKEN",
+        help_heading = "xxl-job"
+    )]
+    pub xxl_admin_token: Option<String>,
+
+    /// Be a replica on this etcd cluster, and keep nothing on disk
+    #[arg(
+        long,
+        env = "LIVELIST_ETCD",
+        value_name = "URL,...",
+        value_delimiter = ',',
+        help_heading = "etcd"
+    )]
+    pub etcd: Vec<String>,
+
+    /// What all our keys in etcd start with
+    #[arg(
+        long,
+        env = "LIVELIST_ETCD_PREFIX",
+        value_name = "PREFIX",
+        default_value = "/livelist",
+        help_heading = "etcd"
+    )]
+    pub etcd_prefix: String,
+
+    /// How much of etcd's history compaction leaves, or "off" if etcd compacts by itself
+    #[arg(long, env = "LIVELIST_ETCD_COMPACT", value_name = "TIME", default_value = "1m", help_heading = "etcd",
+        value_parser = |text: &str| or_off(text, humantime::parse_duration))]
+    pub etcd_compact: OrOff<Duration>,
+
+    /// The user to log in to etcd as
+    #[arg(long, env = "LIVELIST_ETCD_USER", value_name = "NAME", help_heading = "etcd")]
+    pub etcd_user: Option<String>,
+
+    /// That user's password
+    #[arg(
+        long,
+        env = "LIVELIST_ETCD_PASSWORD",
+        hide_env_values = true,
+        value_name = "PASSWORD",
+        help_heading = "etcd"
+    )]
+    pub etcd_password: Option<String>,
+
+    /// The PEM authority that signed etcd's certificates
+    #[arg(long, env = "LIVELIST_ETCD_CA", value_name = "FILE", help_heading = "etcd")]
+    pub etcd_ca: Option<PathBuf>,
+
+    /// A PEM client certificate to show etcd
+    #[arg(long, env = "LIVELIST_ETCD_CERT", value_name = "FILE", help_heading = "etcd")]
+    pub etcd_cert: Option<PathBuf>,
+
+    /// That certificate's PEM private key
+    #[arg(long, env = "LIVELIST_ETCD_KEY", value_name = "FILE", help_heading = "etcd")]
+    pub etcd_key: Option<PathBuf>,
+}
+
+fn or_off<T, E>(text: &str, parse: fn(&str) -> Result<T, E>) -> Result<OrOff<T>, E> {
+    if text.eq_ignore_ascii_case("off") { Ok(None) } else { parse(text).map(Some) }
+}
+
+impl Default for Config {
+    /// The defaults of `livelist serve`, whatever the environment says.
+    fn default() -> Self {
+        let flags = Self::augment_args(Command::new("")).mut_args(|flag| flag.env(None));
+        Self::from_arg_matches(&flags.get_matches_from([""])).expect("every flag has a default")
+    }
+}
+
+impl Config {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let day = Duration::from_secs(limits::SECONDS.into());
+        let spans = [
+            ("--dead-timeout", self.dead_timeout),
+            ("--monitor-interval", self.monitor_interval),
+            ("--ping-interval", self.ping_interval),
+            ("--etcd-compact", self.etcd_compact.unwrap_or(day)),
+        ];
+        for (flag, span) in spans {
+            ensure!(
+                (Duration::from_millis(100)..=day).contains(&span),
+                "{flag} must be from 100ms to 1day"
+            );
+        }
+        ensure!(self.attach_grace <= day, "--attach-grace must be at most 1day");
+        let pairs = [
+            ("--tls-cert and --tls-key", self.tls_cert.is_some(), self.tls_key.is_some()),
+            ("--etcd-cert and --etcd-key", self.etcd_cert.is_some(), self.etcd_key.is_some()),
+            (
+                "--etcd-user and --etcd-password",
+                self.etcd_user.is_some(),
+                self.etcd_password.is_some(),
+            ),
+        ];
+        for (flags, first, second) in pairs {
+            ensure!(first == second, "{flags} go together");
+        }
+        ensure!(
+            self.tls_client_ca.is_none() || self.tls_cert.is_some(),
+            "--tls-client-ca needs --tls-cert"
+        );
+        ensure!(
+            self.xxl_admin.is_none() || self.http_listen.is_some(),
+            "--xxl-admin needs --http-listen"
+        );
+        let guarded = self.token.is_some() || self.token_file.is_some() || self.allow_anonymous;
+        for address in [self.listen].into_iter().chain(self.http_listen) {
+            ensure!(
+                guarded || address.ip().to_canonical().is_loopback(),
+                "anyone who reaches {address} could change the lists: set --token or --token-file, \
+                 or give --allow-anonymous"
+            );
+        }
+        Ok(())
+    }
+}

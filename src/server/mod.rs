@@ -1,0 +1,268 @@
+//! Runs a registry inside your own program.
+//!
+//! ```
+//! use livelist::server::{Config, Server};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let mut config = Config::default();
+//! config.listen = "127.0.0.1:0".parse()?;
+//! config.http_listen = None;
+//! config.data_dir = dir.path().into();
+//! let server = Server::start(config).await?;
+//! println!("serving on {}", server.grpc_address());
+//! server.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+
+mod config;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::{Instant, timeout_at},
+};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+pub use self::config::Config;
+use crate::{
+    auth::Auth,
+    grpc::{self, Grpc},
+    http::{Http, XxlAdmin},
+    metrics::Metrics,
+    net::{self, Connections, tls},
+    proto::registry_server::SERVICE_NAME,
+    registry::{self, Registry, State},
+    store::{Store, sled::SledStore},
+};
+
+/// Leaves the process a second of the five in which it promises to exit.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(3500);
+/// Open files that connections may not use up: the store needs some to recover.
+const SPARE_FILES: u64 = 128;
+/// A whole fleet may connect in the same second. The kernel lowers this to its own limit.
+const BACKLOG: u32 = 65_535;
+
+/// Why the server cannot start or reload. The text is one line that says what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+pub struct Error(anyhow::Error);
+
+/// A running registry. Dropping it stops it too, but does not wait.
+pub struct Server {
+    grpc_address: SocketAddr,
+    http_address: Option<SocketAddr>,
+    registry: Arc<Registry>,
+    auth: Arc<Auth>,
+    connections: Arc<Connections>,
+    health: HealthReporter,
+    stop: DropGuard,
+}
+
+impl Server {
+    /// Binds the listeners, restores the store, and serves in tasks of the current runtime.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        Self::assemble(config).await.map_err(Error)
+    }
+
+    async fn assemble(config: Config) -> anyhow::Result<Self> {
+        config.check()?;
+        let stop = CancellationToken::new();
+        let auth =
+            Arc::new(Auth::new(config.token.as_deref(), config.token_file.as_deref(), &stop)?);
+        let pair = config.tls_cert.as_ref().zip(config.tls_key.as_ref());
+        let tls = pair
+            .map(|(cert, key)| tls::config(cert, key, config.tls_client_ca.as_deref()))
+            .transpose()?;
+        let metrics = Arc::new(Metrics::default());
+        let xxl_admin =
+            |url| XxlAdmin::new(url, config.xxl_admin_token.as_deref(), config.token.as_deref());
+        let xxl_admin = config.xxl_admin.as_deref().map(xxl_admin).transpose()?;
+        let grpc_listener = bind("--listen", config.listen)?;
+        let http_listener =
+            config.http_listen.map(|address| bind("--http-listen", address)).transpose()?;
+        let grpc_address = grpc_listener.local_addr()?;
+        let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
+
+        let registry = Arc::new(open_registry(&config, &metrics).await?);
+        let health = HealthReporter::new();
+        report(&health, ServingStatus::Serving).await;
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(follow_health(registry.clone(), health.clone())),
+        );
+
+        let settings = grpc::Settings {
+            attach_grace: config.attach_grace,
+            ping_interval: config.ping_interval,
+            max_streams: config.max_streams,
+        };
+        let grpc = Arc::new(Grpc::new(
+            &registry,
+            auth.clone(),
+            metrics.clone(),
+            health.clone(),
+            &settings,
+        )?);
+        let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
+        let connections =
+            Connections::new(connection_limit(&config)?, silence, metrics.clone(), stop.clone());
+        if let Some(listener) = http_listener {
+            let relay = xxl_admin.map(|admin| admin.start(&registry, &metrics, &stop));
+            let local_only =
+                auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
+            let http = Http::new(
+                registry.clone(),
+                grpc.admin.clone(),
+                auth.clone(),
+                metrics,
+                relay,
+                local_only,
+            );
+            connections.listen(
+                listener,
+                tls.as_ref().map(|tls| tls::acceptor(tls, "http/1.1")),
+                Arc::new(http),
+            );
+        }
+        connections.listen(grpc_listener, tls.as_ref().map(|tls| tls::acceptor(tls, "h2")), grpc);
+
+        let http = http_address.map_or("off".into(), |address| address.to_string());
+        tracing::info!(grpc = %grpc_address, %http, tls = tls.is_some(), tokens = !auth.is_anonymous(), "listening");
+        Ok(Self {
+            grpc_address,
+            http_address,
+            registry,
+            auth,
+            connections,
+            health,
+            stop: stop.drop_guard(),
+        })
+    }
+
+    /// Where gRPC is served.
+    pub fn grpc_address(&self) -> SocketAddr {
+        self.grpc_address
+    }
+
+    /// Where HTTP is served, unless it is off.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
+    }
+
+    /// Reads the token file again, and ends the streams of the tokens that it no longer holds.
+    /// After an error, the old tokens stay in force.
+    pub fn reload_tokens(&self) -> Result<(), Error> {
+        let tokens = self.auth.reload().map_err(Error)?;
+        tracing::info!(tokens, "read the token file");
+        Ok(())
+    }
+
+    /// Reports NOT_SERVING, ends every stream and closes the store. No instance is removed.
+    pub async fn shutdown(mut self) {
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        tracing::info!("shutting down");
+        self.registry.begin_stop();
+        report(&self.health, ServingStatus::NotServing).await;
+        drop(self.stop);
+        // A health Watch stays open until its name is cleared.
+        for name in ["", SERVICE_NAME] {
+            self.health.clear_service_status(name).await;
+        }
+        self.connections.closed().await;
+        if timeout_at(deadline, self.registry.stop()).await.is_err() {
+            tracing::warn!(
+                "the store did not finish its housekeeping; all that was acknowledged is stored"
+            );
+        }
+    }
+}
+
+fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let listener = socket.and_then(|socket| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    });
+    listener.map_err(|error| {
+        anyhow::anyhow!("cannot listen on {address}: {error}. Choose another {flag}")
+    })
+}
+
+fn connection_limit(config: &Config) -> anyhow::Result<usize> {
+    let wanted = config.max_connections as u64;
+    let files = rlimit::increase_nofile_limit(wanted.saturating_add(SPARE_FILES))
+        .context("the limit on open files")?;
+    let limit = wanted.min(files.saturating_sub(SPARE_FILES).max(1));
+    if limit < wanted {
+        tracing::warn!(
+            limit,
+            "the limit on open files allows fewer connections than --max-connections"
+        );
+    }
+    Ok(limit as usize)
+}
+
+async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<Registry> {
+    let settings = registry::Settings {
+        dead_timeout: config.dead_timeout,
+        monitor_interval: config.monitor_interval,
+        max_instances: config.max_instances,
+        shared: !config.etcd.is_empty(),
+    };
+    let state = State::new(settings, metrics.clone());
+    let (store, from): (Arc<dyn Store>, _) = if settings.shared {
+        (open_etcd(config, state.clone()).await?, config.etcd.join(","))
+    } else {
+        let (dir, mirror) = (config.data_dir.clone(), state.clone());
+        let store = tokio::task::spawn_blocking(move || SledStore::open(&dir, &*mirror)).await??;
+        (Arc::new(store), config.data_dir.display().to_string())
+    };
+    let registry = Registry::start(state, store);
+    let counts = registry.counts();
+    tracing::info!(instances = counts.instances, apps = counts.apps, from, "restored");
+    Ok(registry)
+}
+
+#[cfg(feature = "etcd")]
+async fn open_etcd(config: &Config, state: Arc<State>) -> anyhow::Result<Arc<dyn Store>> {
+    use crate::store::etcd::{EtcdStore, Settings};
+    let settings = Settings {
+        endpoints: config.etcd.clone(),
+        prefix: config.etcd_prefix.clone(),
+        history: config.etcd_compact,
+        login: config.etcd_user.clone().zip(config.etcd_password.clone()),
+        ca: config.etcd_ca.clone(),
+        identity: config.etcd_cert.clone().zip(config.etcd_key.clone()),
+    };
+    Ok(Arc::new(EtcdStore::open(settings, state).await?))
+}
+
+#[cfg(not(feature = "etcd"))]
+async fn open_etcd(_: &Config, _: Arc<State>) -> anyhow::Result<Arc<dyn Store>> {
+    anyhow::bail!(
+        "this livelist was built without etcd: install protoc, then run \
+         `cargo install --locked --features etcd --path .` in livelist's source"
+    )
+}
+
+async fn report(health: &HealthReporter, status: ServingStatus) {
+    for name in ["", SERVICE_NAME] {
+        health.set_service_status(name, status).await;
+    }
+}
+
+/// A failing disk leaves the server SERVING, since heartbeats and reads go on. Losing etcd does not.
+async fn follow_health(registry: Arc<Registry>, health: HealthReporter) {
+    let mut stale = registry.stale();
+    while stale.changed().await.is_ok() {
+        let cut_off = *stale.borrow_and_update();
+        report(&health, if cut_off { ServingStatus::NotServing } else { ServingStatus::Serving })
+            .await;
+    }
+}

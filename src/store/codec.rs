@@ -1,0 +1,297 @@
+//! The storage format, which both stores share: text keys and protobuf values.
+//!
+//! A group is never blank, so keys that start with `/` are free for everything but instances.
+
+use std::{collections::BTreeMap, error::Error, net::IpAddr, num::NonZeroU64};
+
+use prost::Message;
+
+use super::StoreError;
+use crate::model::{
+    AppKey, Entry, Event, EventKind, Extras, InstanceId, InstanceKey, Key, Labels, ManualList,
+    Record, Registration, Via, WallTime,
+};
+
+pub const META_KEY: &str = "/meta";
+const FORMAT: u32 = 1;
+
+type Undecodable = Box<dyn Error>;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Meta {
+    #[prost(uint32, tag = "1")]
+    pub format: u32,
+    #[prost(string, tag = "2")]
+    pub epoch: String,
+    /// sled: the number of the last batch.
+    #[prost(uint64, tag = "3")]
+    pub sequence: u64,
+    /// sled: no revision above this one has been shown.
+    #[prost(uint64, tag = "4")]
+    pub reserved_revision: u64,
+    /// etcd: the cluster in which the epoch began.
+    #[prost(uint64, tag = "5")]
+    pub cluster: u64,
+}
+
+impl Meta {
+    pub fn new_epoch() -> Self {
+        let epoch = format!("{:016x}", fastrand::u64(..));
+        Self { format: FORMAT, epoch, ..Self::default() }
+    }
+
+    pub fn check_format(&self, place: &str) -> Result<(), StoreError> {
+        if self.format <= FORMAT {
+            return Ok(());
+        }
+        Err(StoreError(format!(
+            "{place} holds storage format {}, and this livelist reads up to {FORMAT}: upgrade livelist",
+            self.format
+        )))
+    }
+}
+
+#[derive(Message)]
+struct InstanceValue {
+    #[prost(uint64, tag = "1")]
+    registered_at: u64,
+    #[prost(uint64, tag = "2")]
+    last_heartbeat: u64,
+    #[prost(uint32, tag = "3")]
+    ttl_seconds: u32,
+    #[prost(bool, tag = "4")]
+    marked: bool,
+    #[prost(uint32, tag = "5")]
+    via: u32,
+    #[prost(string, tag = "6")]
+    peer: String,
+    #[prost(btree_map = "string, string", tag = "7")]
+    labels: BTreeMap<String, String>,
+    #[prost(string, tag = "8")]
+    id: String,
+    #[prost(string, repeated, tag = "9")]
+    replaced: Vec<String>,
+    #[prost(fixed64, tag = "10")]
+    session: u64,
+}
+
+#[derive(Message)]
+struct PinValue {
+    #[prost(string, repeated, tag = "1")]
+    addresses: Vec<String>,
+}
+
+#[derive(Message)]
+struct EventsValue {
+    #[prost(message, repeated, tag = "1")]
+    events: Vec<EventValue>,
+}
+
+#[derive(Message)]
+struct EventValue {
+    #[prost(uint64, tag = "1")]
+    time: u64,
+    #[prost(uint32, tag = "2")]
+    kind: u32,
+    #[prost(string, tag = "3")]
+    app: String,
+    #[prost(string, tag = "4")]
+    address: String,
+    #[prost(uint64, tag = "5")]
+    last_heartbeat: u64,
+}
+
+pub fn encode_key(key: &Key) -> String {
+    match key {
+        Key::Instance(key) => key.as_str().to_owned(),
+        Key::Drain(key) => format!("/drain/{}", key.as_str()),
+        Key::Pin(app) => format!("/pin/{}", app.as_str()),
+        // A line feed is in no name.
+        Key::Departed(key, id) => format!("/departed/{}\n{}", key.as_str(), id.as_str()),
+        Key::Events(page) => format!("/events/{page:020}"),
+    }
+}
+
+pub fn decode_key(bytes: &[u8]) -> Result<Key, Undecodable> {
+    let text = str::from_utf8(bytes)?;
+    let key = match text.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
+        None => Key::Instance(InstanceKey::parse(text)?),
+        Some(("drain", rest)) => Key::Drain(InstanceKey::parse(rest)?),
+        Some(("pin", rest)) => Key::Pin(decode_app(rest)?),
+        Some(("departed", rest)) => {
+            let (key, id) = rest.split_once('\n').unwrap_or_default();
+            Key::Departed(InstanceKey::parse(key)?, InstanceId::new(id)?.ok_or("no id")?)
+        }
+        Some(("events", page)) => Key::Events(page.parse()?),
+        Some(_) => return Err("unknown kind of key".into()),
+    };
+    // An entry read under another spelling could never be deleted.
+    if encode_key(&key) != text {
+        return Err("the key is not in its normal form".into());
+    }
+    Ok(key)
+}
+
+fn decode_app(text: &str) -> Result<AppKey, Undecodable> {
+    let (group, appname) = text.split_once('/').unwrap_or_default();
+    Ok(AppKey::new(group, appname)?)
+}
+
+pub fn encode_value(entry: &Entry) -> Vec<u8> {
+    match entry {
+        Entry::Instance(_, record) => encode_record(record),
+        Entry::Drain(_, number) | Entry::Departed(_, _, number) => number.encode_to_vec(),
+        Entry::Pin(_, list) => PinValue { addresses: list.addresses() }.encode_to_vec(),
+        Entry::Events(_, events) => {
+            let encode = |event: &Event| EventValue {
+                time: event.time.0,
+                kind: event.kind as u32,
+                app: event.app.as_str().to_owned(),
+                address: event.address().to_owned(),
+                last_heartbeat: event.last_heartbeat.0,
+            };
+            EventsValue { events: events.iter().map(encode).collect() }.encode_to_vec()
+        }
+    }
+}
+
+pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
+    Ok(match decode_key(key)? {
+        Key::Instance(key) => Entry::Instance(key, decode_record(value)?),
+        Key::Drain(key) => Entry::Drain(key, u32::decode(value)?),
+        Key::Pin(app) => {
+            let list = ManualList::new(&app, &PinValue::decode(value)?.addresses)?;
+            Entry::Pin(app, list)
+        }
+        Key::Departed(key, id) => {
+            Entry::Departed(key, id, Registration::seconds("ttl_seconds", u32::decode(value)?)?)
+        }
+        Key::Events(page) => {
+            let events = EventsValue::decode(value)?.events.into_iter();
+            Entry::Events(page, events.map(decode_event).collect::<Result<_, _>>()?)
+        }
+    })
+}
+
+fn encode_record(record: &Record) -> Vec<u8> {
+    let text = |id: &InstanceId| id.as_str().to_owned();
+    InstanceValue {
+        registered_at: record.registered_at.0,
+        last_heartbeat: record.last_heartbeat.0,
+        ttl_seconds: record.ttl_seconds,
+        marked: record.marked,
+        via: record.via as u32,
+        peer: record.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
+        labels: record.labels().map(Labels::to_map).unwrap_or_default(),
+        id: record.id().map(text).unwrap_or_default(),
+        replaced: record.extras.iter().flat_map(|extras| &extras.replaced).map(text).collect(),
+        session: record.session().map_or(0, NonZeroU64::get),
+    }
+    .encode_to_vec()
+}
+
+fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
+    let value = InstanceValue::decode(bytes)?;
+    let replaced = value.replaced.iter().filter_map(|id| InstanceId::new(id).transpose());
+    let extras = Extras {
+        labels: Labels::new("labels", &value.labels)?,
+        id: InstanceId::new(&value.id)?,
+        replaced: replaced.collect::<Result<_, _>>()?,
+        session: NonZeroU64::new(value.session),
+    };
+    Ok(Record {
+        registered_at: WallTime(value.registered_at),
+        last_heartbeat: WallTime(value.last_heartbeat),
+        ttl_seconds: Registration::seconds("ttl_seconds", value.ttl_seconds)?,
+        marked: value.marked,
+        via: Via::ALL.get(value.via as usize).copied().unwrap_or_default(),
+        peer: value.peer.parse().ok(),
+        extras: extras.pack(),
+    })
+}
+
+fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
+    let app = decode_app(&value.app)?;
+    let named = !value.address.is_empty();
+    Ok(Event {
+        time: WallTime(value.time),
+        kind: EventKind::ALL.get(value.kind as usize).ok_or("unknown kind of event")?.0,
+        instance: named.then(|| app.instance(&value.address)).transpose()?,
+        app,
+        last_heartbeat: WallTime(value.last_heartbeat),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{key, seeded};
+
+    /// Released stores hold these bytes: they must always decode to the same entries.
+    #[test]
+    fn format_1_is_fixed() {
+        let (a, id) = (key("app", "a:1"), |text| InstanceId::new(text).unwrap().unwrap());
+        let extras = Extras {
+            labels: Labels::new("labels", &[("k".into(), "v".into())].into()).unwrap(),
+            id: Some(id("new")),
+            replaced: vec![id("old")],
+            session: NonZeroU64::new(9),
+        };
+        let record = Record {
+            registered_at: WallTime(1),
+            last_heartbeat: WallTime(2),
+            ttl_seconds: 3,
+            marked: true,
+            via: Via::Attach,
+            peer: "::1".parse().ok(),
+            extras: extras.pack(),
+        };
+        let event = Event::of_instance(WallTime(7), EventKind::Expired, &a);
+        let fixed: [(Entry, &str, &[u8]); 5] = [
+            (
+                Entry::Instance(a.clone(), record),
+                "EXECUTOR/app/a:1",
+                b"\x08\x01\x10\x02\x18\x03\x20\x01\x28\x01\x32\x03::1\x3a\x06\x0a\x01k\x12\x01v\
+                  \x42\x03new\x4a\x03old\x51\x09\0\0\0\0\0\0\0",
+            ),
+            (Entry::Drain(a.clone(), 5), "/drain/EXECUTOR/app/a:1", b"\x08\x05"),
+            (
+                Entry::Pin(a.app(), ManualList::new(&a.app(), &["a:1".into()]).unwrap()),
+                "/pin/EXECUTOR/app",
+                b"\x0a\x03a:1",
+            ),
+            (Entry::Departed(a, id("old"), 4), "/departed/EXECUTOR/app/a:1\nold", b"\x08\x04"),
+            (
+                Entry::Events(6, vec![event]),
+                "/events/00000000000000000006",
+                b"\x0a\x17\x08\x07\x10\x05\x1a\x0cEXECUTOR/app\x22\x03a:1",
+            ),
+        ];
+        for (entry, key, value) in fixed {
+            assert_eq!(encode_key(&entry.key()), key);
+            assert_eq!(encode_value(&entry), value);
+            assert_eq!(decode(key.as_bytes(), value).unwrap(), entry);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn arbitrary_records_are_refused_or_survive_a_round_trip(
+            key in prop_oneof![
+                any::<Vec<u8>>(),
+                "(/drain/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
+                    .prop_map(String::into_bytes),
+            ],
+            value in prop_oneof![any::<Vec<u8>>(), prop::collection::vec(0..90u8, 0..5)],
+        ) {
+            if let Ok(entry) = decode(&key, &value) {
+                prop_assert_eq!(encode_key(&entry.key()).into_bytes(), key.clone());
+                prop_assert_eq!(decode(&key, &encode_value(&entry)).unwrap(), entry);
+            }
+        }
+    }
+}

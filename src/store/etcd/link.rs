@@ -1,0 +1,140 @@
+//! Reads and writes through one etcd member, for as long as its watch feeds the mirror.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, anyhow};
+use etcd_client::{Compare, CompareOp, KvClient, ResponseHeader, TxnOp, TxnOpResponse};
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::PATIENCE;
+use crate::{
+    model::{Entry, Key},
+    store::{Txn, Write, codec},
+};
+
+/// Every transaction also writes this key. So its revision is the newest that concerns us, and
+/// even a transaction whose guards all fail comes back through the watch.
+pub const HEAD_KEY: &str = "/head";
+/// etcd allows 128 operations, less those of the largest nested transaction...
+const TXNS_PER_CALL: usize = 120;
+/// ...and 1.5 MiB, of which one manual list can add 256 KiB to this.
+const BYTES_PER_CALL: usize = 768 << 10;
+
+pub struct Link {
+    pub kv: KvClient,
+    /// Ends in `/`.
+    pub prefix: String,
+    /// The mirror's revision. It closes when the link ends, after the mirror has been cut off.
+    pub applied: watch::Receiver<i64>,
+    /// Asks the follower to end the link.
+    pub broken: CancellationToken,
+    /// The versions of the records that do not decode, so that they can still be overwritten.
+    pub skipped: Mutex<HashMap<Vec<u8>, i64>>,
+}
+
+pub fn revision(header: Option<&ResponseHeader>) -> anyhow::Result<i64> {
+    Ok(header.context("a reply has no header")?.revision())
+}
+
+pub async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(PATIENCE, work).await.map_err(|_| anyhow!("no answer within {PATIENCE:?}"))?
+}
+
+impl Link {
+    pub fn key(&self, name: &str) -> String {
+        [&self.prefix, name].concat()
+    }
+
+    async fn ended(&self) {
+        let _ = self.applied.clone().wait_for(|_| false).await;
+    }
+
+    /// Runs a call that also tells a revision, and waits until the mirror has reached that.
+    async fn mirrored<T>(
+        &self,
+        call: impl Future<Output = anyhow::Result<(T, i64)>>,
+    ) -> anyhow::Result<T> {
+        let call = patiently(async {
+            let (result, revision) = call.await?;
+            self.applied.clone().wait_for(|applied| *applied >= revision).await?;
+            Ok(result)
+        });
+        tokio::select! {
+            biased;
+            () = self.ended() => Err(anyhow!("this replica is cut off")),
+            result = call => result,
+        }
+    }
+
+    pub async fn catch_up(&self) -> anyhow::Result<()> {
+        let result = self
+            .mirrored(async {
+                let head = self.kv.clone().get(self.key(HEAD_KEY), None).await?;
+                Ok(((), head.kvs().first().map_or(0, |head| head.mod_revision())))
+            })
+            .await;
+        if result.is_err() {
+            self.broken.cancel();
+            self.ended().await;
+        }
+        result
+    }
+
+    pub async fn commit(&self, txns: &[Txn]) -> anyhow::Result<Vec<bool>> {
+        let (mut calls, mut ops, mut bytes) = (Vec::new(), Vec::new(), 0);
+        for txn in txns {
+            if ops.len() == TXNS_PER_CALL || bytes > BYTES_PER_CALL {
+                calls.push(self.send(std::mem::take(&mut ops)));
+                bytes = 0;
+            }
+            ops.push(self.encode(txn, &mut bytes));
+        }
+        calls.push(self.send(ops));
+        Ok(try_join_all(calls).await?.concat())
+    }
+
+    /// Tells for each nested transaction whether its guards held.
+    async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<bool>> {
+        ops.push(TxnOp::put(self.key(HEAD_KEY), [], None));
+        self.mirrored(async {
+            let reply = self.kv.clone().txn(etcd_client::Txn::new().and_then(ops)).await?;
+            let held = reply.op_responses().into_iter().filter_map(|response| match response {
+                TxnOpResponse::Txn(nested) => Some(nested.succeeded()),
+                _ => None,
+            });
+            Ok((held.collect(), revision(reply.header())?))
+        })
+        .await
+    }
+
+    /// Adds the size of the result to `bytes`.
+    fn encode(&self, txn: &Txn, bytes: &mut usize) -> TxnOp {
+        let mut full_key = |key: &Key, value: &[u8]| {
+            let key = self.key(&codec::encode_key(key));
+            *bytes += key.len() + value.len() + 32;
+            key
+        };
+        let guard = |(key, version): &(Key, u64)| {
+            let key = full_key(key, &[]);
+            let skipped =
+                self.skipped.lock().get(key.as_bytes()).copied().filter(|_| *version == 0);
+            Compare::mod_revision(key, CompareOp::Equal, skipped.unwrap_or(*version as i64))
+        };
+        let guards: Vec<_> = txn.guards.iter().map(guard).collect();
+        let write = |write: &Write| {
+            let entry = match write {
+                Write::Delete(key) => return TxnOp::delete(full_key(key, &[]), None),
+                Write::Put(entry) => entry,
+                // Replicas cannot agree on the next page number, so the revision orders the pages.
+                Write::Note(event) => &Entry::Events(fastrand::u64(..), vec![event.clone()]),
+            };
+            let value = codec::encode_value(entry);
+            TxnOp::put(full_key(&entry.key(), &value), value, None)
+        };
+        let writes: Vec<_> = txn.writes.iter().map(write).collect();
+        TxnOp::txn(etcd_client::Txn::new().when(guards).and_then(writes))
+    }
+}

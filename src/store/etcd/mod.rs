@@ -1,0 +1,103 @@
+//! The store that replicas share. Writes are guarded transactions, and reach every replica's
+//! mirror, the writer's own too, only through etcd's watch.
+
+mod follower;
+mod link;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{follower::Follower, link::Link};
+use super::{Mirror, Store, StoreError, Txn};
+
+/// How long etcd may take over one call, or to bring a write back through the watch.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Settings {
+    pub endpoints: Vec<String>,
+    pub prefix: String,
+    /// What compaction leaves. None leaves compaction to etcd.
+    pub history: Option<Duration>,
+    pub login: Option<(String, String)>,
+    pub ca: Option<PathBuf>,
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+impl Settings {
+    fn connect_options(&self) -> anyhow::Result<ConnectOptions> {
+        ensure!(
+            !self.endpoints.iter().any(|url| url.contains('@')),
+            "give etcd's login by --etcd-user, and not in --etcd"
+        );
+        // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
+        let mut options =
+            ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
+        if let Some((user, password)) = &self.login {
+            options = options.with_user(user, password).with_auto_token_refresh(true);
+        }
+        let read = |path: &PathBuf| {
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let mut tls = match &self.ca {
+            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+            None => TlsOptions::new().with_native_roots(),
+        };
+        if let Some((cert, key)) = &self.identity {
+            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        }
+        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
+        Ok(if https || self.ca.is_some() || self.identity.is_some() {
+            options.with_tls(tls)
+        } else {
+            options
+        })
+    }
+}
+
+pub struct EtcdStore {
+    /// The newest link, which may have ended. None only while opening.
+    link: watch::Receiver<Option<Arc<Link>>>,
+    follower: AbortOnDropHandle<()>,
+}
+
+impl EtcdStore {
+    /// Returns once `mirror` is loaded, and keeps it current from then on.
+    pub async fn open(settings: Settings, mirror: Arc<dyn Mirror>) -> anyhow::Result<Self> {
+        let (sender, link) = watch::channel(None);
+        let mut follower = Follower::new(settings.connect_options()?, settings, mirror, sender);
+        let session = follower.first_session().await?;
+        Ok(Self { link, follower: AbortOnDropHandle::new(tokio::spawn(follower.run(session))) })
+    }
+
+    fn link(&self) -> anyhow::Result<Arc<Link>> {
+        self.link.borrow().clone().context("not connected")
+    }
+}
+
+/// etcd's errors print as a dump of their fields.
+fn describe(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(etcd_client::Error::GRpcStatus(status)) => status.message().to_owned(),
+        _ => error.root_cause().to_string(),
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for EtcdStore {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+        let result = async { self.link()?.commit(txns).await }.await;
+        result.map_err(|error| StoreError(format!("cannot write to etcd: {}", describe(&error))))
+    }
+
+    async fn catch_up(&self) -> bool {
+        async { self.link()?.catch_up().await }.await.is_ok()
+    }
+
+    async fn close(&self) {
+        self.follower.abort();
+    }
+}

@@ -1,0 +1,64 @@
+//! Where changes are ordered and kept: a local sled database, or an etcd shared by replicas.
+
+mod codec;
+#[cfg(feature = "etcd")]
+pub mod etcd;
+pub mod sled;
+
+use crate::model::{Entry, Event, Key};
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Write {
+    Put(Entry),
+    Delete(Key),
+    /// Why the other writes are made. A shared store keeps it as a page of one event, so that
+    /// every replica learns the reason. A local store skips it: the journal saves its own pages.
+    Note(Event),
+}
+
+/// Writes that take effect together or not at all.
+#[derive(Debug, Clone, Default)]
+pub struct Txn {
+    /// The entries that the decision read, each with its version, 0 for an absent one.
+    /// Only a shared store has other writers, and so only it needs to check them.
+    pub guards: Vec<(Key, u64)>,
+    pub writes: Vec<Write>,
+}
+
+#[async_trait::async_trait]
+pub trait Store: Send + Sync {
+    /// Commits durably, and tells for each transaction whether its guards held. A shared store
+    /// returns once its mirror has the result, and takes no key twice in one call.
+    /// After an error, any of the transactions may have been stored. Calls never overlap.
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError>;
+
+    /// Waits until the mirror holds every change acknowledged anywhere.
+    /// False when it has been cut off instead.
+    async fn catch_up(&self) -> bool {
+        true
+    }
+
+    /// Lets go of files and connections.
+    async fn close(&self);
+}
+
+/// The copy in memory that a store fills and keeps current.
+pub trait Mirror: Send + Sync {
+    /// Replaces the whole copy by these entries and their versions, and restarts every timer.
+    fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>);
+
+    /// Applies one whole revision, which is the new version of what it writes.
+    #[cfg(feature = "etcd")]
+    fn apply(&self, revision: u64, writes: Vec<Write>);
+
+    /// The copy may be out of date from now until the next `load`.
+    #[cfg(feature = "etcd")]
+    fn cut_off(&self);
+
+    /// Reports a stored record that does not decode. It stays where it is.
+    fn skip(&self, key: &[u8], cause: &str);
+}

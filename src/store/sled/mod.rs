@@ -1,0 +1,204 @@
+//! The default store: one sled database, written a batch at a time and read only at start.
+
+mod database;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use prost::Message;
+
+use self::database::Database;
+use super::{
+    Mirror, Store, StoreError, Txn, Write,
+    codec::{self, META_KEY, Meta},
+};
+
+pub struct SledStore(Arc<Mutex<Option<Writer>>>);
+
+struct Writer {
+    dir: PathBuf,
+    /// An error sticks to an open sled database, so a failed one is dropped and opened anew.
+    database: Option<Database>,
+    meta: Meta,
+    /// sled rolls damage to recent data back in silence. This file holds the number of the last
+    /// synced batch, which reveals that. It is a lower bound, so it needs no sync of its own.
+    witness: File,
+    _lock: File,
+}
+
+impl SledStore {
+    /// Opens or creates the store in `dir`, and loads it into `mirror`. It blocks.
+    pub fn open(dir: &Path, mirror: &dyn Mirror) -> Result<Self, StoreError> {
+        let lock = lock(dir)?;
+        let witness_path = dir.join("sequence");
+        let witnessed = match fs::read(&witness_path) {
+            // A power cut can leave the file without its text.
+            Ok(text) => Some(String::from_utf8_lossy(&text).trim().parse().unwrap_or(0)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(unusable(dir, error)),
+        };
+        let mut database = Database::open(&dir.join("sled")).map_err(|e| refusal(dir, e))?;
+        let stored = read_meta(dir, &database, witnessed.unwrap_or(0))?;
+        let mut meta = match (stored, witnessed) {
+            (Some(meta), Some(_)) => meta,
+            // With no witness, the database may have been rewound.
+            (stored, _) => {
+                Meta { epoch: Meta::new_epoch().epoch, ..stored.unwrap_or_else(Meta::new_epoch) }
+            }
+        };
+
+        let mut loaded = 0;
+        database
+            .scan(|records| {
+                let records = records.filter(|(key, _)| key != META_KEY.as_bytes());
+                let mut entries = records.filter_map(|(key, value)| {
+                    loaded += 1;
+                    let entry = codec::decode(&key, &value);
+                    Some((entry.inspect_err(|e| mirror.skip(&key, &e.to_string())).ok()?, 0))
+                });
+                mirror.load(&meta.epoch, meta.reserved_revision + 1, &mut entries);
+            })
+            .map_err(|e| refusal(dir, e))?;
+        // An expiry takes a revision before it is written, and even while nothing can be. So
+        // each entry has one reserved for its removal.
+        meta.reserved_revision += 1 + loaded;
+
+        // The new epoch is stored before the witness exists, so that a crash cannot skip it.
+        database.commit(sled::Batch::default(), 0, &meta).map_err(|e| refusal(dir, e))?;
+        let witness = open_file(&witness_path).map_err(|e| unusable(dir, e))?;
+        database::sync_dirs(dir).map_err(|e| unusable(dir, e))?;
+        let writer =
+            Writer { dir: dir.into(), database: Some(database), meta, witness, _lock: lock };
+        Ok(Self(Arc::new(Mutex::new(Some(writer)))))
+    }
+}
+
+fn open_file(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path)
+}
+
+fn lock(dir: &Path) -> Result<File, StoreError> {
+    let file = fs::create_dir_all(dir).and_then(|()| open_file(&dir.join("lock")));
+    let file = file.map_err(|e| unusable(dir, e))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(StoreError(format!(
+            "{} is in use by another livelist: stop that one, or choose another --data-dir",
+            dir.display()
+        ))),
+        Err(TryLockError::Error(error)) => Err(unusable(dir, error)),
+    }
+}
+
+/// Reads the store's own record, and checks that nothing up to batch `synced` is missing.
+fn read_meta(dir: &Path, database: &Database, synced: u64) -> Result<Option<Meta>, StoreError> {
+    let bytes = database.get(META_KEY).map_err(|e| refusal(dir, e))?;
+    let meta = bytes.map(|bytes| Meta::decode(&*bytes)).transpose().map_err(|e| damaged(dir, e))?;
+    match &meta {
+        Some(meta) => meta.check_format(&dir.display().to_string())?,
+        None if !database.is_empty() => return Err(damaged(dir, "it has no format version")),
+        None => {}
+    }
+    let found = meta.as_ref().map_or(0, |meta| meta.sequence);
+    if found < synced {
+        return Err(StoreError(format!(
+            "the store in {0} is damaged: it ends at commit {found} of {synced}. \
+             Restore a backup, or delete {0}/sequence to go on with what is left",
+            dir.display()
+        )));
+    }
+    Ok(meta)
+}
+
+fn unusable(dir: &Path, error: io::Error) -> StoreError {
+    let dir = dir.display();
+    StoreError(format!(
+        "cannot use {dir}: {error}. Check its disk and permissions, or choose another --data-dir"
+    ))
+}
+
+fn damaged(dir: &Path, cause: impl std::fmt::Display) -> StoreError {
+    StoreError(format!(
+        "the store in {} is damaged ({cause}). Restore a backup, or move the directory away: \
+         executors return with their next heartbeat",
+        dir.display()
+    ))
+}
+
+fn unwritable(cause: impl std::fmt::Display) -> StoreError {
+    StoreError(format!("the store cannot write: {cause}"))
+}
+
+fn refusal(dir: &Path, error: sled::Error) -> StoreError {
+    match error {
+        sled::Error::Io(error) if error.kind() != io::ErrorKind::UnexpectedEof => {
+            unusable(dir, error)
+        }
+        other => damaged(dir, other),
+    }
+}
+
+impl Writer {
+    fn commit(&mut self, batch: sled::Batch, writes: usize) -> Result<(), StoreError> {
+        let mut database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
+        let next = Meta {
+            sequence: self.meta.sequence + 1,
+            // One revision for each write, and one for the expiry of what it adds.
+            reserved_revision: self.meta.reserved_revision + 2 * writes as u64,
+            ..self.meta.clone()
+        };
+        database.commit(batch, writes, &next).map_err(unwritable)?;
+        let text = format!("{:020}\n", next.sequence);
+        self.witness.write_all_at(text.as_bytes(), 0).map_err(unwritable)?;
+        self.database = Some(database);
+        self.meta = next;
+        Ok(())
+    }
+
+    fn reopen(&self) -> Result<Database, StoreError> {
+        let database = Database::open(&self.dir.join("sled")).map_err(unwritable)?;
+        read_meta(&self.dir, &database, self.meta.sequence)?;
+        Ok(database)
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for SledStore {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+        let (mut batch, mut writes) = (sled::Batch::default(), 0);
+        for write in txns.iter().flat_map(|txn| &txn.writes) {
+            match write {
+                Write::Put(entry) => {
+                    batch.insert(
+                        codec::encode_key(&entry.key()).as_str(),
+                        codec::encode_value(entry),
+                    );
+                }
+                Write::Delete(key) => batch.remove(codec::encode_key(key).as_str()),
+                Write::Note(_) => continue,
+            }
+            writes += 1;
+        }
+        let writer = self.0.clone();
+        let commit = tokio::task::spawn_blocking(move || match &mut *writer.lock() {
+            Some(writer) => writer.commit(batch, writes),
+            None => Err(StoreError("the store is closed".into())),
+        });
+        commit.await.map_err(|error| StoreError(error.to_string()))??;
+        Ok(vec![true; txns.len()])
+    }
+
+    async fn close(&self) {
+        let writer = self.0.clone();
+        // Every commit is synced, so nothing is lost if closing fails.
+        let _ = tokio::task::spawn_blocking(move || drop(writer.lock().take())).await;
+    }
+}
