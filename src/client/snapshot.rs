@@ -61,7 +61,7 @@ impl Snapshot {
         self.problem.as_ref()
     }
 
-    pub(crate) fn apply(&mut self, message: WatchGroupResponse) {
+    pub(super) fn apply(&mut self, message: WatchGroupResponse) {
         for list in message.apps {
             self.edit(list.appname, list.revision, |addresses| *addresses = list.addresses.into());
         }
@@ -81,5 +81,42 @@ impl Snapshot {
             self.apps.remove(&appname);
         }
         self.revision = revision;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{proto::AddressDelta, testing::seeded};
+
+    proptest! {
+        #![proptest_config(seeded(20))]
+
+        #[test]
+        fn deltas_rebuild_the_lists_and_older_snapshots_stay_as_they_were(
+            rounds in prop::collection::vec(prop::collection::btree_set(("[a-z]{2}", "[ab]"), 0..60), 1..20),
+        ) {
+            let (mut snapshot, mut model) = (Snapshot::default(), BTreeSet::new());
+            let pairs = |lists: &Snapshot| -> BTreeSet<(String, String)> {
+                lists.apps().flat_map(|app| lists.addresses(app).map(|address| (app.into(), address.into()))).collect()
+            };
+            for flips in rounds {
+                let delta = |pair: &(String, String)| {
+                    let (removed, added) = [pair.1.clone()].into_iter().partition(|_| model.contains(pair));
+                    AddressDelta { appname: pair.0.clone(), added, removed, ..Default::default() }
+                };
+                let older = snapshot.clone();
+                snapshot.apply(WatchGroupResponse { deltas: flips.iter().map(delta).collect(), ..Default::default() });
+                prop_assert_eq!(&pairs(&older), &model);
+                model = &model ^ &flips;
+                prop_assert_eq!(&pairs(&snapshot), &model);
+                let changed: BTreeSet<_> = flips.iter().map(|pair| &*pair.0).collect();
+                prop_assert_eq!(Vec::from_iter(snapshot.changed_since(&older)), Vec::from_iter(changed));
+            }
+        }
     }
 }

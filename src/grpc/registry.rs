@@ -245,3 +245,23 @@ impl Drop for Attached {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn an_arbitrary_page_token_is_refused_or_stays_in_its_group(token in "(?s)(EXECUTOR/|G/)?.{1,300}") {
+            match resume_after(&Scope::new("", "").unwrap(), &token) {
+                Ok(after) => prop_assert!(after.unwrap().as_str().starts_with("EXECUTOR/")),
+                Err(invalid) => prop_assert_eq!(invalid, bad_page_token()),
+            }
+        }
+    }
+}

@@ -1,1 +1,106 @@
+//! What opens, and what is refused.
 
+use super::*;
+use crate::{
+    model::{Entry, Record},
+    testing::key,
+};
+
+/// What an open put into its mirror.
+#[derive(Default, Debug)]
+struct Loaded {
+    epoch: String,
+    entries: Vec<Entry>,
+    skipped: Vec<Vec<u8>>,
+}
+
+impl Mirror for Mutex<Loaded> {
+    fn load(&self, epoch: &str, _: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>) {
+        let entries = entries.map(|(entry, _)| entry).collect();
+        let mut loaded = self.lock();
+        (loaded.epoch, loaded.entries) = (epoch.into(), entries);
+    }
+
+    #[cfg(feature = "etcd")]
+    fn apply(&self, _: u64, _: Vec<Write>) {}
+
+    #[cfg(feature = "etcd")]
+    fn cut_off(&self) {}
+
+    fn skip(&self, key: &[u8], _: &str) {
+        self.lock().skipped.push(key.into());
+    }
+}
+
+fn load(dir: &Path) -> Result<Loaded, String> {
+    let mirror = Mutex::default();
+    SledStore::open(dir, &mirror).map_err(|error| error.0)?;
+    Ok(mirror.into_inner())
+}
+
+fn instance(address: &str) -> Entry {
+    Entry::Instance(key("app", address), Record::default())
+}
+
+async fn add(dir: &Path, address: &str) {
+    let store = SledStore::open(dir, &Mutex::<Loaded>::default()).unwrap();
+    store.commit(&[Txn { guards: Vec::new(), writes: vec![Write::Put(instance(address))] }]).await.unwrap();
+}
+
+/// Writes a raw record, and the store's own as `change` leaves it.
+fn tamper(dir: &Path, key: &str, change: impl FnOnce(&mut Meta)) {
+    let mut database = Database::open(&dir.join("sled")).unwrap();
+    let mut meta = read_meta(dir, &database, 0).unwrap().unwrap();
+    change(&mut meta);
+    let mut batch = sled::Batch::default();
+    batch.insert(key, &b"\xff"[..]);
+    database.commit(batch, 1, &meta).unwrap();
+}
+
+#[tokio::test]
+async fn a_record_that_does_not_decode_is_reported_and_left_on_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    add(dir.path(), "a").await;
+    tamper(dir.path(), "EXECUTOR/app/0", |_| {});
+    for _ in 0..2 {
+        let loaded = load(dir.path()).unwrap();
+        assert_eq!(loaded.entries, [instance("a")]);
+        assert_eq!(loaded.skipped, [b"EXECUTOR/app/0"]);
+    }
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    add(dir.path(), "a").await;
+    tamper(dir.path(), "/future", |meta| meta.format += 1);
+    assert!(load(dir.path()).unwrap_err().ends_with("upgrade livelist"));
+}
+
+#[tokio::test]
+async fn a_store_that_lost_commits_opens_only_on_request_and_in_a_new_epoch() {
+    let dir = tempfile::tempdir().unwrap();
+    add(dir.path(), "a").await;
+    let (epoch, log) = (load(dir.path()).unwrap().epoch, dir.path().join("sled/db"));
+    assert_eq!(load(dir.path()).unwrap().epoch, epoch);
+    fs::write(&log, vec![0x55; fs::metadata(&log).unwrap().len() as usize]).unwrap();
+    let refusal = load(dir.path()).unwrap_err();
+    assert!(refusal.contains("is damaged") && refusal.contains("Restore a backup"), "{refusal}");
+
+    let dir = tempfile::tempdir().unwrap();
+    add(dir.path(), "a").await;
+    add(dir.path(), "b").await;
+    let epoch = load(dir.path()).unwrap().epoch;
+    tamper(dir.path(), "/x", |meta| meta.sequence = 1);
+    assert!(load(dir.path()).unwrap_err().contains("it ends at commit 1 of 2"));
+    fs::remove_file(dir.path().join("sequence")).unwrap();
+    assert_ne!(load(dir.path()).unwrap().epoch, epoch);
+}
+
+#[tokio::test]
+async fn a_half_written_snapshot_does_not_stop_the_next_start() {
+    let dir = tempfile::tempdir().unwrap();
+    add(dir.path(), "a").await;
+    fs::write(dir.path().join("sled/snap.00000000FFFFFFFF.generating"), "half").unwrap();
+    assert_eq!(load(dir.path()).unwrap().entries, [instance("a")]);
+}

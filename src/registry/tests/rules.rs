@@ -1,0 +1,241 @@
+//! Timeouts, restarts, and a disk that fails.
+
+use futures_util::future::join_all;
+
+use super::*;
+use crate::{
+    model::{Entry, EventKind, InstanceId, Record, WallTime, limits},
+    registry::{
+        clock::Now,
+        roster::{HOUR, Roster},
+    },
+    store::Write,
+};
+
+const NONE: [&str; 0] = [];
+
+#[tokio::test(start_paused = true)]
+async fn by_default_the_silent_leave_at_90_seconds_and_the_beating_never_flicker() {
+    assert_eq!(defaults().monitor_interval, Duration::from_secs(30));
+    let rig = Rig::new();
+    pass(7).await;
+    rig.register("a").await.unwrap();
+    rig.register("b").await.unwrap();
+    let mut watch = rig.registry.watch(scope("app"), false).await;
+    let mut pushed = Vec::new();
+    for second in 0..=300 {
+        if second % 30 == 0 {
+            assert!(!rig.register("b").await.unwrap());
+        }
+        pushed.extend(unread(&mut watch).map(|update| (second, addresses(&update.lists[0]))));
+        pass(1).await;
+    }
+    assert!(matches!(&pushed[..], [(0, _), (90 | 91, left)] if left == &["b"]), "{pushed:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_at_the_last_moment_buys_a_whole_timeout() {
+    let rig = Rig::new();
+    rig.register("a").await.unwrap();
+    tokio::time::sleep(Duration::from_millis(89_999)).await;
+    assert_eq!(rig.state().await, "overdue");
+    assert!(!rig.register("a").await.unwrap());
+    assert_eq!(rig.state().await, "live");
+    pass(89).await;
+    assert_eq!(rig.list().await, ["a"]);
+    pass(2).await;
+    assert_eq!(rig.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mass_death_is_believed() {
+    let rig = Rig::new();
+    rig.registry.register_all((0..2000).map(|n| beat("app", &n.to_string())).collect()).await;
+    pass(60).await;
+    rig.register("1").await.unwrap();
+    rig.register("2").await.unwrap();
+    pass(31).await;
+    assert_eq!(rig.list().await, ["1", "2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn downtime_and_freezes_are_not_held_against_an_instance() {
+    let rig = Rig::new();
+    rig.register("a").await.unwrap();
+    pass(80).await;
+    let rig = rig.restart(600).await;
+    assert_eq!(rig.state().await, "restored");
+    pass(80).await;
+    tokio::time::advance(Duration::from_secs(600)).await;
+    pass(9).await;
+    assert_eq!(rig.list().await, ["a"]);
+    pass(2).await;
+    assert_eq!(rig.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_does_not_keep_the_dead_alive() {
+    let mut rig = Rig::new();
+    rig.register("dead").await.unwrap();
+    rig.register("slow").await.unwrap();
+    rig = rig.crash().await;
+    // The sweep at 60 s marks both. A heartbeat clears the mark.
+    pass(61).await;
+    rig.register("slow").await.unwrap();
+    pass(1).await;
+    rig = rig.crash().await;
+    pass(44).await;
+    assert_eq!(rig.list().await, ["dead", "slow"]);
+    pass(2).await;
+    assert_eq!(rig.list().await, ["slow"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_dated_in_the_future_keeps_nothing_alive() {
+    let rig = Rig::new();
+    let record = Record { last_heartbeat: WallTime(WallTime::now().0 + 270 * 86_400_000), ..Record::default() };
+    rig.registry.change(Command::Import(Entry::Instance(key("app", "a"), record))).await.unwrap();
+    let rig = rig.restart(0).await;
+    pass(89).await;
+    assert_eq!(rig.list().await, ["a"]);
+    pass(2).await;
+    assert_eq!(rig.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_disk_delays_no_heartbeat_and_makes_new_instances_wait() {
+    let rig = Rig::new();
+    let fleet = |app| (0..100).map(move |n| beat(app, &n.to_string()));
+    rig.registry.register_all(fleet("app").collect()).await;
+    rig.disk.send_replace(Disk::Stalled);
+    // More than the queue holds.
+    let newcomers = (0..5000).map(|n| beat("new", &n.to_string())).collect();
+    let (joined, ()) = tokio::join!(rig.registry.register_all(newcomers), async {
+        for _ in 0..4 {
+            pass(30).await;
+            for beat in fleet("app") {
+                assert!(matches!(rig.registry.register(beat).now_or_never(), Some(Ok(false))));
+            }
+            assert_eq!(rig.registry.counts().instances, 100);
+        }
+        rig.disk.send_replace(Disk::Fine);
+    });
+    assert!(joined.into_iter().all(|created| created.unwrap()));
+    assert_eq!(rig.registry.counts().instances, 5100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_disk_refuses_changes_while_the_dead_still_leave() {
+    let rig = Rig::new();
+    rig.register("dead").await.unwrap();
+    rig.register("live").await.unwrap();
+    rig.disk.send_replace(Disk::Dead);
+    assert_eq!(rig.register("new").await.unwrap_err().to_string(), "no space");
+    pass(60).await;
+    assert!(!rig.register("live").await.unwrap());
+    pass(31).await;
+    assert_eq!(rig.list().await, ["live"]);
+    // Its removal is not on disk, so this may not be acknowledged.
+    assert!(rig.deregister("dead").await.is_err());
+    let revision = rig.revision().await;
+    assert!(rig.crash().await.revision().await > revision);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_change_that_reached_the_disk_is_undone_there() {
+    let rig = Rig::new();
+    rig.register("kept").await.unwrap();
+    rig.disk.send_replace(Disk::Unsure);
+    let (refused, also) = tokio::join!(rig.register("refused"), rig.deregister("kept"));
+    assert!(refused.is_err() && also.is_err());
+    rig.disk.send_replace(Disk::Fine);
+    pass(2).await;
+    assert!(rig.register("later").await.unwrap());
+    assert_eq!(rig.crash().await.list().await, ["kept", "later"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_call_leaves_memory_and_disk_in_agreement() {
+    let rig = Rig::new();
+    assert!(rig.register("a").now_or_never().is_none());
+    pass(1).await;
+    assert_eq!(rig.list().await, ["a"]);
+    assert_eq!(rig.crash().await.list().await, ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_concurrent_registrations_only_one_creates() {
+    let rig = Rig::new();
+    let results = join_all((0..10).map(|_| rig.register("a"))).await;
+    assert_eq!(results.into_iter().filter(|created| *created.as_ref().unwrap()).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
+    let rig = Rig::new();
+    let attach = async |address| rig.registry.attach(Registration { via: Via::Attach, ..beat("app", address) }).await.unwrap().1;
+    let (mut closed, silent, mut thawed) = (attach("closed").await, attach("silent").await, attach("thawed").await);
+    pass(1000).await;
+    closed.closed_by_executor(Duration::from_secs(5));
+    drop((closed, silent));
+    pass(4).await;
+    assert_eq!(rig.list().await, ["closed", "silent", "thawed"]);
+    pass(2).await;
+    tokio::time::advance(Duration::from_secs(60)).await;
+    thawed.closed_by_executor(Duration::ZERO);
+    drop(thawed);
+    pass(83).await;
+    assert_eq!(rig.list().await, ["silent", "thawed"]);
+    pass(8).await;
+    assert_eq!(rig.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_left_of_departed_apps_and_ids() {
+    let rig = Rig::new();
+    let with_id = || Registration { id: InstanceId::new("1").unwrap(), ..beat("app", "a") };
+    let watch = rig.registry.watch(scope("app"), true).await;
+    rig.registry.register(with_id()).await.unwrap();
+    rig.registry.register(beat("other", "a")).await.unwrap();
+    rig.deregister("a").await.unwrap();
+    drop(watch);
+    pass(89).await;
+    assert!(matches!(rig.registry.register(with_id()).await, Err(Error::Deregistered)));
+    pass(2).await;
+    let sizes = |roster: &mut Roster, _| {
+        [roster.instances.len(), roster.apps.len(), roster.departed.len(), roster.watchers.len(), roster.dirty.len(), roster.overdue.len()]
+    };
+    assert_eq!(rig.registry.state.with(sizes), [0; 6]);
+    assert_eq!(rig.crash().await.registry.state.with(sizes), [0; 6]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_ten_thousand_events_survive_a_restart() {
+    let rig = Rig::new();
+    rig.registry.register_all((0..11_000).map(|n| beat("app", &n.to_string())).collect()).await;
+    let (events, _) = rig.restart(0).await.registry.events(&scope(""), usize::MAX).await;
+    assert!((limits::EVENTS..limits::EVENTS + 100).contains(&events.len()), "{}", events.len());
+    assert_eq!(events.last().unwrap().address(), "10999");
+}
+
+#[test]
+fn departed_ids_are_bounded() {
+    let (mut roster, id) = (Roster::new(defaults(), Arc::default()), InstanceId::new("1").unwrap().unwrap());
+    let departed = |n: usize| Write::Put(Entry::Departed(key("app", &n.to_string()), id.clone(), 0));
+    roster.apply(None, (0..limits::DEPARTED_IDS + 10).map(departed), Now::default());
+    roster.fire_timers(512, Now::default());
+    assert_eq!(roster.departed.len(), limits::DEPARTED_IDS);
+}
+
+#[test]
+fn a_drain_is_forgotten_after_a_days_absence() {
+    let (mut roster, mut now) = (Roster::new(defaults(), Arc::default()), Now::default());
+    roster.apply(None, [Write::Put(Entry::Drain(key("app", "a"), 0))], now);
+    for hour in 1..=24 {
+        assert_eq!(roster.drains.len(), 1, "hour {hour}");
+        now.time = now.time + HOUR;
+        roster.fire_timers(10, now);
+    }
+    assert!(roster.apps.is_empty());
+    assert_eq!(roster.journal.newest(&scope(""), 1).0[0].kind, EventKind::DrainForgotten);
+}

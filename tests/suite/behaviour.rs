@@ -1,0 +1,283 @@
+//! One suite for both stores. On etcd, `a` and `b` are two replicas; on sled, the same server.
+
+use std::time::Duration;
+
+use livelist::proto::*;
+use tonic::Code;
+
+use crate::harness::*;
+
+struct Fleet {
+    nodes: Vec<Node>,
+}
+
+impl Fleet {
+    /// With the monitor's sweep an hour away, to show that nothing waits for it.
+    async fn start(size: usize, flags: &str) -> Self {
+        let flags = format!("--monitor-interval 1h {flags}");
+        Self { nodes: futures_util::future::join_all((0..size).map(|_| Node::start(&flags))).await }
+    }
+
+    fn pair(&self) -> (&Node, &Node) {
+        (&self.nodes[0], &self.nodes[self.nodes.len() - 1])
+    }
+
+    async fn restart(&mut self) {
+        for node in &mut self.nodes {
+            node.stop().await;
+        }
+        for node in &mut self.nodes {
+            node.up().await;
+        }
+    }
+}
+
+macro_rules! on_both_stores {
+    ($($test:ident,)*) => {
+        mod on_sled {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(super::Fleet::start(1, "").await).await;
+            }
+        )*}
+
+        #[cfg(feature = "etcd")]
+        mod on_etcd {$(
+            #[tokio::test]
+            async fn $test() {
+                let etcd = super::Etcd::start(1).await;
+                super::$test(super::Fleet::start(2, &etcd.flag()).await).await;
+            }
+        )*}
+    };
+}
+
+on_both_stores! {
+    a_change_is_listed_and_pushed_at_once,
+    a_group_is_paged_in_order,
+    the_silent_expire_and_the_beating_stay,
+    a_restart_keeps_the_lists_and_the_events,
+    an_old_process_cannot_remove_its_successor,
+    a_late_heartbeat_cannot_undo_a_deregister,
+    an_attached_instance_lives_as_long_as_its_stream,
+    attaching_again_leaves_no_gap,
+    a_drain_holds_until_it_is_undone,
+    a_manual_list_replaces_the_automatic_one,
+    selectors_follow_the_labels,
+    each_entry_of_a_batch_stands_alone,
+    xxl_job_executors_share_the_lists,
+    an_export_moves_everything,
+    concurrent_clients_get_every_guarantee,
+}
+
+async fn a_change_is_listed_and_pushed_at_once(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let mut watch = b.watch("app").await.unwrap();
+    assert_eq!(next_list(&mut watch).await, NONE);
+    let reply = a.registry().register(instance(" app ", B)).await.unwrap().into_inner();
+    assert_eq!(reply, RegisterResponse { created: true, ttl_seconds: 90, heartbeat_millis: 30_000 });
+    assert_eq!(b.list("app").await, [B]);
+    assert_eq!(next_list(&mut watch).await, [B]);
+    assert!(!b.add("app", B).await && b.add("app", A).await);
+    assert_eq!(next_list(&mut watch).await, [A, B]);
+    assert!(a.deregister(instance("app", A)).await.unwrap());
+    assert_eq!(b.list("app").await, [B]);
+    assert_eq!(next_list(&mut watch).await, [B]);
+    assert!(!b.deregister(instance("app", A)).await.unwrap());
+    a.deregister(instance("app", B)).await.unwrap();
+    assert_eq!(next_list(&mut watch).await, NONE);
+}
+
+async fn a_group_is_paged_in_order(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    for app in ["e", "a", "d", "b", "c"] {
+        a.batch(vec![instance(app, A), instance(app, B)]).await.unwrap();
+    }
+    a.register(RegisterRequest { group: "admin".into(), ..instance("z", A) }).await.unwrap();
+    let (mut request, mut pages) = (ListGroupRequest { page_size: 2, ..Default::default() }, Vec::new());
+    while pages.is_empty() || !request.page_token.is_empty() {
+        let page = b.registry().list_group(request.clone()).await.unwrap().into_inner();
+        pages.push(page.apps.into_iter().map(|list| list.appname).collect::<String>());
+        request.page_token = page.next_page_token;
+    }
+    assert_eq!(pages, ["ab", "cd", "e"]);
+    request.page_token = "nonsense".into();
+    assert!(refused(b.registry().list_group(request).await, Code::InvalidArgument).contains("page_token"));
+
+    let (mut request, mut pages) = (ListInstancesRequest { page_size: 3, ..Default::default() }, Vec::new());
+    while pages.is_empty() || !request.page_token.is_empty() {
+        let page = b.admin().list_instances(request.clone()).await.unwrap().into_inner();
+        pages.push(page.instances.into_iter().map(|instance| instance.appname).collect::<String>());
+        request.page_token = page.next_page_token;
+    }
+    assert_eq!(pages, ["aab", "bcc", "dde", "e"]);
+    assert_eq!(b.admin().get_overview(GetOverviewRequest {}).await.unwrap().get_ref().groups, ["ADMIN", "EXECUTOR"]);
+}
+
+async fn the_silent_expire_and_the_beating_stay(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.batch(vec![with_ttl(A, 3), with_ttl(B, 3)]).await.unwrap();
+    for node in [a, b].repeat(5) {
+        sleep_ms(400).await;
+        assert!(!node.register(with_ttl(B, 3)).await.unwrap());
+    }
+    eventually("A to expire", async || !a.register(with_ttl(B, 3)).await.unwrap() && b.list("app").await == [B]).await;
+    assert_eq!(a.events("app").await, ["joined grpc", "joined grpc", "left expired"]);
+    assert_eq!(b.metric("livelist_departures_total{reason=\"expired\"}").await, 1.0);
+}
+
+async fn a_restart_keeps_the_lists_and_the_events(mut fleet: Fleet) {
+    let (a, _) = fleet.pair();
+    for address in [A, B, C] {
+        a.add("app", address).await;
+    }
+    a.deregister(instance("app", C)).await.unwrap();
+    let (before, details) = (a.page("app").await.unwrap(), a.instances("app").await);
+    fleet.restart().await;
+    let (_, b) = fleet.pair();
+    let first = b.watch("app").await.unwrap().message().await.unwrap().unwrap();
+    assert_eq!(first.apps[0].addresses, [A, B]);
+    assert!(first.synced && first.epoch == before.epoch && first.apps[0].revision > before.apps[0].revision);
+    assert!(!b.add("app", B).await);
+    let after = b.instances("app").await;
+    assert_eq!([&after[0].state, &after[1].state], ["restored", "live"]);
+    assert!(after[1].registered_at == details[1].registered_at && after[1].last_heartbeat > details[1].last_heartbeat);
+    assert_eq!(b.events("app").await, ["joined grpc", "joined grpc", "joined grpc", "left deregistered"]);
+}
+
+async fn an_old_process_cannot_remove_its_successor(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let mut old = a.attach(with_id(A, "1"), None).await.unwrap();
+    let mut watch = a.watch("app").await.unwrap();
+    assert_eq!(next_list(&mut watch).await, [A]);
+    assert!(!b.register(with_id(A, "2")).await.unwrap());
+    assert_eq!(ending(&mut old).await, Code::FailedPrecondition);
+    refused(a.register(with_id(A, "1")).await, Code::FailedPrecondition);
+    assert!(!a.deregister(with_id(A, "1")).await.unwrap());
+    b.add("app", B).await;
+    assert_eq!(next_list(&mut watch).await, [A, B]);
+}
+
+async fn a_late_heartbeat_cannot_undo_a_deregister(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.register(with_id(A, "1")).await.unwrap();
+    assert!(a.deregister(with_id(A, "1")).await.unwrap());
+    refused(b.register(with_id(A, "1")).await, Code::FailedPrecondition);
+    assert!(b.register(with_id(A, "2")).await.unwrap());
+}
+
+async fn an_attached_instance_lives_as_long_as_its_stream(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let closed = a.attach(with_ttl(A, 3), None).await.unwrap();
+    let mut removed = a.attach(with_ttl(B, 3), None).await.unwrap();
+    drop(a.attach(with_ttl(C, 3), Some(3600)).await.unwrap());
+    sleep_ms(4000).await;
+    assert_eq!(b.list("app").await, [A, B, C]);
+    drop(closed);
+    b.comes_to_list("app", &[B, C]).await;
+    b.deregister(instance("app", B)).await.unwrap();
+    assert_eq!(ending(&mut removed).await, Code::FailedPrecondition);
+    assert_eq!(b.events("app").await[2..], ["joined attach", "left disconnected", "left deregistered"]);
+}
+
+async fn attaching_again_leaves_no_gap(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let first = a.attach(with_id(A, "1"), None).await.unwrap();
+    let _second = b.attach(with_id(A, "1"), None).await.unwrap();
+    drop(first);
+    drop(a.attach(with_id(B, "1"), Some(2)).await.unwrap());
+    let _within_the_grace = b.attach(with_id(B, "1"), None).await.unwrap();
+    sleep_ms(2500).await;
+    assert_eq!(a.events("app").await, ["joined attach", "joined attach"]);
+}
+
+async fn a_drain_holds_until_it_is_undone(mut fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
+    let unknown = refused(b.admin().drain(drain("app", "a.example.com:9999")).await, Code::NotFound);
+    assert!(unknown.ends_with(&format!("did you mean {A:?}?")), "{unknown}");
+    assert!(b.admin().drain(drain("app", A)).await.unwrap().get_ref().changed);
+    a.add("app", A).await;
+    assert_eq!(a.list("app").await, [B]);
+    a.deregister(instance("app", A)).await.unwrap();
+    let absent = b.instances("app").await.remove(0);
+    assert_eq!((&*absent.state, absent.registered), ("draining", false));
+    a.add("app", A).await;
+    fleet.restart().await;
+    let (a, b) = fleet.pair();
+    let mut watch = b.watch("app").await.unwrap();
+    assert_eq!(next_list(&mut watch).await, [B]);
+    a.admin().undrain(drain("app", A)).await.unwrap();
+    assert_eq!(next_list(&mut watch).await, [A, B]);
+}
+
+async fn a_manual_list_replaces_the_automatic_one(mut fleet: Fleet) {
+    let pin = PinRequest { appname: "app".into(), addresses: vec![format!("{B}, {A}")], ..Default::default() };
+    fleet.pair().0.admin().pin(pin).await.unwrap();
+    fleet.restart().await;
+    let (a, b) = fleet.pair();
+    a.batch(vec![instance("app", A), instance("app", C)]).await.unwrap();
+    assert_eq!(b.list("app").await, [A, B]);
+    let details = b.instances("app").await;
+    let details: Vec<_> = details.iter().map(|i| (&*i.state, i.listed, !i.last_heartbeat.is_empty())).collect();
+    assert_eq!(details, [("manual", true, true), ("manual", true, false), ("live", false, true)]);
+    b.admin().unpin(UnpinRequest { appname: "app".into(), ..Default::default() }).await.unwrap();
+    assert_eq!(a.list("app").await, [A, C]);
+}
+
+async fn selectors_follow_the_labels(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let zone = |name: &str| [("zone".to_owned(), name.to_owned())].into();
+    let within = |name, address| RegisterRequest { labels: zone(name), ..instance("app", address) };
+    a.batch(vec![within("east", A), within("west", B), instance("app", C)]).await.unwrap();
+    let request = WatchGroupRequest { selector: zone("east"), deltas: true, ..Default::default() };
+    let mut watch = b.registry().watch_group(request).await.unwrap().into_inner();
+    assert_eq!(next_list(&mut watch).await, [A]);
+    a.register(within("north", B)).await.unwrap();
+    a.register(within("west", A)).await.unwrap();
+    let delta = watch.message().await.unwrap().unwrap().deltas.remove(0);
+    assert_eq!((delta.added.len(), delta.removed), (0, vec![A.into()]));
+    let west = b.registry().list_group(ListGroupRequest { selector: zone("west"), ..Default::default() }).await;
+    assert_eq!(west.unwrap().get_ref().apps[0].addresses, [A]);
+}
+
+async fn each_entry_of_a_batch_stands_alone(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let entries = vec![with_id(A, "1"), instance("app", ""), with_id(A, "2"), with_id(A, "1"), instance("app", B)];
+    let codes = [Code::Ok, Code::InvalidArgument, Code::Ok, Code::FailedPrecondition, Code::Ok];
+    assert_eq!(a.batch(entries).await.unwrap(), codes);
+    assert_eq!(b.list("app").await, [A, B]);
+    let many = (0..1000).map(|n| instance("many", &n.to_string())).collect();
+    assert_eq!(b.batch(many).await.unwrap(), [Code::Ok; 1000]);
+    assert_eq!(a.list("many").await.len(), 1000);
+}
+
+async fn xxl_job_executors_share_the_lists(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    assert_eq!(a.xxl("register", "app", A).await["code"], 200);
+    let details = b.instances("app").await.remove(0);
+    assert_eq!([details.address, details.via, details.peer], [A, "xxl-job", "127.0.0.1"]);
+    assert_eq!(b.xxl("registerRemove", "app", A).await["code"], 200);
+    assert_eq!(a.list("app").await, NONE);
+}
+
+async fn an_export_moves_everything(fleet: Fleet) {
+    let (source, (a, b)) = (Node::start("").await, fleet.pair());
+    let labels = [("区".into(), "东".into())].into();
+    source.register(RegisterRequest { labels, ttl_seconds: 600, ..with_id(A, "1") }).await.unwrap();
+    source.register(RegisterRequest { group: "ADMIN".into(), ..instance("app", B) }).await.unwrap();
+    source.cli(&format!("drain app {A}")).await.ok();
+    source.cli(&format!("pin manual {B} {C}")).await.ok();
+    let (exported, file) = (source.cli("export").await.ok(), source.dir.path().join("export"));
+    std::fs::write(&file, &exported).unwrap();
+    assert!(a.cli(&format!("import {}", file.display())).await.ok().starts_with("imported 4 of 4"));
+    assert_eq!(b.cli("export").await.ok(), exported);
+    assert!(b.cli(&format!("import {}", file.display())).await.ok().starts_with("imported 0 of 4"));
+}
+
+async fn concurrent_clients_get_every_guarantee(fleet: Fleet) {
+    let nodes: Vec<_> = fleet.nodes.iter().collect();
+    let traffic = Traffic::start(&nodes, Duration::from_secs(4)).await;
+    sleep_ms(4000).await;
+    traffic.finish(&nodes).await;
+}

@@ -1,0 +1,94 @@
+//! The Rust client, and attached executors when things go wrong around them.
+
+use std::time::Duration;
+
+use livelist::client::{Client, Error, Executor, Query};
+use tonic::Code;
+
+use crate::harness::*;
+
+fn has_code(error: &Error, code: Code) -> bool {
+    matches!(error, Error::Refused(status) if status.code() == code)
+}
+
+#[tokio::test]
+async fn it_waits_for_a_registry_that_starts_later_and_passes_over_a_dead_server() {
+    let mut node = Node::new("").await;
+    let dead = tokio::net::TcpSocket::new_v4().unwrap();
+    dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let client = Client::new(&format!("http://{}, {}", dead.local_addr().unwrap(), node.grpc)).unwrap();
+    let (mut attached, mut beating) = (client.attach(Executor::new("app", A)), client.heartbeat(Executor::new("app", B)));
+    let mut view = client.watch(Query::all_apps());
+    assert!(matches!(view.changed().await.unwrap().problem(), Some(Error::Unreachable { .. })));
+    assert!(!view.current().is_synced() && !attached.is_registered());
+    node.up().await;
+    soon("both", async { tokio::try_join!(attached.registered(), beating.registered()) }).await.unwrap();
+    eventually("the view", async || view.current().addresses("app").eq([A, B])).await;
+    attached.deregister().await.unwrap();
+    beating.deregister().await.unwrap();
+    eventually("an empty view", async || view.current().apps().count() == 0).await;
+    assert_eq!(node.events("app").await[2..], ["left deregistered"; 2]);
+}
+
+#[tokio::test]
+async fn a_view_stays_whole_through_an_outage() {
+    let mut node = Node::start("").await;
+    // An initial state of several messages.
+    node.batch((0..1000).map(|n| instance(&n.to_string(), &"x".repeat(250))).collect()).await.unwrap();
+    let mut view = Client::new(&node.grpc).unwrap().watch(Query::all_apps());
+    assert_eq!(view.synced().await.unwrap().apps().count(), 1000);
+    node.kill();
+    let kept = view.changed().await.unwrap();
+    assert!(!kept.is_connected() && kept.apps().count() == 1000);
+    node.up().await;
+    let swapped = soon("a reconnect", view.changed()).await.unwrap();
+    assert!(swapped.is_connected() && swapped.changed_since(&kept).count() == 0);
+}
+
+#[tokio::test]
+async fn executors_return_to_an_empty_registry() {
+    let mut node = Node::start("--dead-timeout 3s").await;
+    let client = Client::new(&node.grpc).unwrap();
+    let _both = (client.attach(Executor::new("app", A)), client.heartbeat(Executor::new("app", B)));
+    node.comes_to_list("app", &[A, B]).await;
+    let epoch = node.page("").await.unwrap().epoch;
+    node.kill();
+    node.dir = tempfile::tempdir().unwrap();
+    node.up().await;
+    node.comes_to_list("app", &[A, B]).await;
+    assert_ne!(node.page("").await.unwrap().epoch, epoch);
+}
+
+#[tokio::test]
+async fn a_refusal_for_good_reaches_the_caller() {
+    let node = Node::start("--token secret").await;
+    let client = Client::builder(&node.grpc).token("secret").build().unwrap();
+    let bad_name = client.heartbeat(Executor::new("a/b", A)).registered().await;
+    assert!(has_code(&bad_name.unwrap_err(), Code::InvalidArgument));
+    let no_token = Client::new(&node.grpc).unwrap().watch(Query::all_apps()).synced().await;
+    assert!(has_code(&no_token.unwrap_err(), Code::Unauthenticated));
+
+    let mut old = client.attach(Executor::new("app", A));
+    old.registered().await.unwrap();
+    let mut successor = client.attach(Executor::new("app", A));
+    assert!(has_code(&soon("the refusal", old.refused()).await, Code::FailedPrecondition));
+    old.deregister().await.unwrap();
+    successor.registered().await.unwrap();
+    assert_eq!(Api::new(&node.grpc, Some("secret")).await.list("app").await, [A]);
+}
+
+#[tokio::test]
+async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
+    let node = Node::start("--ping-interval 500ms").await;
+    let proxy = Proxy::to(&node.grpc).await;
+    let client = Client::builder(&proxy.address).ping_interval(Duration::from_millis(500)).build().unwrap();
+    let (mut attached, mut view) = (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+    attached.registered().await.unwrap();
+    view.synced().await.unwrap();
+    proxy.forward(false);
+    eventually("the client to notice", async || !attached.is_registered() && !view.current().is_connected()).await;
+    eventually("the server to notice", async || node.metric("livelist_watchers").await + node.metric("livelist_attached").await == 0.0).await;
+    proxy.forward(true);
+    soon("a new stream", attached.registered()).await.unwrap();
+    assert_eq!(node.events("app").await, ["joined attach"]);
+}

@@ -1,0 +1,207 @@
+//! Three replicas on three etcd members, under traffic and through faults.
+//! [`Traffic::finish`] makes the same checks after each.
+
+use std::time::Duration;
+
+use etcd_client::{Certificate, ConnectOptions, Identity, Permission, TlsOptions};
+use livelist::client::{Client, Query};
+use rustix::process::Signal;
+use tokio::time::sleep;
+use tonic::Code;
+
+use crate::harness::*;
+
+const TTL: Duration = Duration::from_secs(12);
+const PAST_TTL: Duration = Duration::from_secs(14);
+
+struct Cluster {
+    nodes: Vec<Node>,
+    /// Between the first replica and etcd.
+    proxies: Vec<Proxy>,
+    traffic: Traffic,
+    etcd: Etcd,
+}
+
+impl Cluster {
+    async fn start() -> Self {
+        let (etcd, mut proxies) = (Etcd::start(3).await, Vec::new());
+        for address in &etcd.addresses {
+            proxies.push(Proxy::to(address).await);
+        }
+        let proxied: Vec<_> = proxies.iter().map(|proxy| &*proxy.address).collect();
+        let mut nodes = Vec::new();
+        for flag in [format!("--etcd {}", proxied.join(",")), etcd.flag(), etcd.flag()] {
+            nodes.push(Node::start(&format!("{flag} --ping-interval 1s")).await);
+        }
+        Self { traffic: Traffic::start(&Vec::from_iter(&nodes), TTL).await, nodes, proxies, etcd }
+    }
+
+    async fn finish(self) {
+        self.traffic.finish(&Vec::from_iter(&self.nodes)).await;
+    }
+}
+
+async fn becomes_stale(node: &Node, stale: bool) {
+    eventually("staleness to change", async || node.page("app").await.unwrap().stale == stale).await;
+}
+
+#[tokio::test]
+async fn a_replica_is_killed() {
+    let mut cluster = Cluster::start().await;
+    cluster.nodes[0].kill();
+    sleep(PAST_TTL).await;
+    cluster.nodes[0].up().await;
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn etcds_leader_is_killed() {
+    let mut cluster = Cluster::start().await;
+    let leader = cluster.etcd.leader().await.unwrap();
+    cluster.etcd.members[leader] = None;
+    sleep(PAST_TTL).await;
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn quorum_is_lost_for_longer_than_the_timeout() {
+    let mut cluster = Cluster::start().await;
+    cluster.etcd.members[..2].fill_with(|| None);
+    sleep(PAST_TTL).await;
+    for node in &cluster.nodes {
+        assert!(node.page("").await.unwrap().stale);
+        assert_eq!(node.list("dead").await, ["a"]);
+    }
+    (0..2).for_each(|member| cluster.etcd.up(member));
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn one_replica_is_cut_off() {
+    let cluster = Cluster::start().await;
+    let (cut, other) = (&cluster.nodes[0], &cluster.nodes[1]);
+    other.add("app", A).await;
+    let mut watch = cut.watch("app").await.unwrap();
+    assert_eq!(next_list(&mut watch).await, [A]);
+    let view = |servers: &str| Client::new(servers).unwrap().watch(Query::app("app"));
+    let (mut alone, mut moving) = (view(&cut.grpc), view(&format!("{},{}", cut.grpc, other.grpc)));
+    alone.synced().await.unwrap();
+    moving.synced().await.unwrap();
+
+    cluster.proxies.iter().for_each(|proxy| proxy.forward(false));
+    other.add("app", B).await;
+    assert!(soon("the stale flag", watch.message()).await.unwrap().unwrap().stale);
+    assert!(refused(cut.register(instance("app", C)).await, Code::Unavailable).contains("cut off"));
+    cut.cli("health").await.fails_with("NOT_SERVING");
+    assert_eq!(cut.request("GET", "/healthz").send().await.unwrap().status(), 503);
+    eventually("the view to move", async || moving.current().addresses("app").eq([A, B])).await;
+    sleep(PAST_TTL).await;
+    let kept = alone.current();
+    assert!(kept.is_stale() && !kept.is_connected() && kept.addresses("app").eq([A]));
+    assert_eq!(cut.list("dead").await, ["a"]);
+
+    cluster.proxies.iter().for_each(|proxy| proxy.forward(true));
+    let message = soon("the recovery", watch.message()).await.unwrap().unwrap();
+    assert!(!message.stale && message.apps[0].addresses == [A, B]);
+    eventually("the view to recover", async || alone.current().is_connected()).await;
+    assert_eq!(cut.cli("health").await.ok(), "SERVING\n");
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn a_replica_is_frozen() {
+    let mut cluster = Cluster::start().await;
+    cluster.nodes[1].process().signal(Signal::STOP);
+    sleep(PAST_TTL).await;
+    cluster.nodes[1].process().signal(Signal::CONT);
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn all_replicas_stop_for_longer_than_the_timeout() {
+    let mut cluster = Cluster::start().await;
+    for node in &mut cluster.nodes {
+        node.stop().await;
+    }
+    sleep(PAST_TTL).await;
+    for node in &mut cluster.nodes {
+        node.up().await;
+    }
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn history_is_compacted_past_a_replicas_watch() {
+    let cluster = Cluster::start().await;
+    cluster.nodes[0].add("app", A).await;
+    cluster.proxies.iter().for_each(|proxy| proxy.forward(false));
+    cluster.nodes[1].deregister(instance("app", A)).await.unwrap();
+    let revision = cluster.nodes[1].page("app").await.unwrap().apps[0].revision;
+    cluster.etcd.client(0).await.compact(revision as i64, None).await.unwrap();
+    cluster.proxies.iter().for_each(|proxy| proxy.forward(true));
+    cluster.nodes[0].comes_to_list("app", &[]).await;
+    cluster.finish().await;
+}
+
+#[tokio::test]
+async fn replicas_compact_history_unless_told_not_to() {
+    let etcd = Etcd::start(1).await;
+    let client = etcd.client(0).await;
+    let oldest = async || client.clone().get("any", Some(etcd_client::GetOptions::new().with_revision(1))).await;
+    let _keeps = Node::start(&format!("{} --etcd-compact off", etcd.flag())).await;
+    sleep_ms(1000).await;
+    oldest().await.unwrap();
+    let _compacts = Node::start(&format!("{} --etcd-compact 200ms", etcd.flag())).await;
+    eventually("a compaction", async || oldest().await.is_err_and(|e| e.to_string().contains("compacted"))).await;
+}
+
+#[tokio::test]
+async fn a_wiped_etcd_begins_a_new_epoch() {
+    let mut etcd = Etcd::start(1).await;
+    let node = Node::start(&etcd.flag()).await;
+    node.add("app", A).await;
+    let (before, mut watch) = (node.page("app").await.unwrap(), node.watch("app").await.unwrap());
+    etcd.members[0] = None;
+    becomes_stale(&node, true).await;
+    std::fs::remove_dir_all(etcd.dir.path().join("m0")).unwrap();
+    etcd.up(0);
+    assert_eq!(ending(&mut watch).await, Code::Aborted);
+    becomes_stale(&node, false).await;
+    assert_ne!(node.page("app").await.unwrap().epoch, before.epoch);
+    assert!(node.add("app", A).await);
+}
+
+#[tokio::test]
+async fn bad_records_are_skipped_and_a_newer_format_is_refused() {
+    let etcd = Etcd::start(1).await;
+    let mut client = etcd.client(0).await;
+    client.put(format!("/livelist/EXECUTOR/app/{A}"), [0xff], None).await.unwrap();
+    let node = Node::start(&etcd.flag()).await;
+    assert_eq!(node.metric("livelist_undecodable_records_total").await, 1.0);
+    assert!(node.add("app", A).await);
+    assert_eq!(Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await, NONE);
+    client.put("/livelist//meta", [0x08, 2], None).await.unwrap();
+    run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args())).await.fails_with("upgrade livelist");
+}
+
+#[tokio::test]
+async fn etcd_may_demand_tls_and_a_password() {
+    let Certificates { ca, cert, key, .. } = &certificates();
+    let etcd = Etcd::spawn(1, &format!("--cert-file {cert} --key-file {key} --trusted-ca-file {ca} --client-cert-auth"));
+    let (read, url) = (|path| std::fs::read(path).unwrap(), format!("https://{}", etcd.addresses[0]));
+    let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca))).identity(Identity::from_pem(read(cert), read(key)));
+    let mut client = etcd_client::Client::connect([&url], Some(ConnectOptions::new().with_tls(tls))).await.unwrap();
+    eventually("etcd", async || client.role_add("root").await.is_ok()).await;
+    client.role_add("livelist").await.unwrap();
+    client.role_grant_permission("livelist", Permission::read_write("/livelist/").with_prefix()).await.unwrap();
+    for user in ["root", "livelist"] {
+        client.user_add(user, "hunter2", None).await.unwrap();
+        client.user_grant_role(user, user).await.unwrap();
+    }
+    client.auth_enable().await.unwrap();
+    let flags = format!("--etcd {url} --etcd-ca {ca} --etcd-cert {cert} --etcd-key {key} --etcd-user livelist --etcd-password");
+    run(command(BINARY, &Node::new(&format!("{flags} wrong")).await.serve_args())).await.fails_with("authentication failed");
+    let mut node = Node::start(&format!("{flags} hunter2")).await;
+    assert!(node.add("app", A).await);
+    assert!(!node.process().output().contains("hunter2"));
+}

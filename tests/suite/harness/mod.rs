@@ -1,0 +1,20 @@
+//! Servers to test against, and the means to call and disturb them. All stay on loopback.
+
+mod api;
+mod certificates;
+#[cfg(feature = "etcd")]
+mod etcd;
+mod history;
+mod node;
+mod process;
+mod proxy;
+mod traffic;
+
+#[cfg(feature = "etcd")]
+pub use self::etcd::Etcd;
+pub use self::{api::*, certificates::*, node::*, process::*, proxy::*, traffic::*};
+
+pub const A: &str = "http://a.example.com:9999/";
+pub const B: &str = "http://b.example.com:9999/";
+pub const C: &str = "http://c.example.com:9999/";
+pub const NONE: [&str; 0] = [];

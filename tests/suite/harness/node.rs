@@ -1,0 +1,134 @@
+//! The real binary, as a server and as a command.
+
+use std::{ops::Deref, process::Command};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use super::{Api, Process, eventually, free_address};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_livelist");
+
+/// `program` with `args` split at spaces, and none of the settings of whoever runs the tests.
+pub fn command(program: &str, args: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(args.split_whitespace()).env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path)));
+    command
+}
+
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+pub async fn run(command: Command) -> Ran {
+    let output = tokio::process::Command::from(command).kill_on_drop(true).output();
+    let output = super::soon("the command", output).await.unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+}
+
+impl Ran {
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}", self.err);
+        self.out
+    }
+
+    #[track_caller]
+    pub fn fails_with(&self, text: &str) {
+        assert_eq!((self.code, self.err.lines().count()), (Some(1), 1), "{}", self.err);
+        assert!(self.err.contains(text), "{}", self.err);
+    }
+}
+
+/// One server, which keeps its ports and its directory through restarts.
+pub struct Node {
+    pub grpc: String,
+    pub http: String,
+    pub dir: TempDir,
+    pub flags: String,
+    pub process: Option<Process>,
+    api: Api,
+}
+
+impl Deref for Node {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.api
+    }
+}
+
+impl Node {
+    /// Not yet started.
+    pub async fn new(flags: &str) -> Self {
+        let (grpc, http, dir) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+        Self { api: Api::new(&grpc, None).await, grpc, http, dir, flags: flags.into(), process: None }
+    }
+
+    pub async fn start(flags: &str) -> Self {
+        let mut node = Self::new(flags).await;
+        node.up().await;
+        node
+    }
+
+    pub fn serve_args(&self) -> String {
+        let Self { grpc, http, dir, flags, .. } = self;
+        format!("serve --listen {grpc} --http-listen {http} --data-dir {} {flags}", dir.path().display())
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().unwrap()
+    }
+
+    pub async fn up(&mut self) {
+        self.up_by(command(BINARY, &self.serve_args())).await;
+    }
+
+    pub async fn up_by(&mut self, command: Command) {
+        let process = self.process.insert(Process::spawn(command));
+        eventually("the server to listen", async || {
+            assert_eq!(process.exited(), None);
+            process.output().contains("listening")
+        })
+        .await;
+        self.api = Api::new(&self.grpc, None).await;
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub async fn stop(&mut self) {
+        self.process().signal(Signal::TERM);
+        assert_eq!(self.process().exit_code().await, Some(0));
+    }
+
+    /// A command of the binary, aimed at this server.
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = command(BINARY, args);
+        command.env("LIVELIST_SERVER", &self.grpc);
+        command
+    }
+
+    pub async fn cli(&self, args: &str) -> Ran {
+        run(self.command(args)).await
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        let client = super::http_client().build().unwrap();
+        client.request(method.parse().unwrap(), format!("http://{}{path}", self.http))
+    }
+
+    /// Calls an xxl-job route about one executor, and returns the JSON of the reply.
+    pub async fn xxl(&self, route: &str, app: &str, address: &str) -> serde_json::Value {
+        super::json_of(self.request("POST", &format!("/api/{route}")).body(super::xxl_body(app, address))).await
+    }
+
+    pub async fn metric(&self, name: &str) -> f64 {
+        let text = self.request("GET", "/metrics").send().await.unwrap().text().await.unwrap();
+        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+    }
+}

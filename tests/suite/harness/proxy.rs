@@ -1,0 +1,47 @@
+//! A TCP proxy that can stop forwarding without closing anything.
+
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+pub struct Proxy {
+    pub address: String,
+    forwarding: watch::Sender<bool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub async fn to(target: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, target) = (listener.local_addr().unwrap().to_string(), target.to_owned());
+        let (forwarding, state) = watch::channel(true);
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((near, _)) = listener.accept().await {
+                connections.spawn(forward(near, target.clone(), state.clone()));
+            }
+        });
+        Self { address, forwarding, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// A connection that has been stalled stays so for good.
+    pub fn forward(&self, forwarding: bool) {
+        self.forwarding.send_replace(forwarding);
+    }
+}
+
+async fn forward(mut near: TcpStream, target: String, mut forwarding: watch::Receiver<bool>) -> std::io::Result<()> {
+    let mut far = TcpStream::connect(target).await?;
+    near.set_nodelay(true)?;
+    far.set_nodelay(true)?;
+    tokio::select! {
+        biased;
+        _ = forwarding.wait_for(|forwarding| !forwarding) => {}
+        result = copy_bidirectional(&mut near, &mut far) => return result.map(drop),
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,13 @@
+//! The whole product, through the real binary, real sockets and real stores.
+
+mod behaviour;
+mod cli;
+mod client;
+#[cfg(feature = "etcd")]
+mod cluster;
+mod faults;
+mod harness;
+mod lifecycle;
+mod limits;
+mod security;
+mod xxl;

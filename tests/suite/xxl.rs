@@ -1,0 +1,129 @@
+//! Unmodified xxl-job executors, alone and in front of an admin.
+
+use std::sync::Arc;
+
+use axum::{Router, extract::Request};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::harness::*;
+
+/// Recorded from xxl-job-core 2.2.0 to master, and from four other clients.
+const RECORDED: &str = include_str!("data/xxl-job-requests.jsonl");
+const ADMINS_REPLY: &str = r#"{"code":200,"msg":"from the admin"}"#;
+
+/// Each call as its path, token and body.
+type Calls = Arc<Mutex<Vec<[String; 3]>>>;
+
+/// One that is `slow` never answers.
+async fn mock_admin(address: &str, slow: bool) -> (Calls, AbortOnDropHandle<()>) {
+    let (listener, calls) = (TcpListener::bind(address).await.unwrap(), Calls::default());
+    let log = calls.clone();
+    let router = Router::new().fallback(async move |request: Request| {
+        let (parts, body) = request.into_parts();
+        let token = parts.headers.get("xxl-job-access-token").map_or("", |token| token.to_str().unwrap());
+        let body = String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
+        log.lock().push([parts.uri.to_string(), token.into(), body]);
+        if slow {
+            std::future::pending::<()>().await;
+        }
+        ([("content-type", "application/json")], ADMINS_REPLY)
+    });
+    let serve = async move {
+        let mut connections = tokio::task::JoinSet::new();
+        while let Ok((socket, _)) = listener.accept().await {
+            let (io, service) = (hyper_util::rt::TokioIo::new(socket), hyper_util::service::TowerToHyperService::new(router.clone()));
+            connections.spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service));
+        }
+    };
+    (calls, AbortOnDropHandle::new(tokio::spawn(serve)))
+}
+
+#[tokio::test]
+async fn every_recorded_request_works_and_reaches_the_admin_byte_for_byte() {
+    let address = free_address();
+    let (calls, _admin) = mock_admin(&address, false).await;
+    let flags = format!("--xxl-admin http://{address}/base/ --xxl-admin-token admins");
+    let (guarded, open) = (Node::start(&format!("{flags} --token secret")).await, Node::start(&flags).await);
+    for line in RECORDED.lines() {
+        let recorded: Value = serde_json::from_str(line).unwrap();
+        let [method, path, body] = ["method", "path", "body"].map(|field| recorded[field].as_str().unwrap());
+        let node = if line.contains("secret") { &guarded } else { &open };
+        let headers = recorded["headers"].as_object().unwrap().iter();
+        let request = headers.fold(node.request(method, path), |request, (name, value)| request.header(name, value.as_str().unwrap()));
+        let (reply, route) = (json_of(request.body(body.to_owned())).await, path.rsplit('/').next().unwrap());
+        if route == "callback" {
+            assert_eq!(reply.to_string(), ADMINS_REPLY);
+        } else {
+            assert_eq!(reply, json!({ "code": 200, "msg": null }), "{line}");
+            let sent: Value = serde_json::from_str(body).unwrap();
+            let listed = Api::new(&node.grpc, Some("secret")).await.list(sent["registryKey"].as_str().unwrap()).await;
+            assert_eq!(listed.iter().any(|address| sent["registryValue"] == **address), route == "registry", "{line}");
+        }
+        eventually("the admin to be called", async || !calls.lock().is_empty()).await;
+        assert_eq!(std::mem::take(&mut *calls.lock()), [[&*format!("/base/api/{route}"), "admins", body]]);
+    }
+}
+
+#[tokio::test]
+async fn refusals_are_code_500_with_the_reason() {
+    let node = Node::start("").await;
+    let blank = node.xxl("registry", "", A).await;
+    assert_eq!(blank, json!({ "code": 500, "msg": "Illegal Argument. registryKey: appname must not be blank" }));
+    let callback = node.xxl("callback", "app", A).await;
+    assert!(callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("--xxl-admin"));
+}
+
+#[tokio::test]
+async fn a_slow_or_dead_admin_fails_only_what_is_its_own() {
+    let address = free_address();
+    let node = Node::start(&format!("--xxl-admin http://{address}")).await;
+    for slow in [true, false] {
+        let _admin = if slow { Some(mock_admin(&address, true).await) } else { None };
+        assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
+        let callback = node.xxl("callback", "app", A).await;
+        assert!(callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("did not answer"));
+    }
+    eventually("both failures", async || node.metric("livelist_xxl_relay_failures_total").await == 2.0).await;
+    let _admin = mock_admin(&address, false).await;
+    assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
+}
+
+#[tokio::test]
+async fn a_drain_sends_the_admin_a_remove_and_withholds_later_beats() {
+    let address = free_address();
+    let (calls, _admin) = mock_admin(&address, false).await;
+    let node = Node::start(&format!("--xxl-admin http://{address}")).await;
+    let reaches = async |count| eventually("the admin to be called", async || calls.lock().len() >= count).await;
+    node.xxl("registry", "app", A).await;
+    reaches(1).await;
+    node.admin().drain(drain("app", A)).await.unwrap();
+    reaches(2).await;
+    node.xxl("registry", "app", A).await;
+    node.xxl("registryRemove", "app", A).await;
+    reaches(3).await;
+    node.admin().undrain(drain("app", A)).await.unwrap();
+    node.xxl("registry", "app", A).await;
+    reaches(4).await;
+    let paths: Vec<_> = calls.lock().iter().map(|[path, ..]| path.clone()).collect();
+    assert_eq!(paths, ["/api/registry", "/api/registryRemove", "/api/registryRemove", "/api/registry"]);
+}
+
+#[tokio::test]
+async fn nothing_outside_the_admins_api_is_reached() {
+    let address = free_address();
+    let (calls, _admin) = mock_admin(&address, false).await;
+    let node = Node::start(&format!("--xxl-admin http://{address}/base")).await;
+    for path in ["/api/../user/add", "/api/%2e%2e/user", "/api/..;/user", "/jobinfo/add"] {
+        let (mut socket, mut reply) = (TcpStream::connect(&node.http).await.unwrap(), String::new());
+        socket.write_all(format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(reply.starts_with("HTTP/1.1 404"), "{path}: {reply}");
+    }
+    assert!(calls.lock().is_empty());
+}
