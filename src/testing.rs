@@ -8,7 +8,7 @@ pub fn key(app: &str, address: &str) -> InstanceKey {
     InstanceKey::new("EXECUTOR", app, address).unwrap()
 }
 
-/// The same cases on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` choose others.
+/// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

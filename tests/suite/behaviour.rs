@@ -75,7 +75,10 @@ async fn a_change_is_listed_and_pushed_at_once(fleet: Fleet) {
     let mut watch = b.watch("app").await.unwrap();
     assert_eq!(next_list(&mut watch).await, NONE);
     let reply = a.registry().register(instance(" app ", B)).await.unwrap().into_inner();
-    assert_eq!(reply, RegisterResponse { created: true, ttl_seconds: 90, heartbeat_millis: 30_000 });
+    assert_eq!(
+        reply,
+        RegisterResponse { created: true, ttl_seconds: 90, heartbeat_millis: 30_000 }
+    );
     assert_eq!(b.list("app").await, [B]);
     assert_eq!(next_list(&mut watch).await, [B]);
     assert!(!b.add("app", B).await && b.add("app", A).await);
@@ -94,7 +97,8 @@ async fn a_group_is_paged_in_order(fleet: Fleet) {
         a.batch(vec![instance(app, A), instance(app, B)]).await.unwrap();
     }
     a.register(RegisterRequest { group: "admin".into(), ..instance("z", A) }).await.unwrap();
-    let (mut request, mut pages) = (ListGroupRequest { page_size: 2, ..Default::default() }, Vec::new());
+    let (mut request, mut pages) =
+        (ListGroupRequest { page_size: 2, ..Default::default() }, Vec::new());
     while pages.is_empty() || !request.page_token.is_empty() {
         let page = b.registry().list_group(request.clone()).await.unwrap().into_inner();
         pages.push(page.apps.into_iter().map(|list| list.appname).collect::<String>());
@@ -102,16 +106,23 @@ async fn a_group_is_paged_in_order(fleet: Fleet) {
     }
     assert_eq!(pages, ["ab", "cd", "e"]);
     request.page_token = "nonsense".into();
-    assert!(refused(b.registry().list_group(request).await, Code::InvalidArgument).contains("page_token"));
+    assert!(
+        refused(b.registry().list_group(request).await, Code::InvalidArgument)
+            .contains("page_token")
+    );
 
-    let (mut request, mut pages) = (ListInstancesRequest { page_size: 3, ..Default::default() }, Vec::new());
+    let (mut request, mut pages) =
+        (ListInstancesRequest { page_size: 3, ..Default::default() }, Vec::new());
     while pages.is_empty() || !request.page_token.is_empty() {
         let page = b.admin().list_instances(request.clone()).await.unwrap().into_inner();
         pages.push(page.instances.into_iter().map(|instance| instance.appname).collect::<String>());
         request.page_token = page.next_page_token;
     }
     assert_eq!(pages, ["aab", "bcc", "dde", "e"]);
-    assert_eq!(b.admin().get_overview(GetOverviewRequest {}).await.unwrap().get_ref().groups, ["ADMIN", "EXECUTOR"]);
+    assert_eq!(
+        b.admin().get_overview(GetOverviewRequest {}).await.unwrap().get_ref().groups,
+        ["ADMIN", "EXECUTOR"]
+    );
 }
 
 async fn the_silent_expire_and_the_beating_stay(fleet: Fleet) {
@@ -121,7 +132,10 @@ async fn the_silent_expire_and_the_beating_stay(fleet: Fleet) {
         sleep_ms(400).await;
         assert!(!node.register(with_ttl(B, 3)).await.unwrap());
     }
-    eventually("A to expire", async || !a.register(with_ttl(B, 3)).await.unwrap() && b.list("app").await == [B]).await;
+    eventually("A to expire", async || {
+        !a.register(with_ttl(B, 3)).await.unwrap() && b.list("app").await == [B]
+    })
+    .await;
     assert_eq!(a.events("app").await, ["joined grpc", "joined grpc", "left expired"]);
     assert_eq!(b.metric("livelist_departures_total{reason=\"expired\"}").await, 1.0);
 }
@@ -137,12 +151,22 @@ async fn a_restart_keeps_the_lists_and_the_events(mut fleet: Fleet) {
     let (_, b) = fleet.pair();
     let first = b.watch("app").await.unwrap().message().await.unwrap().unwrap();
     assert_eq!(first.apps[0].addresses, [A, B]);
-    assert!(first.synced && first.epoch == before.epoch && first.apps[0].revision > before.apps[0].revision);
+    assert!(
+        first.synced
+            && first.epoch == before.epoch
+            && first.apps[0].revision > before.apps[0].revision
+    );
     assert!(!b.add("app", B).await);
     let after = b.instances("app").await;
     assert_eq!([&after[0].state, &after[1].state], ["restored", "live"]);
-    assert!(after[1].registered_at == details[1].registered_at && after[1].last_heartbeat > details[1].last_heartbeat);
-    assert_eq!(b.events("app").await, ["joined grpc", "joined grpc", "joined grpc", "left deregistered"]);
+    assert!(
+        after[1].registered_at == details[1].registered_at
+            && after[1].last_heartbeat > details[1].last_heartbeat
+    );
+    assert_eq!(
+        b.events("app").await,
+        ["joined grpc", "joined grpc", "joined grpc", "left deregistered"]
+    );
 }
 
 async fn an_old_process_cannot_remove_its_successor(fleet: Fleet) {
@@ -177,7 +201,10 @@ async fn an_attached_instance_lives_as_long_as_its_stream(fleet: Fleet) {
     b.comes_to_list("app", &[B, C]).await;
     b.deregister(instance("app", B)).await.unwrap();
     assert_eq!(ending(&mut removed).await, Code::FailedPrecondition);
-    assert_eq!(b.events("app").await[2..], ["joined attach", "left disconnected", "left deregistered"]);
+    assert_eq!(
+        b.events("app").await[2..],
+        ["joined attach", "left disconnected", "left deregistered"]
+    );
 }
 
 async fn attaching_again_leaves_no_gap(fleet: Fleet) {
@@ -194,7 +221,8 @@ async fn attaching_again_leaves_no_gap(fleet: Fleet) {
 async fn a_drain_holds_until_it_is_undone(mut fleet: Fleet) {
     let (a, b) = fleet.pair();
     a.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
-    let unknown = refused(b.admin().drain(drain("app", "a.example.com:9999")).await, Code::NotFound);
+    let unknown =
+        refused(b.admin().drain(drain("app", "a.example.com:9999")).await, Code::NotFound);
     assert!(unknown.ends_with(&format!("did you mean {A:?}?")), "{unknown}");
     assert!(b.admin().drain(drain("app", A)).await.unwrap().get_ref().changed);
     a.add("app", A).await;
@@ -212,14 +240,19 @@ async fn a_drain_holds_until_it_is_undone(mut fleet: Fleet) {
 }
 
 async fn a_manual_list_replaces_the_automatic_one(mut fleet: Fleet) {
-    let pin = PinRequest { appname: "app".into(), addresses: vec![format!("{B}, {A}")], ..Default::default() };
+    let pin = PinRequest {
+        appname: "app".into(),
+        addresses: vec![format!("{B}, {A}")],
+        ..Default::default()
+    };
     fleet.pair().0.admin().pin(pin).await.unwrap();
     fleet.restart().await;
     let (a, b) = fleet.pair();
     a.batch(vec![instance("app", A), instance("app", C)]).await.unwrap();
     assert_eq!(b.list("app").await, [A, B]);
     let details = b.instances("app").await;
-    let details: Vec<_> = details.iter().map(|i| (&*i.state, i.listed, !i.last_heartbeat.is_empty())).collect();
+    let details: Vec<_> =
+        details.iter().map(|i| (&*i.state, i.listed, !i.last_heartbeat.is_empty())).collect();
     assert_eq!(details, [("manual", true, true), ("manual", true, false), ("live", false, true)]);
     b.admin().unpin(UnpinRequest { appname: "app".into(), ..Default::default() }).await.unwrap();
     assert_eq!(a.list("app").await, [A, C]);
@@ -237,13 +270,22 @@ async fn selectors_follow_the_labels(fleet: Fleet) {
     a.register(within("west", A)).await.unwrap();
     let delta = watch.message().await.unwrap().unwrap().deltas.remove(0);
     assert_eq!((delta.added.len(), delta.removed), (0, vec![A.into()]));
-    let west = b.registry().list_group(ListGroupRequest { selector: zone("west"), ..Default::default() }).await;
+    let west = b
+        .registry()
+        .list_group(ListGroupRequest { selector: zone("west"), ..Default::default() })
+        .await;
     assert_eq!(west.unwrap().get_ref().apps[0].addresses, [A]);
 }
 
 async fn each_entry_of_a_batch_stands_alone(fleet: Fleet) {
     let (a, b) = fleet.pair();
-    let entries = vec![with_id(A, "1"), instance("app", ""), with_id(A, "2"), with_id(A, "1"), instance("app", B)];
+    let entries = vec![
+        with_id(A, "1"),
+        instance("app", ""),
+        with_id(A, "2"),
+        with_id(A, "1"),
+        instance("app", B),
+    ];
     let codes = [Code::Ok, Code::InvalidArgument, Code::Ok, Code::FailedPrecondition, Code::Ok];
     assert_eq!(a.batch(entries).await.unwrap(), codes);
     assert_eq!(b.list("app").await, [A, B]);

@@ -11,11 +11,15 @@ async fn tables_are_for_people_and_json_for_programs() {
     node.add("账单\u{202e}", B).await;
     assert_eq!(node.cli("list billing").await.ok(), format!("APP      ADDRESS\nbilling  {A}\n"));
     assert!(node.cli("list").await.ok().contains(r"账单\u{202e}"));
-    let json: serde_json::Value = serde_json::from_str(&node.cli("list billing --json").await.ok()).unwrap();
+    let json: serde_json::Value =
+        serde_json::from_str(&node.cli("list billing --json").await.ok()).unwrap();
     assert_eq!(json["addresses"][0], A);
     assert!(node.cli("list Billing").await.err.contains(r#"did you mean "billing"?"#));
     assert!(node.cli("instances billing").await.ok().contains("live   yes"));
-    assert_eq!(node.cli(&format!("deregister billing {A} --json")).await.ok(), "{\"removed\":true}\n");
+    assert_eq!(
+        node.cli(&format!("deregister billing {A} --json")).await.ok(),
+        "{\"removed\":true}\n"
+    );
     assert!(node.cli("events billing").await.ok().ends_with("left    deregistered\n"));
     assert_eq!(node.cli("health").await.ok(), "SERVING\n");
 }
@@ -33,7 +37,9 @@ async fn an_error_is_one_line_that_says_what_to_do() {
     let mut help = node.command("serve --help");
     help.env("LIVELIST_TOKEN", "hunter2");
     let help = run(help).await.ok();
-    assert!(help.contains("Examples:") && help.contains("LIVELIST_TOKEN") && !help.contains("hunter2"));
+    assert!(
+        help.contains("Examples:") && help.contains("LIVELIST_TOKEN") && !help.contains("hunter2")
+    );
 }
 
 #[tokio::test]
@@ -43,7 +49,11 @@ async fn a_closed_pipe_ends_a_command_quietly() {
     for args in ["list", "watch", "export", "events --follow --json"] {
         let mut command = node.command(args);
         command.stdout(std::io::pipe().unwrap().1).stderr(std::process::Stdio::piped());
-        let output = tokio::task::spawn_blocking(move || command.spawn().unwrap().wait_with_output()).await.unwrap().unwrap();
+        let output =
+            tokio::task::spawn_blocking(move || command.spawn().unwrap().wait_with_output())
+                .await
+                .unwrap()
+                .unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()), "{args}");
     }
 }
@@ -92,9 +102,14 @@ async fn a_wrapped_command_that_ends_takes_its_address_along() {
 async fn an_import_with_a_bad_line_names_it_and_stores_nothing() {
     let node = Node::start("").await;
     let file = node.dir.path().join("import");
-    let line = |address: &str| format!("{{\"kind\":\"instance\",\"appname\":\"app\",\"address\":\"{address}\"}}\n");
+    let line = |address: &str| {
+        format!("{{\"kind\":\"instance\",\"appname\":\"app\",\"address\":\"{address}\"}}\n")
+    };
     let good: String = (0..1500).map(|n| line(&n.to_string())).collect();
-    for (bad, cause) in [(line("a b"), "line 1502: address must not"), ("{\"adress\":1}".into(), "line 1502: unknown field")] {
+    for (bad, cause) in [
+        (line("a b"), "line 1502: address must not"),
+        ("{\"adress\":1}".into(), "line 1502: unknown field"),
+    ] {
         std::fs::write(&file, format!("{good}\n{bad}")).unwrap();
         node.cli(&format!("import {}", file.display())).await.fails_with(cause);
         assert_eq!(node.list("app").await, NONE);

@@ -16,13 +16,17 @@ async fn it_waits_for_a_registry_that_starts_later_and_passes_over_a_dead_server
     let mut node = Node::new("").await;
     let dead = tokio::net::TcpSocket::new_v4().unwrap();
     dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let client = Client::new(&format!("http://{}, {}", dead.local_addr().unwrap(), node.grpc)).unwrap();
-    let (mut attached, mut beating) = (client.attach(Executor::new("app", A)), client.heartbeat(Executor::new("app", B)));
+    let client =
+        Client::new(&format!("http://{}, {}", dead.local_addr().unwrap(), node.grpc)).unwrap();
+    let (mut attached, mut beating) =
+        (client.attach(Executor::new("app", A)), client.heartbeat(Executor::new("app", B)));
     let mut view = client.watch(Query::all_apps());
     assert!(matches!(view.changed().await.unwrap().problem(), Some(Error::Unreachable { .. })));
     assert!(!view.current().is_synced() && !attached.is_registered());
     node.up().await;
-    soon("both", async { tokio::try_join!(attached.registered(), beating.registered()) }).await.unwrap();
+    soon("both", async { tokio::try_join!(attached.registered(), beating.registered()) })
+        .await
+        .unwrap();
     eventually("the view", async || view.current().addresses("app").eq([A, B])).await;
     attached.deregister().await.unwrap();
     beating.deregister().await.unwrap();
@@ -34,7 +38,9 @@ async fn it_waits_for_a_registry_that_starts_later_and_passes_over_a_dead_server
 async fn a_view_stays_whole_through_an_outage() {
     let mut node = Node::start("").await;
     // An initial state of several messages.
-    node.batch((0..1000).map(|n| instance(&n.to_string(), &"x".repeat(250))).collect()).await.unwrap();
+    node.batch((0..1000).map(|n| instance(&n.to_string(), &"x".repeat(250))).collect())
+        .await
+        .unwrap();
     let mut view = Client::new(&node.grpc).unwrap().watch(Query::all_apps());
     assert_eq!(view.synced().await.unwrap().apps().count(), 1000);
     node.kill();
@@ -81,13 +87,21 @@ async fn a_refusal_for_good_reaches_the_caller() {
 async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
     let node = Node::start("--ping-interval 500ms").await;
     let proxy = Proxy::to(&node.grpc).await;
-    let client = Client::builder(&proxy.address).ping_interval(Duration::from_millis(500)).build().unwrap();
-    let (mut attached, mut view) = (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+    let client =
+        Client::builder(&proxy.address).ping_interval(Duration::from_millis(500)).build().unwrap();
+    let (mut attached, mut view) =
+        (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
     attached.registered().await.unwrap();
     view.synced().await.unwrap();
     proxy.forward(false);
-    eventually("the client to notice", async || !attached.is_registered() && !view.current().is_connected()).await;
-    eventually("the server to notice", async || node.metric("livelist_watchers").await + node.metric("livelist_attached").await == 0.0).await;
+    eventually("the client to notice", async || {
+        !attached.is_registered() && !view.current().is_connected()
+    })
+    .await;
+    eventually("the server to notice", async || {
+        node.metric("livelist_watchers").await + node.metric("livelist_attached").await == 0.0
+    })
+    .await;
     proxy.forward(true);
     soon("a new stream", attached.registered()).await.unwrap();
     assert_eq!(node.events("app").await, ["joined attach"]);

@@ -42,7 +42,8 @@ impl Cluster {
 }
 
 async fn becomes_stale(node: &Node, stale: bool) {
-    eventually("staleness to change", async || node.page("app").await.unwrap().stale == stale).await;
+    eventually("staleness to change", async || node.page("app").await.unwrap().stale == stale)
+        .await;
 }
 
 #[tokio::test]
@@ -147,12 +148,17 @@ async fn history_is_compacted_past_a_replicas_watch() {
 async fn replicas_compact_history_unless_told_not_to() {
     let etcd = Etcd::start(1).await;
     let client = etcd.client(0).await;
-    let oldest = async || client.clone().get("any", Some(etcd_client::GetOptions::new().with_revision(1))).await;
+    let oldest = async || {
+        client.clone().get("any", Some(etcd_client::GetOptions::new().with_revision(1))).await
+    };
     let _keeps = Node::start(&format!("{} --etcd-compact off", etcd.flag())).await;
     sleep_ms(1000).await;
     oldest().await.unwrap();
     let _compacts = Node::start(&format!("{} --etcd-compact 200ms", etcd.flag())).await;
-    eventually("a compaction", async || oldest().await.is_err_and(|e| e.to_string().contains("compacted"))).await;
+    eventually("a compaction", async || {
+        oldest().await.is_err_and(|e| e.to_string().contains("compacted"))
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -179,28 +185,49 @@ async fn bad_records_are_skipped_and_a_newer_format_is_refused() {
     let node = Node::start(&etcd.flag()).await;
     assert_eq!(node.metric("livelist_undecodable_records_total").await, 1.0);
     assert!(node.add("app", A).await);
-    assert_eq!(Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await, NONE);
+    assert_eq!(
+        Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await,
+        NONE
+    );
     client.put("/livelist//meta", [0x08, 2], None).await.unwrap();
-    run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args())).await.fails_with("upgrade livelist");
+    run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args()))
+        .await
+        .fails_with("upgrade livelist");
 }
 
 #[tokio::test]
 async fn etcd_may_demand_tls_and_a_password() {
     let Certificates { ca, cert, key, .. } = &certificates();
-    let etcd = Etcd::spawn(1, &format!("--cert-file {cert} --key-file {key} --trusted-ca-file {ca} --client-cert-auth"));
-    let (read, url) = (|path| std::fs::read(path).unwrap(), format!("https://{}", etcd.addresses[0]));
-    let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca))).identity(Identity::from_pem(read(cert), read(key)));
-    let mut client = etcd_client::Client::connect([&url], Some(ConnectOptions::new().with_tls(tls))).await.unwrap();
+    let etcd = Etcd::spawn(
+        1,
+        &format!("--cert-file {cert} --key-file {key} --trusted-ca-file {ca} --client-cert-auth"),
+    );
+    let (read, url) =
+        (|path| std::fs::read(path).unwrap(), format!("https://{}", etcd.addresses[0]));
+    let tls = TlsOptions::new()
+        .ca_certificate(Certificate::from_pem(read(ca)))
+        .identity(Identity::from_pem(read(cert), read(key)));
+    let mut client =
+        etcd_client::Client::connect([&url], Some(ConnectOptions::new().with_tls(tls)))
+            .await
+            .unwrap();
     eventually("etcd", async || client.role_add("root").await.is_ok()).await;
     client.role_add("livelist").await.unwrap();
-    client.role_grant_permission("livelist", Permission::read_write("/livelist/").with_prefix()).await.unwrap();
+    client
+        .role_grant_permission("livelist", Permission::read_write("/livelist/").with_prefix())
+        .await
+        .unwrap();
     for user in ["root", "livelist"] {
         client.user_add(user, "hunter2", None).await.unwrap();
         client.user_grant_role(user, user).await.unwrap();
     }
     client.auth_enable().await.unwrap();
-    let flags = format!("--etcd {url} --etcd-ca {ca} --etcd-cert {cert} --etcd-key {key} --etcd-user livelist --etcd-password");
-    run(command(BINARY, &Node::new(&format!("{flags} wrong")).await.serve_args())).await.fails_with("authentication failed");
+    let flags = format!(
+        "--etcd {url} --etcd-ca {ca} --etcd-cert {cert} --etcd-key {key} --etcd-user livelist --etcd-password"
+    );
+    run(command(BINARY, &Node::new(&format!("{flags} wrong")).await.serve_args()))
+        .await
+        .fails_with("authentication failed");
     let mut node = Node::start(&format!("{flags} hunter2")).await;
     assert!(node.add("app", A).await);
     assert!(!node.process().output().contains("hunter2"));

@@ -60,7 +60,8 @@ async fn survive_a_full_disk(rounds: usize) {
     shell.arg(format!("trap '' XFSZ; exec {BINARY} {}", node.serve_args()));
     node.up_by(shell).await;
     let pid = node.process().pid();
-    let limit = |current| prlimit(Some(pid), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    let limit =
+        |current| prlimit(Some(pid), Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
     let traffic = Traffic::start(&[&node], TTL).await;
     for _ in 0..rounds {
         node.register(with_ttl(A, 2)).await.unwrap();

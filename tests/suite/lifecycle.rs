@@ -6,7 +6,9 @@ use futures_util::{StreamExt, future::try_join_all, stream};
 use livelist::proto::RegisterRequest;
 use tokio::net::TcpStream;
 use tonic::Code;
-use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
 
 use crate::harness::*;
 
@@ -21,7 +23,10 @@ async fn shutdown_ends_every_stream_and_removes_nothing() {
     let request = HealthCheckRequest { service: "livelist.v1.Registry".into() };
     let mut health = HealthClient::new(node.0.clone()).watch(request).await.unwrap().into_inner();
     assert_eq!(health.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
-    let _silent = (TcpStream::connect(&node.grpc).await.unwrap(), TcpStream::connect(&node.http).await.unwrap());
+    let _silent = (
+        TcpStream::connect(&node.grpc).await.unwrap(),
+        TcpStream::connect(&node.http).await.unwrap(),
+    );
 
     let started = Instant::now();
     node.stop().await;
@@ -48,7 +53,9 @@ async fn a_start_that_cannot_work_says_why_in_one_line() {
         cases.push((format!("--listen {free} --etcd {}", node.grpc), "--features etcd"));
     }
     for (flags, cause) in cases {
-        run(command(BINARY, &format!("serve --http-listen off --log-level error {flags}"))).await.fails_with(cause);
+        run(command(BINARY, &format!("serve --http-listen off --log-level error {flags}")))
+            .await
+            .fails_with(cause);
     }
 }
 
@@ -59,14 +66,24 @@ async fn both_versions_of_reflection_describe_every_service() {
         ($version:ident) => {{
             use tonic_reflection::pb::$version::{
                 ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
-                server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
+                server_reflection_request::MessageRequest,
+                server_reflection_response::MessageResponse,
             };
             let ask = async |question| {
-                let request = ServerReflectionRequest { message_request: Some(question), ..Default::default() };
-                let reply = ServerReflectionClient::new(node.0.clone()).server_reflection_info(stream::iter([request])).await;
+                let request = ServerReflectionRequest {
+                    message_request: Some(question),
+                    ..Default::default()
+                };
+                let reply = ServerReflectionClient::new(node.0.clone())
+                    .server_reflection_info(stream::iter([request]))
+                    .await;
                 reply.unwrap().into_inner().next().await.unwrap().unwrap().message_response.unwrap()
             };
-            let MessageResponse::ListServicesResponse(list) = ask(MessageRequest::ListServices("".into())).await else { panic!() };
+            let MessageResponse::ListServicesResponse(list) =
+                ask(MessageRequest::ListServices("".into())).await
+            else {
+                panic!()
+            };
             assert_eq!(list.service.len(), 5, "{list:?}");
             for service in list.service {
                 let answer = ask(MessageRequest::FileContainingSymbol(service.name)).await;
@@ -90,14 +107,18 @@ async fn the_log_tells_of_joins_and_departures_but_not_of_heartbeats() {
     node.process().prints("deregistered").await;
     let output = node.process().output();
     let lines = output.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let told: Vec<_> = lines.filter(|line| line["app"] == "app").map(|line| format!("{} {}", line["level"], line["reason"])).collect();
+    let told: Vec<_> = lines
+        .filter(|line| line["app"] == "app")
+        .map(|line| format!("{} {}", line["level"], line["reason"]))
+        .collect();
     assert_eq!(told, [r#""INFO" "grpc""#, r#""WARN" null"#, r#""INFO" "deregistered""#]);
     assert!(output.contains(r#""message":"restored","instances":0"#), "{output}");
 }
 
 #[tokio::test]
 async fn a_blocked_log_reader_stalls_neither_calls_nor_shutdown() {
-    let (mut node, (_unread, writer)) = (Node::new("--log-level debug").await, std::io::pipe().unwrap());
+    let (mut node, (_unread, writer)) =
+        (Node::new("--log-level debug").await, std::io::pipe().unwrap());
     let mut serve = command(BINARY, &node.serve_args());
     serve.stderr(writer);
     node.process = Some(Process::spawn_as_is(serve));
@@ -127,7 +148,10 @@ async fn metrics_and_discovery_describe_the_instances() {
     node.register(RegisterRequest { labels, ..instance("app", A) }).await.unwrap();
     refused(node.register(instance("app", "")).await, Code::InvalidArgument);
     assert_eq!(node.metric("livelist_instances").await, 1.0);
-    assert_eq!(node.metric(r#"livelist_calls_total{method="Register",code="INVALID_ARGUMENT"}"#).await, 1.0);
+    assert_eq!(
+        node.metric(r#"livelist_calls_total{method="Register",code="INVALID_ARGUMENT"}"#).await,
+        1.0
+    );
     let targets = json_of(node.request("GET", "/discovery")).await;
     assert_eq!(targets[0]["targets"][0], "a.example.com:9999");
     assert_eq!(targets[0]["labels"]["__meta_livelist_label_a_b"], "c");

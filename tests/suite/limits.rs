@@ -17,7 +17,9 @@ async fn capped(flags: &str) -> Node {
     let mut node = Node::new(flags).await;
     let mut shell = command("sh", "-c");
     // Two workers on any machine, since each thread's stack counts.
-    shell.arg(format!("ulimit -d {}; exec {BINARY} {}", 256 << 10, node.serve_args())).env("TOKIO_WORKER_THREADS", "2");
+    shell
+        .arg(format!("ulimit -d {}; exec {BINARY} {}", 256 << 10, node.serve_args()))
+        .env("TOKIO_WORKER_THREADS", "2");
     node.up_by(shell).await;
     node
 }
@@ -47,7 +49,10 @@ async fn each_field_has_its_limit() {
         assert!(message.starts_with(field) && message.contains(&limit.to_string()), "{message}");
     }
     node.attach(instance("app", B), Some(86_400)).await.unwrap();
-    assert!(refused(node.attach(instance("app", B), Some(86_401)).await, Code::InvalidArgument).starts_with("grace_seconds"));
+    assert!(
+        refused(node.attach(instance("app", B), Some(86_401)).await, Code::InvalidArgument)
+            .starts_with("grace_seconds")
+    );
 }
 
 #[tokio::test]
@@ -64,7 +69,10 @@ async fn malformed_names_are_refused_by_field() {
     ] {
         assert!(refused(node.register(request).await, Code::InvalidArgument).starts_with(field));
     }
-    assert!(node.add("app", "a.example.com:9999").await && node.add("app", "http://fe80::1:9999/").await);
+    assert!(
+        node.add("app", "a.example.com:9999").await
+            && node.add("app", "http://fe80::1:9999/").await
+    );
 }
 
 #[tokio::test]
@@ -78,7 +86,9 @@ async fn the_longest_lists_can_be_read_by_a_default_client() {
             assert!(codes.iter().all(|code| *code == Code::Ok));
         }
     }
-    assert!(refused(node.register(long("a", fits)).await, Code::ResourceExhausted).contains("3 MiB"));
+    assert!(
+        refused(node.register(long("a", fits)).await, Code::ResourceExhausted).contains("3 MiB")
+    );
     assert!(!node.register(long("a", 0)).await.unwrap());
     let page = node.page("").await.unwrap();
     assert!(page.apps.len() == 1 && !page.next_page_token.is_empty());
@@ -98,7 +108,8 @@ async fn instances_and_streams_stop_at_their_flags() {
     let node = capped("--max-instances 2 --max-streams 2").await;
     let codes = node.batch([A, B, C].map(|address| instance("app", address)).into()).await.unwrap();
     assert_eq!(codes, [Code::Ok, Code::Ok, Code::ResourceExhausted]);
-    let (watch, _attached) = (node.watch("app").await.unwrap(), node.attach(instance("app", A), None).await.unwrap());
+    let (watch, _attached) =
+        (node.watch("app").await.unwrap(), node.attach(instance("app", A), None).await.unwrap());
     assert!(refused(node.watch("app").await, Code::ResourceExhausted).contains("--max-streams"));
     assert!(!node.add("app", B).await);
     drop(watch);
@@ -121,7 +132,12 @@ async fn requests_stop_at_their_size() {
     padded(1 << 20).await.unwrap();
     assert!(refused(padded((1 << 20) + 1).await, Code::ResourceExhausted).contains("1 MiB"));
     let flood = join_all((0..300).map(|_| padded(1 << 20))).await;
-    assert!(flood.iter().filter_map(|result| result.as_ref().err()).all(|status| status.code() == Code::ResourceExhausted));
+    assert!(
+        flood
+            .iter()
+            .filter_map(|result| result.as_ref().err())
+            .all(|status| status.code() == Code::ResourceExhausted)
+    );
 
     let xxl = |bytes: usize| {
         let body = xxl_body("app", A);
@@ -150,7 +166,8 @@ async fn idle_connections_give_way_at_the_limit() {
     }
     assert_eq!(is_closed(&mut TcpStream::connect(&node.grpc).await.unwrap()).await, "");
     let newcomer = Api::new(&node.grpc, None).await;
-    eventually("room for a newcomer", async || newcomer.register(instance("app", A)).await.is_ok()).await;
+    eventually("room for a newcomer", async || newcomer.register(instance("app", A)).await.is_ok())
+        .await;
     assert_eq!(next_list(&mut watch).await, [A]);
 }
 
@@ -158,7 +175,10 @@ async fn idle_connections_give_way_at_the_limit() {
 async fn slow_http_clients_are_timed_out_while_others_are_served() {
     let node = capped("").await;
     let head = "POST /api/registry HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n";
-    let (mut slow_head, mut slow_body) = (TcpStream::connect(&node.http).await.unwrap(), TcpStream::connect(&node.http).await.unwrap());
+    let (mut slow_head, mut slow_body) = (
+        TcpStream::connect(&node.http).await.unwrap(),
+        TcpStream::connect(&node.http).await.unwrap(),
+    );
     slow_head.write_all(head.as_bytes()).await.unwrap();
     slow_body.write_all(format!("{head}\r\n{{").as_bytes()).await.unwrap();
     assert_eq!(node.xxl("registry", "app", A).await["code"], 200);

@@ -18,7 +18,14 @@ fn entry(token: &str, rights: &str, app: &str) -> String {
 async fn guarded(entries: &[String]) -> (Node, NamedTempFile) {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, entries.concat()).unwrap();
-    (Node::start(&format!("--log-level debug --token s3cret-all --token-file {}", file.path().display())).await, file)
+    (
+        Node::start(&format!(
+            "--log-level debug --token s3cret-all --token-file {}",
+            file.path().display()
+        ))
+        .await,
+        file,
+    )
 }
 
 /// Makes every call about the app `mail`. True marks those that name it, and so can be out of scope.
@@ -28,24 +35,55 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
     }
     let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
     let events = ListEventsRequest { appname: mail(), ..Default::default() };
-    let item = Item { kind: "drain".into(), appname: mail(), address: B.into(), ..Default::default() };
+    let item =
+        Item { kind: "drain".into(), appname: mail(), address: B.into(), ..Default::default() };
     let import = admin.import(ImportRequest { items: vec![item], validate_only: false }).await;
-    let import = import.map(|reply| if reply.get_ref().problems.is_empty() { Code::Ok } else { Code::PermissionDenied });
+    let import = import.map(|reply| {
+        if reply.get_ref().problems.is_empty() { Code::Ok } else { Code::PermissionDenied }
+    });
     vec![
         ("Register", true, code(api.register(instance("mail", A)).await)),
-        ("RegisterBatch", true, api.batch(vec![instance("mail", A)]).await.map_or_else(|s| s.code(), |codes| codes[0])),
+        (
+            "RegisterBatch",
+            true,
+            api.batch(vec![instance("mail", A)]).await.map_or_else(|s| s.code(), |codes| codes[0]),
+        ),
         ("Attach", true, code(api.attach(instance("mail", C), None).await)),
         ("ListGroup", true, code(api.page("mail").await)),
         ("WatchGroup", true, code(api.watch("mail").await)),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
-        ("ListInstances", true, code(admin.list_instances(ListInstancesRequest { appname: mail(), ..Default::default() }).await)),
+        (
+            "ListInstances",
+            true,
+            code(
+                admin
+                    .list_instances(ListInstancesRequest { appname: mail(), ..Default::default() })
+                    .await,
+            ),
+        ),
         ("ListEvents", true, code(admin.list_events(events.clone()).await)),
         ("WatchEvents", true, code(admin.watch_events(events).await)),
         ("Drain", true, code(admin.drain(drain("mail", A)).await)),
         ("Undrain", true, code(admin.undrain(drain("mail", A)).await)),
-        ("Pin", true, code(admin.pin(PinRequest { appname: mail(), addresses: vec![A.into()], ..Default::default() }).await)),
-        ("Unpin", true, code(admin.unpin(UnpinRequest { appname: mail(), ..Default::default() }).await)),
+        (
+            "Pin",
+            true,
+            code(
+                admin
+                    .pin(PinRequest {
+                        appname: mail(),
+                        addresses: vec![A.into()],
+                        ..Default::default()
+                    })
+                    .await,
+            ),
+        ),
+        (
+            "Unpin",
+            true,
+            code(admin.unpin(UnpinRequest { appname: mail(), ..Default::default() }).await),
+        ),
         ("Export", false, code(admin.export(ExportRequest {}).await)),
         ("Import", true, import.unwrap_or_else(|status| status.code())),
         ("Deregister", true, code(api.deregister(instance("mail", A)).await)),
@@ -54,7 +92,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
 
 /// As [`every_rpc`], for the HTTP routes.
 async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, bool, Code)> {
-    let (app, address) = (r#"{"appname":"mail"}"#, format!(r#"{{"appname":"mail","address":"{A}"}}"#));
+    let (app, address) =
+        (r#"{"appname":"mail"}"#, format!(r#"{{"appname":"mail","address":"{A}"}}"#));
     let (xxl, mut outcomes) = (xxl_body("mail", A), Vec::new());
     for (path, scoped, body) in [
         ("/api/registry", true, &*xxl),
@@ -69,9 +108,12 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         ("/api/registryRemove", true, &xxl),
         ("/api/callback", false, "[]"),
     ] {
-        let request = node.request(if body.is_empty() { "GET" } else { "POST" }, path).body(body.to_owned());
+        let request =
+            node.request(if body.is_empty() { "GET" } else { "POST" }, path).body(body.to_owned());
         let request = match token {
-            Some(token) if path.starts_with("/api/") => request.header("XXL-JOB-ACCESS-TOKEN", token),
+            Some(token) if path.starts_with("/api/") => {
+                request.header("XXL-JOB-ACCESS-TOKEN", token)
+            }
             Some(token) => request.bearer_auth(token),
             None => request,
         };
@@ -79,7 +121,9 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         let code = match (reply.status().as_u16(), reply.text().await.unwrap()) {
             (401, _) => Code::Unauthenticated,
             (403, _) => Code::PermissionDenied,
-            (200, text) if text.contains("needs a token") || text.contains("token is wrong") => Code::Unauthenticated,
+            (200, text) if text.contains("needs a token") || text.contains("token is wrong") => {
+                Code::Unauthenticated
+            }
             (200, text) if text.contains("the token") => Code::PermissionDenied,
             (200, _) => Code::Ok,
             other => panic!("{path}: {other:?}"),
@@ -109,12 +153,23 @@ async fn one_check_guards_every_rpc_and_route() {
         (Some("s3cret-none"), |_, _| Code::PermissionDenied),
         (Some("s3cret-billing"), |_, scoped| only(!scoped)),
         (Some("s3cret-register"), |name, _| only(name.contains("egist") || name == "Attach")),
-        (Some("s3cret-read"), |name, _| only(["List", "Watch", "Get", "Export", "metrics", "discovery"].iter().any(|part| name.contains(part)))),
+        (Some("s3cret-read"), |name, _| {
+            only(
+                ["List", "Watch", "Get", "Export", "metrics", "discovery"]
+                    .iter()
+                    .any(|part| name.contains(part)),
+            )
+        }),
         (Some("s3cret-mail"), |name, _| only(name != "/metrics")),
         (Some("s3cret-all"), |_, _| Code::Ok),
     ];
-    let protos = [include_str!("../../proto/livelist/v1/registry.proto"), include_str!("../../proto/livelist/v1/admin.proto")].concat();
-    let declared: BTreeSet<_> = protos.split("  rpc ").skip(1).filter_map(|rest| rest.split('(').next()).collect();
+    let protos = [
+        include_str!("../../proto/livelist/v1/registry.proto"),
+        include_str!("../../proto/livelist/v1/admin.proto"),
+    ]
+    .concat();
+    let declared: BTreeSet<_> =
+        protos.split("  rpc ").skip(1).filter_map(|rest| rest.split('(').next()).collect();
     for (token, expect) in cases {
         let rpcs = every_rpc(&Api::new(&node.grpc, token).await).await;
         assert_eq!(rpcs.iter().map(|(name, ..)| *name).collect::<BTreeSet<_>>(), declared);
@@ -132,13 +187,17 @@ async fn one_check_guards_every_rpc_and_route() {
 #[tokio::test]
 async fn a_group_wide_read_shows_only_the_tokens_apps() {
     let (node, _file) = guarded(&[entry("billing", r#"["admin"]"#, "billing")]).await;
-    let (all, scoped) = (Api::new(&node.grpc, Some("s3cret-all")).await, Api::new(&node.grpc, Some("billing")).await);
+    let (all, scoped) = (
+        Api::new(&node.grpc, Some("s3cret-all")).await,
+        Api::new(&node.grpc, Some("billing")).await,
+    );
     let mut watch = scoped.watch("").await.unwrap();
     watch.message().await.unwrap();
     all.add("mail", A).await;
     all.add("billing", B).await;
     assert_eq!(next_list(&mut watch).await, [B]);
-    let mut seen = vec![format!("{:?}", scoped.admin().list_apps(ListAppsRequest::default()).await.unwrap())];
+    let mut seen =
+        vec![format!("{:?}", scoped.admin().list_apps(ListAppsRequest::default()).await.unwrap())];
     seen.push(json_of(node.request("GET", "/discovery").bearer_auth("billing")).await.to_string());
     for command in ["list", "instances", "events", "export"] {
         seen.push(node.cli(&format!("{command} --token billing")).await.ok());
@@ -148,9 +207,12 @@ async fn a_group_wide_read_shows_only_the_tokens_apps() {
 
 #[tokio::test]
 async fn a_reload_revokes_tokens_and_a_bad_file_changes_nothing() {
-    let (mut node, file) = guarded(&[entry("kept", ALL_RIGHTS, "*"), entry("revoked", ALL_RIGHTS, "*")]).await;
-    let (kept, revoked) = (Api::new(&node.grpc, Some("kept")).await, Api::new(&node.grpc, Some("revoked")).await);
-    let (mut stays, mut ends) = (kept.watch("app").await.unwrap(), revoked.watch("app").await.unwrap());
+    let (mut node, file) =
+        guarded(&[entry("kept", ALL_RIGHTS, "*"), entry("revoked", ALL_RIGHTS, "*")]).await;
+    let (kept, revoked) =
+        (Api::new(&node.grpc, Some("kept")).await, Api::new(&node.grpc, Some("revoked")).await);
+    let (mut stays, mut ends) =
+        (kept.watch("app").await.unwrap(), revoked.watch("app").await.unwrap());
     assert_eq!(next_list(&mut stays).await, NONE);
     fs::write(&file, "[[tokens]]\ntoken = s3cret").unwrap();
     node.process().signal(Signal::HUP);
@@ -173,8 +235,18 @@ async fn tls_covers_both_listeners_and_can_demand_a_certificate() {
         node.cli(&format!("list --ca {}", certificates().ca)).await.fails_with("cannot reach");
         assert_eq!(node.cli(&format!("list --ca {ca}")).await.code, Some(demanded.into()));
         node.cli(&format!("list --ca {ca} --cert {cert} --key {key}")).await.ok();
-        let trusting = http_client().tls_certs_only([reqwest::Certificate::from_pem(&fs::read(ca).unwrap()).unwrap()]);
-        assert_eq!(trusting.build().unwrap().get(format!("https://{}/healthz", node.http)).send().await.is_err(), demanded);
+        let trusting = http_client()
+            .tls_certs_only([reqwest::Certificate::from_pem(&fs::read(ca).unwrap()).unwrap()]);
+        assert_eq!(
+            trusting
+                .build()
+                .unwrap()
+                .get(format!("https://{}/healthz", node.http))
+                .send()
+                .await
+                .is_err(),
+            demanded
+        );
         assert!(node.request("GET", "/healthz").send().await.is_err());
     }
 }
@@ -191,9 +263,18 @@ async fn other_sites_pages_can_neither_write_nor_rebind() {
         ("origin", &own, 200),
     ] {
         assert_eq!(node.list("app").await, NONE);
-        let request = node.request("POST", "/api/registry").header(header, value).body(xxl_body("app", A));
+        let request =
+            node.request("POST", "/api/registry").header(header, value).body(xxl_body("app", A));
         assert_eq!(request.send().await.unwrap().status(), status, "{header}: {value}");
     }
-    assert_eq!(node.request("GET", "/discovery").header("host", "evil.example").send().await.unwrap().status(), 403);
+    assert_eq!(
+        node.request("GET", "/discovery")
+            .header("host", "evil.example")
+            .send()
+            .await
+            .unwrap()
+            .status(),
+        403
+    );
     assert_eq!(Api::new(&node.grpc, Some("ignored")).await.list("app").await, [A]);
 }

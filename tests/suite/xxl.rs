@@ -26,8 +26,10 @@ async fn mock_admin(address: &str, slow: bool) -> (Calls, AbortOnDropHandle<()>)
     let log = calls.clone();
     let router = Router::new().fallback(async move |request: Request| {
         let (parts, body) = request.into_parts();
-        let token = parts.headers.get("xxl-job-access-token").map_or("", |token| token.to_str().unwrap());
-        let body = String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into()).unwrap();
+        let token =
+            parts.headers.get("xxl-job-access-token").map_or("", |token| token.to_str().unwrap());
+        let body = String::from_utf8(axum::body::to_bytes(body, usize::MAX).await.unwrap().into())
+            .unwrap();
         log.lock().push([parts.uri.to_string(), token.into(), body]);
         if slow {
             std::future::pending::<()>().await;
@@ -37,8 +39,12 @@ async fn mock_admin(address: &str, slow: bool) -> (Calls, AbortOnDropHandle<()>)
     let serve = async move {
         let mut connections = tokio::task::JoinSet::new();
         while let Ok((socket, _)) = listener.accept().await {
-            let (io, service) = (hyper_util::rt::TokioIo::new(socket), hyper_util::service::TowerToHyperService::new(router.clone()));
-            connections.spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service));
+            let (io, service) = (
+                hyper_util::rt::TokioIo::new(socket),
+                hyper_util::service::TowerToHyperService::new(router.clone()),
+            );
+            connections
+                .spawn(hyper::server::conn::http1::Builder::new().serve_connection(io, service));
         }
     };
     (calls, AbortOnDropHandle::new(tokio::spawn(serve)))
@@ -49,24 +55,39 @@ async fn every_recorded_request_works_and_reaches_the_admin_byte_for_byte() {
     let address = free_address();
     let (calls, _admin) = mock_admin(&address, false).await;
     let flags = format!("--xxl-admin http://{address}/base/ --xxl-admin-token admins");
-    let (guarded, open) = (Node::start(&format!("{flags} --token secret")).await, Node::start(&flags).await);
+    let (guarded, open) =
+        (Node::start(&format!("{flags} --token secret")).await, Node::start(&flags).await);
     for line in RECORDED.lines() {
         let recorded: Value = serde_json::from_str(line).unwrap();
-        let [method, path, body] = ["method", "path", "body"].map(|field| recorded[field].as_str().unwrap());
+        let [method, path, body] =
+            ["method", "path", "body"].map(|field| recorded[field].as_str().unwrap());
         let node = if line.contains("secret") { &guarded } else { &open };
         let headers = recorded["headers"].as_object().unwrap().iter();
-        let request = headers.fold(node.request(method, path), |request, (name, value)| request.header(name, value.as_str().unwrap()));
-        let (reply, route) = (json_of(request.body(body.to_owned())).await, path.rsplit('/').next().unwrap());
+        let request = headers.fold(node.request(method, path), |request, (name, value)| {
+            request.header(name, value.as_str().unwrap())
+        });
+        let (reply, route) =
+            (json_of(request.body(body.to_owned())).await, path.rsplit('/').next().unwrap());
         if route == "callback" {
             assert_eq!(reply.to_string(), ADMINS_REPLY);
         } else {
             assert_eq!(reply, json!({ "code": 200, "msg": null }), "{line}");
             let sent: Value = serde_json::from_str(body).unwrap();
-            let listed = Api::new(&node.grpc, Some("secret")).await.list(sent["registryKey"].as_str().unwrap()).await;
-            assert_eq!(listed.iter().any(|address| sent["registryValue"] == **address), route == "registry", "{line}");
+            let listed = Api::new(&node.grpc, Some("secret"))
+                .await
+                .list(sent["registryKey"].as_str().unwrap())
+                .await;
+            assert_eq!(
+                listed.iter().any(|address| sent["registryValue"] == **address),
+                route == "registry",
+                "{line}"
+            );
         }
         eventually("the admin to be called", async || !calls.lock().is_empty()).await;
-        assert_eq!(std::mem::take(&mut *calls.lock()), [[&*format!("/base/api/{route}"), "admins", body]]);
+        assert_eq!(
+            std::mem::take(&mut *calls.lock()),
+            [[&*format!("/base/api/{route}"), "admins", body]]
+        );
     }
 }
 
@@ -74,7 +95,10 @@ async fn every_recorded_request_works_and_reaches_the_admin_byte_for_byte() {
 async fn refusals_are_code_500_with_the_reason() {
     let node = Node::start("").await;
     let blank = node.xxl("registry", "", A).await;
-    assert_eq!(blank, json!({ "code": 500, "msg": "Illegal Argument. registryKey: appname must not be blank" }));
+    assert_eq!(
+        blank,
+        json!({ "code": 500, "msg": "Illegal Argument. registryKey: appname must not be blank" })
+    );
     let callback = node.xxl("callback", "app", A).await;
     assert!(callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("--xxl-admin"));
 }
@@ -87,9 +111,14 @@ async fn a_slow_or_dead_admin_fails_only_what_is_its_own() {
         let _admin = if slow { Some(mock_admin(&address, true).await) } else { None };
         assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
         let callback = node.xxl("callback", "app", A).await;
-        assert!(callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("did not answer"));
+        assert!(
+            callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("did not answer")
+        );
     }
-    eventually("both failures", async || node.metric("livelist_xxl_relay_failures_total").await == 2.0).await;
+    eventually("both failures", async || {
+        node.metric("livelist_xxl_relay_failures_total").await == 2.0
+    })
+    .await;
     let _admin = mock_admin(&address, false).await;
     assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
 }
@@ -99,7 +128,9 @@ async fn a_drain_sends_the_admin_a_remove_and_withholds_later_beats() {
     let address = free_address();
     let (calls, _admin) = mock_admin(&address, false).await;
     let node = Node::start(&format!("--xxl-admin http://{address}")).await;
-    let reaches = async |count| eventually("the admin to be called", async || calls.lock().len() >= count).await;
+    let reaches = async |count| {
+        eventually("the admin to be called", async || calls.lock().len() >= count).await
+    };
     node.xxl("registry", "app", A).await;
     reaches(1).await;
     node.admin().drain(drain("app", A)).await.unwrap();
@@ -111,7 +142,10 @@ async fn a_drain_sends_the_admin_a_remove_and_withholds_later_beats() {
     node.xxl("registry", "app", A).await;
     reaches(4).await;
     let paths: Vec<_> = calls.lock().iter().map(|[path, ..]| path.clone()).collect();
-    assert_eq!(paths, ["/api/registry", "/api/registryRemove", "/api/registryRemove", "/api/registry"]);
+    assert_eq!(
+        paths,
+        ["/api/registry", "/api/registryRemove", "/api/registryRemove", "/api/registry"]
+    );
 }
 
 #[tokio::test]
@@ -120,8 +154,15 @@ async fn nothing_outside_the_admins_api_is_reached() {
     let (calls, _admin) = mock_admin(&address, false).await;
     let node = Node::start(&format!("--xxl-admin http://{address}/base")).await;
     for path in ["/api/../user/add", "/api/%2e%2e/user", "/api/..;/user", "/jobinfo/add"] {
-        let (mut socket, mut reply) = (TcpStream::connect(&node.http).await.unwrap(), String::new());
-        socket.write_all(format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
+        let (mut socket, mut reply) =
+            (TcpStream::connect(&node.http).await.unwrap(), String::new());
+        socket
+            .write_all(
+                format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+                    .as_bytes(),
+            )
+            .await
+            .unwrap();
         socket.read_to_string(&mut reply).await.unwrap();
         assert!(reply.starts_with("HTTP/1.1 404"), "{path}: {reply}");
     }

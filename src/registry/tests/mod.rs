@@ -81,7 +81,8 @@ impl Rig {
     }
 
     fn open(dir: TempDir) -> Self {
-        let (state, disk) = (State::new(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
+        let (state, disk) =
+            (State::new(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
         let store = Faulty(SledStore::open(dir.path(), &*state).unwrap(), disk.subscribe());
         Self { registry: Registry::start(state, Arc::new(store)), disk, dir }
     }

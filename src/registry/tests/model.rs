@@ -44,7 +44,11 @@ struct Reader {
 impl Reader {
     /// With whole lists, and with deltas.
     async fn pair(rig: &Rig, revision: u64) -> Vec<Self> {
-        let reader = async |deltas| Self { watch: rig.registry.watch(scope(""), deltas).await, copy: BTreeSet::new(), revision };
+        let reader = async |deltas| Self {
+            watch: rig.registry.watch(scope(""), deltas).await,
+            copy: BTreeSet::new(),
+            revision,
+        };
         vec![reader(false).await, reader(true).await]
     }
 
@@ -74,13 +78,18 @@ async fn play(steps: Vec<Step>) {
         match step {
             Step::Register(key, ttl_seconds) => {
                 let timeout = if ttl_seconds == 0 { 90_000 } else { 20_000 };
-                let registration = Registration { ttl_seconds, ..Registration::new(key.clone(), Via::Grpc, None) };
-                let new = model.insert(key, Lease { timeout, left: timeout, heard: true }).is_none();
+                let registration =
+                    Registration { ttl_seconds, ..Registration::new(key.clone(), Via::Grpc, None) };
+                let new =
+                    model.insert(key, Lease { timeout, left: timeout, heard: true }).is_none();
                 assert_eq!(rig.registry.register(registration).await.unwrap(), new);
             }
             Step::Deregister(key) => {
                 let known = model.remove(&key).is_some();
-                assert_eq!(rig.registry.change(Command::Deregister(key, None)).await.unwrap(), known);
+                assert_eq!(
+                    rig.registry.change(Command::Deregister(key, None)).await.unwrap(),
+                    known
+                );
             }
             Step::Pass(seconds) => {
                 // The odd milliseconds keep every check clear of every deadline.
@@ -96,13 +105,21 @@ async fn play(steps: Vec<Step>) {
                     let marked = !lease.heard && lease.left <= lease.timeout / 2;
                     (lease.left, lease.heard) = (lease.timeout / if marked { 2 } else { 1 }, false);
                 }
-                (prompt, laggards) = (Reader::pair(&rig, revision).await, Reader::pair(&rig, revision).await);
+                (prompt, laggards) =
+                    (Reader::pair(&rig, revision).await, Reader::pair(&rig, revision).await);
             }
-            Step::LaggardsRead => laggards.iter_mut().for_each(|reader| assert_eq!(reader.read(), Vec::from_iter(model.keys()))),
+            Step::LaggardsRead => laggards
+                .iter_mut()
+                .for_each(|reader| assert_eq!(reader.read(), Vec::from_iter(model.keys()))),
         }
         let lists = rig.registry.list(&scope(""), None, usize::MAX).await.page.lists;
-        assert_eq!(Vec::from_iter(lists.iter().flat_map(|list| &list.instances)), Vec::from_iter(model.keys()));
-        prompt.iter_mut().for_each(|reader| assert_eq!(reader.read(), Vec::from_iter(model.keys())));
+        assert_eq!(
+            Vec::from_iter(lists.iter().flat_map(|list| &list.instances)),
+            Vec::from_iter(model.keys())
+        );
+        prompt
+            .iter_mut()
+            .for_each(|reader| assert_eq!(reader.read(), Vec::from_iter(model.keys())));
     }
     rig.registry.stop().await;
 }

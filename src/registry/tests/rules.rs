@@ -93,7 +93,10 @@ async fn a_crash_loop_does_not_keep_the_dead_alive() {
 #[tokio::test(start_paused = true)]
 async fn a_heartbeat_dated_in_the_future_keeps_nothing_alive() {
     let rig = Rig::new();
-    let record = Record { last_heartbeat: WallTime(WallTime::now().0 + 270 * 86_400_000), ..Record::default() };
+    let record = Record {
+        last_heartbeat: WallTime(WallTime::now().0 + 270 * 86_400_000),
+        ..Record::default()
+    };
     rig.registry.change(Command::Import(Entry::Instance(key("app", "a"), record))).await.unwrap();
     let rig = rig.restart(0).await;
     pass(89).await;
@@ -173,8 +176,15 @@ async fn of_concurrent_registrations_only_one_creates() {
 #[tokio::test(start_paused = true)]
 async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
     let rig = Rig::new();
-    let attach = async |address| rig.registry.attach(Registration { via: Via::Attach, ..beat("app", address) }).await.unwrap().1;
-    let (mut closed, silent, mut thawed) = (attach("closed").await, attach("silent").await, attach("thawed").await);
+    let attach = async |address| {
+        rig.registry
+            .attach(Registration { via: Via::Attach, ..beat("app", address) })
+            .await
+            .unwrap()
+            .1
+    };
+    let (mut closed, silent, mut thawed) =
+        (attach("closed").await, attach("silent").await, attach("thawed").await);
     pass(1000).await;
     closed.closed_by_executor(Duration::from_secs(5));
     drop((closed, silent));
@@ -203,7 +213,14 @@ async fn nothing_is_left_of_departed_apps_and_ids() {
     assert!(matches!(rig.registry.register(with_id()).await, Err(Error::Deregistered)));
     pass(2).await;
     let sizes = |roster: &mut Roster, _| {
-        [roster.instances.len(), roster.apps.len(), roster.departed.len(), roster.watchers.len(), roster.dirty.len(), roster.overdue.len()]
+        [
+            roster.instances.len(),
+            roster.apps.len(),
+            roster.departed.len(),
+            roster.watchers.len(),
+            roster.dirty.len(),
+            roster.overdue.len(),
+        ]
     };
     assert_eq!(rig.registry.state.with(sizes), [0; 6]);
     assert_eq!(rig.crash().await.registry.state.with(sizes), [0; 6]);
@@ -220,8 +237,10 @@ async fn the_last_ten_thousand_events_survive_a_restart() {
 
 #[test]
 fn departed_ids_are_bounded() {
-    let (mut roster, id) = (Roster::new(defaults(), Arc::default()), InstanceId::new("1").unwrap().unwrap());
-    let departed = |n: usize| Write::Put(Entry::Departed(key("app", &n.to_string()), id.clone(), 0));
+    let (mut roster, id) =
+        (Roster::new(defaults(), Arc::default()), InstanceId::new("1").unwrap().unwrap());
+    let departed =
+        |n: usize| Write::Put(Entry::Departed(key("app", &n.to_string()), id.clone(), 0));
     roster.apply(None, (0..limits::DEPARTED_IDS + 10).map(departed), Now::default());
     roster.fire_timers(512, Now::default());
     assert_eq!(roster.departed.len(), limits::DEPARTED_IDS);

@@ -29,7 +29,10 @@ async fn nothing_falls_between_a_long_initial_state_and_the_changes() {
     assert!(!first.synced && first.epoch.is_some());
     rig.registry.register_all(vec![beat("1000", "new"), beat("1999", "new")]).await;
     let later = std::iter::from_fn(|| unread(&mut watch)).flat_map(|update| update.lists);
-    let grown: Vec<_> = later.filter(|list| list.instances.len() == 2).map(|list| list.app.appname().to_owned()).collect();
+    let grown: Vec<_> = later
+        .filter(|list| list.instances.len() == 2)
+        .map(|list| list.app.appname().to_owned())
+        .collect();
     assert_eq!(grown, ["1999", "1000"]);
 }
 
@@ -50,6 +53,8 @@ async fn a_watcher_too_many_apps_behind_is_ended() {
     let rig = Rig::new();
     let mut watch = rig.registry.watch(scope(""), false).await;
     unread(&mut watch);
-    rig.registry.register_all((0..=limits::APPS_BEHIND).map(|n| beat(&n.to_string(), "a")).collect()).await;
+    rig.registry
+        .register_all((0..=limits::APPS_BEHIND).map(|n| beat(&n.to_string(), "a")).collect())
+        .await;
     assert!(matches!(watch.next().await, Some(Err(Error::Behind))));
 }

@@ -44,7 +44,10 @@ fn instance(address: &str) -> Entry {
 
 async fn add(dir: &Path, address: &str) {
     let store = SledStore::open(dir, &Mutex::<Loaded>::default()).unwrap();
-    store.commit(&[Txn { guards: Vec::new(), writes: vec![Write::Put(instance(address))] }]).await.unwrap();
+    store
+        .commit(&[Txn { guards: Vec::new(), writes: vec![Write::Put(instance(address))] }])
+        .await
+        .unwrap();
 }
 
 /// Writes a raw record, and the store's own as `change` leaves it.

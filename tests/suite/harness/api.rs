@@ -11,7 +11,12 @@ use tonic::{Code, Response, Status, Streaming};
 use super::{eventually, soon};
 
 pub fn instance(app: &str, address: &str) -> RegisterRequest {
-    RegisterRequest { group: "EXECUTOR".into(), appname: app.into(), address: address.into(), ..Default::default() }
+    RegisterRequest {
+        group: "EXECUTOR".into(),
+        appname: app.into(),
+        address: address.into(),
+        ..Default::default()
+    }
 }
 
 pub fn with_id(address: &str, id: &str) -> RegisterRequest {
@@ -54,7 +59,8 @@ pub struct Api(pub Connection);
 
 impl Api {
     pub async fn new(server: &str, token: Option<&str>) -> Self {
-        let builder = token.into_iter().fold(Client::builder(server), |builder, token| builder.token(token));
+        let builder =
+            token.into_iter().fold(Client::builder(server), |builder, token| builder.token(token));
         Self(builder.build().unwrap().call(|to| async { Ok(Response::new(to)) }).await.unwrap())
     }
 
@@ -82,17 +88,34 @@ impl Api {
 
     pub async fn deregister(&self, request: RegisterRequest) -> Result<bool, Status> {
         let RegisterRequest { group, appname, address, instance_id, .. } = request;
-        Ok(self.registry().deregister(DeregisterRequest { group, appname, address, instance_id }).await?.get_ref().removed)
+        Ok(self
+            .registry()
+            .deregister(DeregisterRequest { group, appname, address, instance_id })
+            .await?
+            .get_ref()
+            .removed)
     }
 
-    pub async fn attach(&self, instance: RegisterRequest, grace_seconds: Option<u32>) -> Result<Streaming<AttachResponse>, Status> {
-        let mut stream = self.registry().attach(AttachRequest { instance: Some(instance), grace_seconds }).await?.into_inner();
+    pub async fn attach(
+        &self,
+        instance: RegisterRequest,
+        grace_seconds: Option<u32>,
+    ) -> Result<Streaming<AttachResponse>, Status> {
+        let mut stream = self
+            .registry()
+            .attach(AttachRequest { instance: Some(instance), grace_seconds })
+            .await?
+            .into_inner();
         stream.message().await?.unwrap();
         Ok(stream)
     }
 
     pub async fn page(&self, app: &str) -> Result<ListGroupResponse, Status> {
-        Ok(self.registry().list_group(ListGroupRequest { appname: app.into(), ..Default::default() }).await?.into_inner())
+        Ok(self
+            .registry()
+            .list_group(ListGroupRequest { appname: app.into(), ..Default::default() })
+            .await?
+            .into_inner())
     }
 
     pub async fn list(&self, app: &str) -> Vec<String> {
@@ -100,11 +123,18 @@ impl Api {
     }
 
     pub async fn comes_to_list(&self, app: &str, addresses: &[&str]) {
-        eventually(&format!("{app} to list {addresses:?}"), async || self.list(app).await == addresses).await;
+        eventually(&format!("{app} to list {addresses:?}"), async || {
+            self.list(app).await == addresses
+        })
+        .await;
     }
 
     pub async fn watch(&self, app: &str) -> Result<Streaming<WatchGroupResponse>, Status> {
-        Ok(self.registry().watch_group(WatchGroupRequest { appname: app.into(), ..Default::default() }).await?.into_inner())
+        Ok(self
+            .registry()
+            .watch_group(WatchGroupRequest { appname: app.into(), ..Default::default() })
+            .await?
+            .into_inner())
     }
 
     pub async fn instances(&self, app: &str) -> Vec<Instance> {
@@ -114,8 +144,17 @@ impl Api {
 
     /// Each as "kind reason".
     pub async fn events(&self, app: &str) -> Vec<String> {
-        let reply = self.admin().list_events(ListEventsRequest { appname: app.into(), ..Default::default() }).await;
-        reply.unwrap().get_ref().events.iter().map(|event| format!("{} {}", event.kind, event.reason)).collect()
+        let reply = self
+            .admin()
+            .list_events(ListEventsRequest { appname: app.into(), ..Default::default() })
+            .await;
+        reply
+            .unwrap()
+            .get_ref()
+            .events
+            .iter()
+            .map(|event| format!("{} {}", event.kind, event.reason))
+            .collect()
     }
 }
 
@@ -126,11 +165,15 @@ pub fn http_client() -> reqwest::ClientBuilder {
 }
 
 pub fn xxl_body(app: &str, address: &str) -> String {
-    serde_json::json!({ "registryGroup": "EXECUTOR", "registryKey": app, "registryValue": address }).to_string()
+    serde_json::json!({ "registryGroup": "EXECUTOR", "registryKey": app, "registryValue": address })
+        .to_string()
 }
 
 pub async fn json_of(request: reqwest::RequestBuilder) -> serde_json::Value {
     let reply = request.send().await.unwrap();
-    assert_eq!((reply.status().as_u16(), reply.headers()["content-type"].as_bytes()), (200, &b"application/json"[..]));
+    assert_eq!(
+        (reply.status().as_u16(), reply.headers()["content-type"].as_bytes()),
+        (200, &b"application/json"[..])
+    );
     serde_json::from_slice(&reply.bytes().await.unwrap()).unwrap()
 }

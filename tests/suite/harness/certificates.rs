@@ -23,5 +23,10 @@ pub fn certificates() -> Certificates {
         std::fs::write(&path, pem).unwrap();
         path.display().to_string()
     };
-    Certificates { ca: save("ca", ca.pem()), cert: save("cert", cert.pem()), key: save("key", key.serialize_pem()), _dir: dir }
+    Certificates {
+        ca: save("ca", ca.pem()),
+        cert: save("cert", cert.pem()),
+        key: save("key", key.serialize_pem()),
+        _dir: dir,
+    }
 }

@@ -16,8 +16,10 @@ pub struct Etcd {
 impl Etcd {
     /// The members serve TLS when `extra` flags give them a certificate.
     pub fn spawn(size: usize, extra: &str) -> Self {
-        let (addresses, peers): (Vec<_>, Vec<_>) = (0..size).map(|_| (free_address(), free_address())).unzip();
-        let cluster: Vec<_> = peers.iter().enumerate().map(|(n, peer)| format!("m{n}=http://{peer}")).collect();
+        let (addresses, peers): (Vec<_>, Vec<_>) =
+            (0..size).map(|_| (free_address(), free_address())).unzip();
+        let cluster: Vec<_> =
+            peers.iter().enumerate().map(|(n, peer)| format!("m{n}=http://{peer}")).collect();
         let (dir, cluster) = (tempfile::tempdir().unwrap(), cluster.join(","));
         let scheme = if extra.contains("--cert-file") { "https" } else { "http" };
         let flags = |n: usize| {

@@ -38,7 +38,10 @@ pub struct History {
 
 impl History {
     pub fn check(&self, living: usize) {
-        assert!(self.leaves.values().filter(|call| call.acknowledged.is_some()).count() >= 10, "too little traffic");
+        assert!(
+            self.leaves.values().filter(|call| call.acknowledged.is_some()).count() >= 10,
+            "too little traffic"
+        );
         assert_eq!(self.living, [living].into(), "a living instance was dropped");
         assert_eq!(self.epochs.len(), 1);
         self.sights().for_each(|sight| self.stored_and_visible(sight));
@@ -51,14 +54,26 @@ impl History {
     }
 
     fn stored_and_visible(&self, sight: &Sight) {
-        let done_before = |call: &Call| call.acknowledged.zip(sight.asked).is_some_and(|(done, asked)| done < asked);
+        let done_before = |call: &Call| {
+            call.acknowledged.zip(sight.asked).is_some_and(|(done, asked)| done < asked)
+        };
         for address in &sight.addresses {
-            assert!(self.joins[address].sent < sight.answered, "{address} was listed before it joined");
-            assert!(!self.leaves.get(address).is_some_and(done_before), "{address} came back in {sight:?}");
+            assert!(
+                self.joins[address].sent < sight.answered,
+                "{address} was listed before it joined"
+            );
+            assert!(
+                !self.leaves.get(address).is_some_and(done_before),
+                "{address} came back in {sight:?}"
+            );
         }
         for (address, _) in self.joins.iter().filter(|(_, join)| done_before(join)) {
-            let may_have_left = self.leaves.get(address).is_some_and(|leave| leave.sent < sight.answered);
-            assert!(may_have_left || sight.addresses.contains(address), "{address} was lost in {sight:?}");
+            let may_have_left =
+                self.leaves.get(address).is_some_and(|leave| leave.sent < sight.answered);
+            assert!(
+                may_have_left || sight.addresses.contains(address),
+                "{address} was lost in {sight:?}"
+            );
         }
     }
 
@@ -73,7 +88,10 @@ impl History {
         // On etcd, revisions also pass while no list changes, so only other lists count as newer.
         let mut last_asked = None;
         for state in by_revision.chunk_by(|a, b| a.addresses == b.addresses) {
-            assert!(state.iter().all(|sight| Some(sight.answered) > last_asked), "revisions went back");
+            assert!(
+                state.iter().all(|sight| Some(sight.answered) > last_asked),
+                "revisions went back"
+            );
             last_asked = state.iter().map(|sight| sight.asked).fold(last_asked, Option::max);
         }
     }

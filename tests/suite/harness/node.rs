@@ -12,7 +12,10 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_livelist");
 /// `program` with `args` split at spaces, and none of the settings of whoever runs the tests.
 pub fn command(program: &str, args: &str) -> Command {
     let mut command = Command::new(program);
-    command.args(args.split_whitespace()).env_clear().envs(std::env::var("PATH").map(|path| ("PATH", path)));
+    command
+        .args(args.split_whitespace())
+        .env_clear()
+        .envs(std::env::var("PATH").map(|path| ("PATH", path)));
     command
 }
 
@@ -64,7 +67,14 @@ impl Node {
     /// Not yet started.
     pub async fn new(flags: &str) -> Self {
         let (grpc, http, dir) = (free_address(), free_address(), tempfile::tempdir().unwrap());
-        Self { api: Api::new(&grpc, None).await, grpc, http, dir, flags: flags.into(), process: None }
+        Self {
+            api: Api::new(&grpc, None).await,
+            grpc,
+            http,
+            dir,
+            flags: flags.into(),
+            process: None,
+        }
     }
 
     pub async fn start(flags: &str) -> Self {
@@ -75,7 +85,10 @@ impl Node {
 
     pub fn serve_args(&self) -> String {
         let Self { grpc, http, dir, flags, .. } = self;
-        format!("serve --listen {grpc} --http-listen {http} --data-dir {} {flags}", dir.path().display())
+        format!(
+            "serve --listen {grpc} --http-listen {http} --data-dir {} {flags}",
+            dir.path().display()
+        )
     }
 
     pub fn process(&mut self) -> &mut Process {
@@ -123,7 +136,10 @@ impl Node {
 
     /// Calls an xxl-job route about one executor, and returns the JSON of the reply.
     pub async fn xxl(&self, route: &str, app: &str, address: &str) -> serde_json::Value {
-        super::json_of(self.request("POST", &format!("/api/{route}")).body(super::xxl_body(app, address))).await
+        super::json_of(
+            self.request("POST", &format!("/api/{route}")).body(super::xxl_body(app, address)),
+        )
+        .await
     }
 
     pub async fn metric(&self, name: &str) -> f64 {

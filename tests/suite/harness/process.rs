@@ -22,7 +22,9 @@ pub async fn sleep_ms(millis: u64) {
 }
 
 pub async fn soon<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    tokio::time::timeout(PATIENCE, work)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
@@ -64,7 +66,8 @@ impl Process {
 
     pub fn spawn_as_is(mut command: Command) -> Self {
         let child = command.stdin(Stdio::null()).spawn();
-        let child = child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+        let child =
+            child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
         Self { child, output: Arc::default() }
     }
 
@@ -104,7 +107,12 @@ impl Drop for Process {
         self.kill();
         if std::thread::panicking() {
             let output = self.output();
-            let last: Vec<_> = output.lines().rev().filter(|line| !line.contains("app=\"churn\"")).take(15).collect();
+            let last: Vec<_> = output
+                .lines()
+                .rev()
+                .filter(|line| !line.contains("app=\"churn\""))
+                .take(15)
+                .collect();
             last.iter().rev().for_each(|line| eprintln!("[{}] {line:.300}", self.child.id()));
         }
     }

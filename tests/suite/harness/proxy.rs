@@ -34,7 +34,11 @@ impl Proxy {
     }
 }
 
-async fn forward(mut near: TcpStream, target: String, mut forwarding: watch::Receiver<bool>) -> std::io::Result<()> {
+async fn forward(
+    mut near: TcpStream,
+    target: String,
+    mut forwarding: watch::Receiver<bool>,
+) -> std::io::Result<()> {
     let mut far = TcpStream::connect(target).await?;
     near.set_nodelay(true)?;
     far.set_nodelay(true)?;

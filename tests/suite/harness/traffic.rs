@@ -1,6 +1,10 @@
 //! Seeded clients that keep servers busy while a test disturbs them, and record a [`History`].
 
-use std::{collections::VecDeque, sync::Arc, time::{Duration, Instant}};
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use livelist::{
     client::{Client, Executor, Registration},
@@ -35,10 +39,16 @@ impl Traffic {
     pub async fn start(nodes: &[&Node], ttl: Duration) -> Self {
         let mut living = Vec::new();
         for n in 0..LIVING {
-            let servers: Vec<_> = nodes.iter().cycle().skip(n).take(nodes.len()).map(|node| &*node.grpc).collect();
-            let client = Client::builder(&servers.join(",")).ping_interval(ttl / 12).build().unwrap();
+            let servers: Vec<_> =
+                nodes.iter().cycle().skip(n).take(nodes.len()).map(|node| &*node.grpc).collect();
+            let client =
+                Client::builder(&servers.join(",")).ping_interval(ttl / 12).build().unwrap();
             let executor = Executor::new("living", n.to_string()).timeout(ttl);
-            living.push(if n % 2 == 0 { client.attach(executor) } else { client.heartbeat(executor) });
+            living.push(if n % 2 == 0 {
+                client.attach(executor)
+            } else {
+                client.heartbeat(executor)
+            });
             soon("an executor to register", living[n].registered()).await.unwrap();
         }
         let dead = RegisterRequest { ttl_seconds: ttl.as_secs() as u32, ..instance("dead", "a") };
@@ -60,7 +70,8 @@ impl Traffic {
 
     /// Waits until some more changes have been acknowledged.
     pub async fn flows(&self) {
-        let count = || self.log.lock().leaves.values().filter(|call| call.acknowledged.is_some()).count();
+        let count =
+            || self.log.lock().leaves.values().filter(|call| call.acknowledged.is_some()).count();
         let wanted = count() + 20;
         eventually("traffic to flow", async || count() >= wanted).await;
     }
@@ -83,7 +94,10 @@ impl Traffic {
         eventually("every watcher to catch up", async || {
             let last = nodes[0].list("churn").await.into_iter().collect();
             let log = self.log.lock();
-            let current = log.streams.iter().filter(|stream| stream.last().is_some_and(|sight| sight.addresses == last));
+            let current = log
+                .streams
+                .iter()
+                .filter(|stream| stream.last().is_some_and(|sight| sight.addresses == last));
             current.count() >= 2 * nodes.len()
         })
         .await;
@@ -100,10 +114,17 @@ async fn write(apis: Vec<Api>, seed: u64, log: Log) {
         let (api, sent) = (&apis[random.usize(..apis.len())], Instant::now());
         let record = |acknowledged| {
             let History { joins, leaves, .. } = &mut *log.lock();
-            if leaving.is_some() { leaves } else { joins }.insert(address.clone(), Call { sent, acknowledged });
+            if leaving.is_some() { leaves } else { joins }
+                .insert(address.clone(), Call { sent, acknowledged });
         };
         record(None);
-        let call = async { if leaving.is_some() { api.deregister(request).await } else { api.register(request).await } };
+        let call = async {
+            if leaving.is_some() {
+                api.deregister(request).await
+            } else {
+                api.register(request).await
+            }
+        };
         if let Ok(Ok(changed)) = timeout(CALL, call).await {
             assert!(changed, "{address} was lost, or came from nowhere");
             record(Some(Instant::now()));
@@ -118,12 +139,18 @@ async fn list(api: &Api, log: &Log) -> Result<Option<Addresses>, Status> {
     let asked = Instant::now();
     let page = api.page("").await?;
     let of = |app| page.apps.iter().find(|list| list.appname == app).cloned().unwrap_or_default();
-    let (addresses, living): (Addresses, _) = (of("churn").addresses.into_iter().collect(), of("living"));
+    let (addresses, living): (Addresses, _) =
+        (of("churn").addresses.into_iter().collect(), of("living"));
     let mut log = log.lock();
     log.living.insert(living.addresses.len());
     log.epochs.insert(page.epoch.clone());
     let asked = (!page.stale).then_some(asked);
-    log.lists.push(Sight { asked, answered: Instant::now(), revision: living.revision, addresses: addresses.clone() });
+    log.lists.push(Sight {
+        asked,
+        answered: Instant::now(),
+        revision: living.revision,
+        addresses: addresses.clone(),
+    });
     Ok(asked.map(|_| addresses))
 }
 
@@ -143,13 +170,20 @@ async fn watch(api: Api, deltas: bool, log: Log) {
 
 async fn watch_once(api: &Api, deltas: bool, log: &Log) -> Result<(), Status> {
     let mut asked = Some(Instant::now());
-    let mut stream = api.registry().watch_group(WatchGroupRequest { deltas, ..Default::default() }).await?.into_inner();
+    let mut stream = api
+        .registry()
+        .watch_group(WatchGroupRequest { deltas, ..Default::default() })
+        .await?
+        .into_inner();
     let (mut addresses, mut place) = (Addresses::new(), None);
     while let Some(message) = stream.message().await? {
         let (mut log, mut revision) = (log.lock(), None);
         for list in message.apps {
             match &*list.appname {
-                "churn" => (revision, addresses) = (Some(list.revision), list.addresses.into_iter().collect()),
+                "churn" => {
+                    (revision, addresses) =
+                        (Some(list.revision), list.addresses.into_iter().collect())
+                }
                 "living" => drop(log.living.insert(list.addresses.len())),
                 _ => {}
             }
@@ -170,7 +204,12 @@ async fn watch_once(api: &Api, deltas: bool, log: &Log) -> Result<(), Status> {
             log.streams.push(Vec::new());
             log.streams.len() - 1
         });
-        log.streams[place].extend(revision.map(|revision| Sight { asked, answered: Instant::now(), revision, addresses: addresses.clone() }));
+        log.streams[place].extend(revision.map(|revision| Sight {
+            asked,
+            answered: Instant::now(),
+            revision,
+            addresses: addresses.clone(),
+        }));
     }
     Ok(())
 }

@@ -1,0 +1,225 @@
+//! livelist, etcd and a do-nothing server, in turn under the same load.
+
+use std::process::{Command, Stdio};
+
+use comfy_table::{Table, presets};
+use futures_util::future::join_all;
+use indexmap::IndexMap;
+use livelist::proto::WatchGroupResponse;
+use tokio::time::Instant;
+
+use crate::{
+    etcd,
+    load::{
+        self, APP_SIZE, INSTANCES, Measured, Until, address, in_app, instance, median, millis,
+        saturate, scattered,
+    },
+    process::{Process, sleep_ms},
+    server::{Cores, LIVELIST, Server},
+    wire::{Connection, Stream},
+};
+
+pub const ROUNDS: usize = 5;
+const WATCHERS: usize = 1000;
+const WATCHER_CONNECTIONS: usize = 50;
+const SAMPLES: usize = 41;
+const WATCHED: &str = "watched";
+
+/// One server's figures by name, with a value for each round.
+#[derive(Default)]
+struct Figures(IndexMap<String, Vec<f64>>);
+
+impl Figures {
+    fn add(&mut self, name: &str, value: f64) {
+        self.0.entry(name.into()).or_default().push(value);
+    }
+
+    fn add_calls(&mut self, name: &str, per_call: usize, calls: Measured) {
+        self.add(&format!("{name}/s"), calls.per_second * per_call as f64);
+        self.add(&format!("{name}, p99 ms"), calls.p99_millis);
+        self.add(&format!("{name}, CPU µs each"), calls.cpu_micros / per_call as f64);
+    }
+
+    async fn add_memory(&mut self, state: &str, server: &Server) {
+        sleep_ms(1000).await;
+        self.add(&format!("Memory {state}, MiB"), server.resident_mib());
+    }
+
+    fn get(&self, name: &str) -> Option<f64> {
+        self.0.get(name).cloned().map(median)
+    }
+}
+
+/// The median time from `change(true)` until `read` has returned for every watcher.
+/// `change(false)` undoes it.
+async fn fan_out(
+    server: &Server,
+    open: impl AsyncFn(&Connection) -> Stream,
+    read: impl AsyncFn(&mut Stream),
+    change: impl AsyncFn(bool),
+) -> f64 {
+    let connections = Connection::many(&server.address, WATCHER_CONNECTIONS).await;
+    let mut watchers = join_all(connections.iter().cycle().take(WATCHERS).map(|to| open(to))).await;
+    join_all(watchers.iter_mut().map(Stream::next::<()>)).await;
+    let mut times = Vec::new();
+    for join in [true, false].repeat(SAMPLES) {
+        sleep_ms(20).await;
+        let started = Instant::now();
+        let (_, took) = tokio::join!(biased; change(join), async {
+            join_all(watchers.iter_mut().map(|stream| read(stream))).await;
+            started.elapsed()
+        });
+        times.extend(join.then_some(millis(took)));
+    }
+    median(times)
+}
+
+/// The median time from SIGKILL of an attached executor until a watcher has the new list.
+async fn crash(server: &Server, to: &Connection) -> f64 {
+    let (mut watch, mut times) = (load::watch(to, "crashing", false).await, Vec::new());
+    watch.next::<()>().await;
+    for _ in 0..SAMPLES {
+        let mut executor = Command::new(LIVELIST);
+        executor
+            .args(["register", "crashing", "a:1", "--server", &server.address])
+            .env_clear()
+            .stderr(Stdio::null());
+        let executor = Process::spawn_as_is(executor);
+        watch.next::<()>().await;
+        sleep_ms(20).await;
+        let started = Instant::now();
+        drop(executor);
+        assert!(watch.next::<WatchGroupResponse>().await.apps[0].addresses.is_empty());
+        times.push(millis(started.elapsed()));
+    }
+    median(times)
+}
+
+async fn measure_livelist(figures: &mut Figures) {
+    let server = Server::livelist("", Cores::Apart).await;
+    figures.add_memory("idle", &server).await;
+    let join = async |to: &Connection, _: &mut _, n| {
+        assert!(load::register(to, &instance(scattered(n, INSTANCES))).await)
+    };
+    figures.add_calls("Registrations", 1, saturate(&server, Until::Calls(INSTANCES), join).await);
+    figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
+    figures.add_memory("loaded", &server).await;
+    let batch = async |to: &Connection, _: &mut _, n: usize| {
+        load::batch(to, (100 * n..100 * (n + 1)).map(|n| instance(scattered(n, INSTANCES)))).await;
+    };
+    figures.add_calls("Batched heartbeats", 100, saturate(&server, Until::Seconds(5), batch).await);
+
+    let to = Connection::open(&server.address).await;
+    load::fill(&to, 0..APP_SIZE, |n| in_app(WATCHED, n)).await;
+    for (name, deltas) in [("Fan-out of whole lists, ms", false), ("Fan-out of deltas, ms", true)] {
+        let read = async |stream: &mut Stream| {
+            let message: WatchGroupResponse = stream.next().await;
+            assert_eq!(if deltas { message.deltas.len() } else { message.apps.len() }, 1);
+        };
+        let change = async |join| match join {
+            true => assert!(load::register(&to, &in_app(WATCHED, APP_SIZE)).await),
+            false => load::deregister(&to, in_app(WATCHED, APP_SIZE)).await,
+        };
+        figures.add(
+            name,
+            fan_out(&server, async |to| load::watch(to, WATCHED, deltas).await, read, change).await,
+        );
+    }
+    figures.add("SIGKILL of an executor to its watcher, ms", crash(&server, &to).await);
+}
+
+async fn measure_etcd(figures: &mut Figures) {
+    let server = Server::etcd(1, Cores::Apart).await.remove(0);
+    figures.add_memory("idle", &server).await;
+    let join = async |to: &Connection, _: &mut _, n| {
+        let n = scattered(n, INSTANCES);
+        etcd::grant(to, n).await;
+        etcd::put(to, &instance(n).appname, &address(n), n).await;
+    };
+    figures.add_calls("Registrations", 1, saturate(&server, Until::Calls(INSTANCES), join).await);
+    let beat = async |to: &Connection, stream: &mut _, n| {
+        etcd::beat(to, stream, scattered(n, INSTANCES)).await
+    };
+    figures.add_calls("Heartbeats", 1, saturate(&server, Until::Seconds(5), beat).await);
+    figures.add_memory("loaded", &server).await;
+
+    let to = Connection::open(&server.address).await;
+    for n in 0..APP_SIZE {
+        etcd::put(&to, WATCHED, &address(n), n).await;
+    }
+    let read = async |stream: &mut Stream| {
+        assert_eq!(stream.next::<etcd::Watched>().await.events.len(), 1)
+    };
+    // The lease exists already, so only the put is timed.
+    let change = async |join| match join {
+        true => etcd::put(&to, WATCHED, &address(APP_SIZE), APP_SIZE).await,
+        false => etcd::delete(&to, WATCHED, &address(APP_SIZE)).await,
+    };
+    let time = fan_out(&server, async |to| etcd::watch(to, WATCHED).await, read, change).await;
+    figures.add("Fan-out of whole lists, ms", time);
+    figures.add("Fan-out of deltas, ms", time);
+}
+
+async fn measure_floor(figures: &mut Figures) {
+    let server = Server::do_nothing().await;
+    figures.add_memory("idle", &server).await;
+    figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
+    figures.add_memory("loaded", &server).await;
+}
+
+fn cell(value: Option<f64>) -> String {
+    value.map_or(String::new(), |value| format!("{value:.0$}", if value < 100.0 { 1 } else { 0 }))
+}
+
+pub async fn run(rounds: usize) {
+    let [mut ours, mut etcd, mut floor] = <[Figures; 3]>::default();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        measure_floor(&mut floor).await;
+        measure_livelist(&mut ours).await;
+        measure_etcd(&mut etcd).await;
+    }
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(["", "livelist", "etcd", "do-nothing"]);
+    for name in ours.0.keys() {
+        table.add_row([
+            name.clone(),
+            cell(ours.get(name)),
+            cell(etcd.get(name)),
+            cell(floor.get(name)),
+        ]);
+    }
+    println!("{table}\n");
+
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header([
+        "Ratio of speeds",
+        "Measured",
+        "Target",
+        "",
+    ]);
+    let (beats, joins) = ("Heartbeats/s", "Registrations/s");
+    let (lists, deltas) = ("Fan-out of whole lists, ms", "Fan-out of deltas, ms");
+    for (name, above, below, target) in [
+        ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats), 0.8),
+        ("Heartbeats, to etcd", ours.get(beats), etcd.get(beats), 4.0),
+        ("Registrations, to etcd", ours.get(joins), etcd.get(joins), 7.0),
+        (
+            "Batched heartbeats, to single ones",
+            ours.get("Batched heartbeats/s"),
+            ours.get(beats),
+            15.0,
+        ),
+        ("Fan-out of whole lists, to etcd", etcd.get(lists), ours.get(lists), 0.9),
+        ("Fan-out of deltas, to etcd", etcd.get(deltas), ours.get(deltas), 2.0),
+    ] {
+        let ratio = above.unwrap() / below.unwrap();
+        table.add_row([
+            name,
+            &format!("{ratio:.2}"),
+            &target.to_string(),
+            if ratio >= target { "met" } else { "missed" },
+        ]);
+    }
+    println!("{table}");
+}

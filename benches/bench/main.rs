@@ -1,0 +1,54 @@
+//! The benchmark, for Linux with two cores or more. docs/performance.md has its method.
+
+mod cluster;
+mod compare;
+mod etcd;
+mod floor;
+mod load;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/suite/harness/process.rs"]
+mod process;
+mod scale;
+mod server;
+mod wire;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+struct Args {
+    #[command(subcommand)]
+    mode: Option<Mode>,
+
+    /// Added by `cargo bench`
+    #[arg(long, global = true, hide = true)]
+    bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// livelist beside etcd and a do-nothing server; the default
+    Compare {
+        #[arg(default_value_t = compare::ROUNDS)]
+        rounds: usize,
+    },
+    /// A million instances, bursts, mass expiry, large lists and churn
+    Scale { only: Vec<scale::Trial> },
+    /// Three replicas on three etcd members; needs `--features etcd`
+    Cluster {
+        #[arg(default_value_t = 10)]
+        minutes: u32,
+    },
+    #[command(hide = true)]
+    DoNothing { address: std::net::SocketAddr },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    rlimit::increase_nofile_limit(u64::MAX).unwrap();
+    match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS }) {
+        Mode::Compare { rounds } => compare::run(rounds).await,
+        Mode::Scale { only } => scale::run(only).await,
+        Mode::Cluster { minutes } => cluster::run(minutes).await,
+        Mode::DoNothing { address } => floor::serve(address).await,
+    }
+}

@@ -1,0 +1,159 @@
+//! The servers under test, each a process of its own, and what the kernel knows of them.
+
+use std::{
+    env,
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    process::Command,
+    time::Duration,
+};
+
+use rustix::thread::{CpuSet, sched_setaffinity};
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+
+use crate::{
+    process::{Process, eventually, free_address},
+    wire::Connection,
+};
+
+pub const LIVELIST: &str = env!("CARGO_BIN_EXE_livelist");
+
+/// Whether the server gets core 0 and the load core 1, or all share the machine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cores {
+    Apart,
+    Shared,
+}
+
+pub struct Server {
+    pub address: String,
+    pub http: String,
+    process: Option<Process>,
+    command: Vec<String>,
+    cores: Cores,
+    dir: TempDir,
+}
+
+fn move_to_core(core: usize) {
+    let mut cores = CpuSet::new();
+    cores.set(core);
+    sched_setaffinity(None, &cores).expect("the benchmark needs cores 0 and 1");
+}
+
+fn disk_bytes(path: &Path) -> u64 {
+    let within = fs::read_dir(path).into_iter().flatten().flatten();
+    fs::metadata(path).map_or(0, |file| file.blocks() * 512)
+        + within.map(|entry| disk_bytes(&entry.path())).sum::<u64>()
+}
+
+impl Server {
+    fn spawn(program: &str, args: &str, address: String, http: String, cores: Cores) -> Self {
+        let command =
+            [program].into_iter().chain(args.split_whitespace()).map(String::from).collect();
+        // The system's own directory may be in memory, where a sync costs nothing.
+        let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let mut server = Self { address, http, process: None, command, cores, dir };
+        server.restart();
+        server
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]).current_dir(&self.dir);
+        command.env_clear().envs(env::var("PATH").map(|path| ("PATH", path)));
+        command.stderr(File::create(self.dir.path().join("log")).unwrap());
+        let pin = |core| (self.cores == Cores::Apart).then(|| move_to_core(core));
+        pin(0);
+        self.process = Some(Process::spawn_as_is(command));
+        pin(1);
+    }
+
+    /// Waits until it answers a call, with whatever.
+    pub async fn ready(&mut self) {
+        eventually("the server", async || {
+            let log = || fs::read_to_string(self.dir.path().join("log")).unwrap();
+            assert_eq!(self.process.as_mut().unwrap().exited(), None, "{}", log());
+            TcpStream::connect(&self.address).await.is_ok()
+        })
+        .await;
+        let _ = Connection::open(&self.address)
+            .await
+            .start("/grpc.health.v1.Health/Check", &(), true)
+            .await;
+    }
+
+    pub async fn livelist(flags: &str, cores: Cores) -> Self {
+        let (address, http) = (free_address(), free_address());
+        let args = format!("serve --listen {address} --http-listen {http} --data-dir data {flags}");
+        let mut server = Self::spawn(LIVELIST, &args, address, http, cores);
+        server.ready().await;
+        server
+    }
+
+    pub async fn do_nothing() -> Self {
+        let (program, address) = (env::current_exe().unwrap(), free_address());
+        let args = format!("do-nothing {address}");
+        let mut server =
+            Self::spawn(program.to_str().unwrap(), &args, address, String::new(), Cores::Apart);
+        server.ready().await;
+        server
+    }
+
+    pub async fn etcd(size: usize, cores: Cores) -> Vec<Self> {
+        let peers: Vec<_> = (0..size).map(|_| format!("http://{}", free_address())).collect();
+        let cluster: Vec<_> =
+            peers.iter().enumerate().map(|(n, peer)| format!("m{n}={peer}")).collect();
+        let member = |(n, peer)| {
+            let (client, cluster) = (free_address(), cluster.join(","));
+            let args = format!(
+                "--name m{n} --data-dir data --initial-cluster {cluster} \
+                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} \
+                 --listen-client-urls http://{client} --advertise-client-urls http://{client}"
+            );
+            Self::spawn("etcd", &args, client, String::new(), cores)
+        };
+        let mut members: Vec<_> = peers.iter().enumerate().map(member).collect();
+        for member in &mut members {
+            member.ready().await;
+        }
+        members
+    }
+
+    fn proc_file(&self, name: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{name}", self.process.as_ref().unwrap().pid()))
+            .unwrap()
+    }
+
+    fn status_mib(&self, field: &str) -> f64 {
+        let status = self.proc_file("status");
+        let kib = status.split_once(field).unwrap().1.split_whitespace().next().unwrap();
+        kib.parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn resident_mib(&self) -> f64 {
+        self.status_mib("VmRSS:")
+    }
+
+    pub fn peak_mib(&self) -> f64 {
+        self.status_mib("VmHWM:")
+    }
+
+    /// User and system time, of all its threads.
+    pub fn cpu(&self) -> Duration {
+        let stat = self.proc_file("stat");
+        let ticks = stat.rsplit_once(')').unwrap().1.split_whitespace().skip(11).take(2);
+        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    }
+
+    /// Of a file or directory in its data directory.
+    pub fn disk_mib(&self, path: &str) -> f64 {
+        disk_bytes(&self.dir.path().join("data").join(path)) as f64 / f64::from(1 << 20)
+    }
+}

@@ -1,0 +1,37 @@
+//! An executor of the app `billing`. A job is one line of text on a TCP connection.
+
+use std::env;
+
+use livelist::client::{Client, Executor};
+use tokio::{
+    io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    signal::ctrl_c,
+};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
+    // Listen first: jobs may come the moment that the address is listed.
+    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?.to_string();
+    println!("taking jobs at {address}");
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(run_job(socket));
+        }
+    });
+
+    let mut registration = Client::new(&servers)?.attach(Executor::new("billing", address));
+    tokio::select! {
+        _ = ctrl_c() => Ok(registration.deregister().await?),
+        refusal = registration.refused() => Err(refusal.into()),
+    }
+}
+
+async fn run_job(socket: TcpStream) -> io::Result<()> {
+    let (mut socket, mut job) = (BufReader::new(socket), String::new());
+    socket.read_line(&mut job).await?;
+    println!("ran {:?}", job.trim());
+    socket.write_all(b"done\n").await
+}

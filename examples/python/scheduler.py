@@ -1,0 +1,50 @@
+"""A scheduler that sends a job every second to the executors of `billing`, in turn."""
+
+import itertools
+import socket
+import threading
+import time
+
+from connection import connect, keep_calling
+from livelist.v1.registry_pb2 import WatchGroupRequest
+
+
+class View:
+    """One app's addresses. While the registry is away, they are the last ones known."""
+
+    def __init__(self, appname: str) -> None:
+        self.addresses: list[str] = []
+        self.registry, self.request = connect(), WatchGroupRequest(appname=appname)
+
+    def follow(self) -> None:
+        for message in self.registry.WatchGroup(self.request):
+            if message.stale and self.addresses:
+                return
+            for app in message.apps:
+                self.addresses = list(app.addresses)
+
+
+def send(job: int, address: str) -> str:
+    host, _, port = address.rpartition(":")
+    with socket.create_connection((host, int(port)), timeout=3) as executor:
+        executor.sendall(f"job {job}\n".encode())
+        return executor.makefile().read().strip()
+
+
+def dispatch(view: View) -> None:
+    for job in itertools.count():
+        time.sleep(1)
+        if not (addresses := view.addresses):
+            print(f"job {job} has no executor", flush=True)
+            continue
+        address = addresses[job % len(addresses)]
+        try:
+            print(f"job {job} at {address}: {send(job, address)}", flush=True)
+        except (OSError, ValueError) as error:
+            print(f"job {job} at {address} failed: {error}", flush=True)
+
+
+if __name__ == "__main__":
+    billing = View("billing")
+    threading.Thread(target=dispatch, args=(billing,), daemon=True).start()
+    keep_calling(billing.follow)

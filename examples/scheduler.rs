@@ -1,0 +1,41 @@
+//! A scheduler that sends a job every second to the executors of `billing`, in turn.
+
+use std::{env, time::Duration};
+
+use livelist::client::{Client, Query};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
+    let mut view = Client::new(&servers)?.watch(Query::app("billing"));
+    view.synced().await?;
+    for job in 0.. {
+        // While the registry is away, these are the last lists known.
+        let lists = view.current();
+        let addresses: Vec<_> = lists.addresses("billing").collect();
+        match addresses.get(job % addresses.len().max(1)) {
+            Some(address) => match send(job, address).await {
+                Ok(reply) => println!("job {job} at {address}: {}", reply.trim()),
+                Err(error) => println!("job {job} at {address} failed: {error}"),
+            },
+            None => println!("job {job} has no executor"),
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+    Ok(())
+}
+
+async fn send(job: usize, address: &str) -> anyhow::Result<String> {
+    let exchange = async {
+        let (mut socket, mut reply) = (TcpStream::connect(address).await?, String::new());
+        socket.write_all(format!("job {job}\n").as_bytes()).await?;
+        socket.read_to_string(&mut reply).await?;
+        Ok(reply)
+    };
+    timeout(Duration::from_secs(3), exchange).await?
+}
