@@ -1,16 +1,24 @@
 //! `livelist serve`: logs and signals around the server.
 
-use std::io::{self, BufWriter};
+use std::{
+    io::{self, BufWriter},
+    time::Duration,
+};
 
 use clap::{Args, ValueEnum};
 use livelist::server::{Config, Server};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::spawn_blocking,
+    time::timeout,
+};
 use tracing::level_filters::LevelFilter;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
 /// When the log's reader falls this far behind, lines are dropped and the registry goes on.
 const LOG_LINES: usize = 16_384;
+const FLUSH_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, ValueEnum)]
 enum LogFormat {
@@ -51,7 +59,14 @@ impl Serve {
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
-        let _flush_on_exit = self.start_logging();
+        let log = self.start_logging();
+        let result = self.serve().await;
+        // The drop flushes the log, and can block for as long as its reader does.
+        let _ = timeout(FLUSH_WITHIN, spawn_blocking(|| drop(log))).await;
+        result
+    }
+
+    async fn serve(self) -> anyhow::Result<()> {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let mut hangup = signal(SignalKind::hangup())?;

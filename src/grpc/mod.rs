@@ -30,14 +30,11 @@ use tonic_health::{
 use tower::ServiceExt;
 
 pub use self::{admin::AdminService, request::Caller, status::code_name};
-use self::{
-    registry::RegistryService,
-    streams::{STREAMS_PER_CONNECTION, Streams},
-};
+use self::{registry::RegistryService, streams::Streams};
 use crate::{
     auth::Auth,
     metrics::Metrics,
-    net::{Io, Peer, Protocol},
+    net::{Io, Peer, Protocol, STREAMS_PER_CONNECTION},
     proto::{self, admin_server::AdminServer, registry_server::RegistryServer},
     registry::Registry,
 };

@@ -13,9 +13,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 use super::Caller;
-use crate::{auth::Grant, net::Call, registry::Error};
-
-pub const STREAMS_PER_CONNECTION: usize = 10_000;
+use crate::{
+    auth::Grant,
+    net::{Call, STREAMS_PER_CONNECTION},
+    registry::Error,
+};
 
 pub type Reply<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -26,7 +28,7 @@ pub struct Streams(Arc<Semaphore>);
 pub struct Place {
     grant: Arc<Grant>,
     _call: Call,
-    _permit: OwnedSemaphorePermit,
+    _permits: [OwnedSemaphorePermit; 2],
 }
 
 impl Streams {
@@ -35,16 +37,16 @@ impl Streams {
     }
 
     pub fn admit(&self, caller: &Caller) -> Result<Place, Status> {
-        if caller.peer.calls() > STREAMS_PER_CONNECTION {
+        let Ok(on_connection) = caller.peer.streams.clone().try_acquire_owned() else {
             let message = format!(
                 "a connection carries at most {STREAMS_PER_CONNECTION} streams: open another"
             );
             return Err(Status::resource_exhausted(message));
-        }
+        };
         let full =
             |_| Status::resource_exhausted("the server is at its limit of streams (--max-streams)");
-        let permit = self.0.clone().try_acquire_owned().map_err(full)?;
-        Ok(Place { grant: caller.grant.clone(), _call: caller.peer.call(), _permit: permit })
+        let _permits = [on_connection, self.0.clone().try_acquire_owned().map_err(full)?];
+        Ok(Place { grant: caller.grant.clone(), _call: caller.peer.call(), _permits })
     }
 }
 

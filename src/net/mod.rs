@@ -16,7 +16,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::peer::{Call, Peer};
+pub use self::peer::{Call, Peer, STREAMS_PER_CONNECTION};
 use crate::metrics::Metrics;
 
 /// For a TLS handshake, a request's headers, and its body.

@@ -15,10 +15,15 @@ use std::{
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    sync::Semaphore,
 };
+
+pub const STREAMS_PER_CONNECTION: usize = 10_000;
 
 pub struct Peer {
     pub ip: IpAddr,
+    /// Room for long-lived streams.
+    pub streams: Arc<Semaphore>,
     opened: Instant,
     /// In milliseconds since `opened`.
     last_read: AtomicU64,
@@ -41,7 +46,17 @@ impl Drop for Call {
 impl Peer {
     pub fn new(ip: IpAddr) -> Self {
         let (last_read, last_call, calls, hung_up, dismissed) = Default::default();
-        Self { ip, opened: Instant::now(), last_read, last_call, calls, hung_up, dismissed }
+        let streams = Arc::new(Semaphore::new(STREAMS_PER_CONNECTION));
+        Self {
+            ip,
+            streams,
+            opened: Instant::now(),
+            last_read,
+            last_call,
+            calls,
+            hung_up,
+            dismissed,
+        }
     }
 
     fn age(&self) -> u64 {
@@ -58,12 +73,8 @@ impl Peer {
         Call(self.clone())
     }
 
-    pub fn calls(&self) -> usize {
-        self.calls.load(SeqCst)
-    }
-
     pub fn idle_for(&self) -> Duration {
-        if self.calls() > 0 { Duration::ZERO } else { self.since(&self.last_call) }
+        if self.calls.load(SeqCst) > 0 { Duration::ZERO } else { self.since(&self.last_call) }
     }
 
     pub fn silent_for(&self) -> Duration {

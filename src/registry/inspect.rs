@@ -205,11 +205,11 @@ impl Registry {
         .boxed()
     }
 
-    /// Manual lists, drains and instances as of one moment. In that order, an import never
-    /// lists an address that it is about to take out.
+    /// Manual lists, drains and instances as of one moment, each sorted. In that order, an import
+    /// never lists an address that it is about to take out.
     pub async fn export(&self, filter: &AppFilter) -> Result<Vec<Entry>, Error> {
         self.store.catch_up().await;
-        self.state.with(|roster, now| {
+        let mut entries: Vec<_> = self.state.with(|roster, now| {
             if roster.stale {
                 return Err(Error::CutOff);
             }
@@ -230,6 +230,14 @@ impl Registry {
                 )
             });
             Ok(pins.chain(drains).chain(instances).collect())
-        })
+        })?;
+        let sorting = tokio::task::spawn_blocking(move || {
+            entries.sort_by_cached_key(|entry| match entry {
+                Entry::Instance(key, _) => Some(key.clone()),
+                _ => None,
+            });
+            entries
+        });
+        sorting.await.map_err(|_| Error::ShuttingDown)
     }
 }

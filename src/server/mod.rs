@@ -246,7 +246,7 @@ async fn open_etcd(config: &Config, state: Arc<State>) -> anyhow::Result<Arc<dyn
 #[cfg(not(feature = "etcd"))]
 async fn open_etcd(_: &Config, _: Arc<State>) -> anyhow::Result<Arc<dyn Store>> {
     anyhow::bail!(
-        "this livelist was built without etcd: install protoc, then run \
+        "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"
     )
 }

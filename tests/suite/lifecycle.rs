@@ -120,7 +120,7 @@ async fn a_blocked_log_reader_stalls_neither_calls_nor_shutdown() {
     let (mut node, (_unread, writer)) =
         (Node::new("--log-level debug").await, std::io::pipe().unwrap());
     let mut serve = command(BINARY, &node.serve_args());
-    serve.stderr(writer);
+    serve.stdout(writer.try_clone().unwrap()).stderr(writer);
     node.process = Some(Process::spawn_as_is(serve));
     eventually("the server", async || node.page("").await.is_ok()).await;
     for _ in 0..25 {

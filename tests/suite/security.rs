@@ -228,11 +228,11 @@ async fn a_reload_revokes_tokens_and_a_bad_file_changes_nothing() {
 #[tokio::test]
 async fn tls_covers_both_listeners_and_can_demand_a_certificate() {
     let Certificates { ca, cert, key, .. } = &certificates();
-    let tls = format!("--tls-cert {cert} --tls-key {key}");
+    let (tls, strangers) = (format!("--tls-cert {cert} --tls-key {key}"), certificates());
     for (flags, demanded) in [(tls.clone(), false), (format!("{tls} --tls-client-ca {ca}"), true)] {
         let node = Node::start(&flags).await;
         node.cli("list").await.fails_with("--ca");
-        node.cli(&format!("list --ca {}", certificates().ca)).await.fails_with("cannot reach");
+        node.cli(&format!("list --ca {}", strangers.ca)).await.fails_with("cannot reach");
         assert_eq!(node.cli(&format!("list --ca {ca}")).await.code, Some(demanded.into()));
         node.cli(&format!("list --ca {ca} --cert {cert} --key {key}")).await.ok();
         let trusting = http_client()
