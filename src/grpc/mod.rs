@@ -112,6 +112,9 @@ impl Grpc {
             .keep_alive_timeout(settings.ping_interval)
             // The places that long-lived streams may not take are for heartbeats.
             .max_concurrent_streams(STREAMS_PER_CONNECTION as u32 + 256)
+            // h2 closes a connection whose unread small frames, at 256 bytes each, pass half of
+            // this. So it must allow for a request on every stream at once.
+            .initial_connection_window_size(6 << 20)
             // A client may well cancel all its streams at once.
             .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION)
             .max_local_error_reset_streams(STREAMS_PER_CONNECTION)

@@ -1,0 +1,92 @@
+"""The real binary among real peers. Every process is started here, on loopback."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
+PATH = os.pathsep.join([str(BUILT), str(BUILT / "examples"), os.environ["PATH"]])
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(holds, explain=lambda: ""):
+    deadline = time.monotonic() + 60
+    while not (result := holds()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.05)
+    return result
+
+
+class Process:
+    def __init__(self, args, log, **options):
+        self.log = log
+        with log.open("w") as output:
+            self.child = subprocess.Popen(args, stdout=output, stderr=output, start_new_session=True, **options)
+
+    def output(self):
+        return self.log.read_text()
+
+    def prints(self, text):
+        eventually(lambda: text in self.output(), self.output)
+
+    def stop(self, how=signal.SIGTERM):
+        self.child.send_signal(how)
+        return self.child.wait(30)
+
+    def end(self):
+        """Kills it, with all that it started."""
+        if self.child.poll() is None:
+            os.killpg(self.child.pid, signal.SIGKILL)
+            self.child.wait()
+
+
+class Machine:
+    """A directory, the settings of one registry on free ports, and the processes around it."""
+
+    def __init__(self, directory):
+        self.dir, self.processes = directory, []
+        grpc, self.http = (f"127.0.0.1:{free_port()}" for _ in range(2))
+        self.env = {
+            "PATH": PATH,
+            "LIVELIST_LISTEN": grpc,
+            "LIVELIST_SERVER": grpc,
+            "LIVELIST_HTTP_LISTEN": self.http,
+        }
+
+    def spawn(self, command, **options):
+        log = self.dir / f"{len(self.processes)}.log"
+        self.processes.append(Process(shlex.split(command), log, cwd=self.dir, env=self.env, **options))
+        return self.processes[-1]
+
+    def run(self, command):
+        process = self.spawn(command)
+        assert process.child.wait(120) == 0, process.output()
+        return process.output()
+
+    def serve(self, flags=""):
+        server = self.spawn(f"livelist serve {flags}")
+        server.prints("listening")
+        return server
+
+    def python(self, args):
+        return self.spawn(f"{shlex.quote(sys.executable)} {args}")
+
+
+@pytest.fixture
+def machine(tmp_path):
+    machine = Machine(tmp_path)
+    yield machine
+    for process in machine.processes:
+        process.end()
