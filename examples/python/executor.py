@@ -31,7 +31,9 @@ def main() -> None:
     try:
         keep_calling(attach)
     except KeyboardInterrupt:
-        leave = DeregisterRequest(group=me.group, appname=me.appname, address=address, instance_id=run)
+        leave = DeregisterRequest(
+            group=me.group, appname=me.appname, address=address, instance_id=run
+        )
         registry.Deregister(leave, timeout=3)
 
 

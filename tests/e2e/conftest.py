@@ -33,7 +33,9 @@ class Process:
     def __init__(self, args, log, **options):
         self.log = log
         with log.open("w") as output:
-            self.child = subprocess.Popen(args, stdout=output, stderr=output, start_new_session=True, **options)
+            self.child = subprocess.Popen(
+                args, stdout=output, stderr=output, start_new_session=True, **options
+            )
 
     def output(self):
         return self.log.read_text()
@@ -67,7 +69,9 @@ class Machine:
 
     def spawn(self, command, **options):
         log = self.dir / f"{len(self.processes)}.log"
-        self.processes.append(Process(shlex.split(command), log, cwd=self.dir, env=self.env, **options))
+        self.processes.append(
+            Process(shlex.split(command), log, cwd=self.dir, env=self.env, **options)
+        )
         return self.processes[-1]
 
     def run(self, command):

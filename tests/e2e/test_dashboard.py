@@ -9,7 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 
 A, B = "http://a.example.com:9999/", "http://b.example.com:9999/"
 MARKUP = "<img src=x onerror=alert(1)>账单&amp;"
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
 
 expect.set_options(timeout=30_000)
 
@@ -17,10 +22,14 @@ expect.set_options(timeout=30_000)
 @pytest.fixture
 def page():
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE).new_page()
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=OFFLINE
+        ).new_page()
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line))
+        page.on(
+            "console", lambda line: "Content Security Policy" in line.text and errors.append(line)
+        )
         yield page
         assert not errors
 
@@ -48,7 +57,10 @@ def test_it_greets_a_newcomer_updates_by_itself_and_says_when_it_is_disconnected
 
 def test_a_drain_by_keyboard_reaches_a_watcher(machine, page):
     machine.serve()
-    load(machine, [{"appname": app, "address": address} for app in ["billing", "mail"] for address in [A, B]])
+    load(
+        machine,
+        [{"appname": app, "address": address} for app in ["billing", "mail"] for address in [A, B]],
+    )
     watch = machine.spawn("livelist watch mail")
     page.goto(f"http://{machine.http}/")
     expect(page.locator("#total")).to_have_text("4 instances in 2 apps")
@@ -66,11 +78,16 @@ def test_a_drain_by_keyboard_reaches_a_watcher(machine, page):
     expect(page.locator("#instances .badge")).to_have_text(["restored"] * 2)
 
 
-@pytest.mark.parametrize(("scheme", "background"), [("light", "rgb(244, 245, 247)"), ("dark", "rgb(16, 19, 23)")])
+@pytest.mark.parametrize(
+    ("scheme", "background"), [("light", "rgb(244, 245, 247)"), ("dark", "rgb(16, 19, 23)")]
+)
 def test_names_stay_text_and_fit_a_phone(machine, page, scheme, background):
     machine.serve()
     address = "<b>" + "x" * 250
-    load(machine, [{"group": "<i>组", "appname": MARKUP, "address": address, "labels": {"<u>": MARKUP}}])
+    load(
+        machine,
+        [{"group": "<i>组", "appname": MARKUP, "address": address, "labels": {"<u>": MARKUP}}],
+    )
     page.set_viewport_size({"width": 360, "height": 740})
     page.emulate_media(color_scheme=scheme)
     page.goto(f"http://{machine.http}/")
@@ -86,7 +103,9 @@ def test_names_stay_text_and_fit_a_phone(machine, page, scheme, background):
 
 
 def test_it_asks_for_a_token_and_shows_what_that_may_not_do(machine, page):
-    (machine.dir / "tokens").write_text('[[tokens]]\ntoken = "reader"\nrights = ["read"]\napps = ["billing"]')
+    (machine.dir / "tokens").write_text(
+        '[[tokens]]\ntoken = "reader"\nrights = ["read"]\napps = ["billing"]'
+    )
     machine.env["LIVELIST_TOKEN"] = "secret"
     machine.serve("--token-file tokens")
     load(machine, [{"appname": app, "address": A} for app in ["billing", "mail"]])
@@ -103,7 +122,10 @@ def test_it_asks_for_a_token_and_shows_what_that_may_not_do(machine, page):
 
 def test_a_large_fleet_is_shown_a_page_at_a_time(machine, page):
     machine.serve()
-    load(machine, ({"appname": f"app-{n // 100:03}", "address": f"host-{n:05}:1"} for n in range(100_000)))
+    load(
+        machine,
+        ({"appname": f"app-{n // 100:03}", "address": f"host-{n:05}:1"} for n in range(100_000)),
+    )
     page.goto(f"http://{machine.http}/")
     expect(page.locator("#total")).to_have_text("100,000 instances in 1,000 apps")
     expect(page.locator("#instances tr")).to_have_count(100)

@@ -14,18 +14,25 @@ from conftest import ROOT, eventually, free_port
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```console\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A command goes on after a backslash or a pipe, and to the end of a here-document.
-STEP = re.compile(r"^\$ ([^\n]*<<EOF\n.*?\nEOF|(?:[^\n]*[\\|]\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)", re.DOTALL | re.MULTILINE)
-PORT = re.compile(r"(?<=:)(?:500\d\d|[123]?23[78]\d)\b")
+STEP = re.compile(
+    r"^\$ ([^\n]*<<EOF\n.*?\nEOF|(?:[^\n]*[\\|]\n)*[^\n]*)\n(.*?)(?=^\$ |\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+PORT = re.compile(r"(?<=[: ])(?:500\d\d|[123]?23[78]\d)\b")
 
 
 def shape(text):
     return re.sub(r"\s+", "", re.sub(r"[0-9a-f]{16}|\d+", "0", text))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
 def test_every_command_runs_as_written(page, machine):
     ports = defaultdict(lambda: str(free_port()))
-    ports["50051"], ports["50080"] = (machine.env[name].split(":")[1] for name in ["LIVELIST_LISTEN", "LIVELIST_HTTP_LISTEN"])
+    ports["50051"], ports["50080"] = (
+        machine.env[name].split(":")[1] for name in ["LIVELIST_LISTEN", "LIVELIST_HTTP_LISTEN"]
+    )
     steps = STEP.findall("".join(BLOCK.findall(page.read_text())))
     if not any("livelist serve" in command for command, _ in steps):
         machine.serve()
@@ -44,7 +51,9 @@ def test_every_command_runs_as_written(page, machine):
         print(f"{{ {typed}\n}} </dev/null; echo status=$?", file=shell.child.stdin)
         status = eventually(lambda: re.search(r"status=(\d+)\n", said()), explain)[1]
         assert (status != "0") == shown.startswith("error:"), explain()
-        eventually(lambda: all(shape(line) in shape(said()) for line in shown.splitlines()), explain)
+        eventually(
+            lambda: all(shape(line) in shape(said()) for line in shown.splitlines()), explain
+        )
 
     for command, shown in steps:
         run(command, shown)
@@ -52,13 +61,19 @@ def test_every_command_runs_as_written(page, machine):
 
 def test_every_flag_of_serve_is_documented(machine):
     flags = set(re.findall(r"^ +(--[a-z-]+)", machine.run("livelist serve --help"), re.MULTILINE))
-    assert flags and flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/configuration.md").read_text()))
+    assert flags and flags <= set(
+        re.findall(r"--[a-z-]+", (ROOT / "docs/configuration.md").read_text())
+    )
 
 
 def test_every_link_and_named_test_exists():
-    tests = "".join(path.read_text() for folder in ["src", "tests"] for path in (ROOT / folder).rglob("*.rs"))
+    tests = "".join(
+        path.read_text() for folder in ["src", "tests"] for path in (ROOT / folder).rglob("*.rs")
+    )
     for page in PAGES:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
         for name in re.findall(r"`((?:[a-z0-9]+_){4,}[a-z0-9]+)`", page.read_text()):
-            assert name.startswith(("livelist_", "max_")) or f"fn {name}(" in tests, f"{page.name}: {name}"
+            assert name.startswith(("livelist_", "max_")) or f"fn {name}(" in tests, (
+                f"{page.name}: {name}"
+            )

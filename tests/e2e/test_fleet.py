@@ -11,7 +11,11 @@ from conftest import ROOT, eventually, free_port
 
 
 def lists(watch):
-    return [json.loads(line) for line in watch.output().splitlines() if line.startswith("{") and line.endswith("}")]
+    return [
+        json.loads(line)
+        for line in watch.output().splitlines()
+        if line.startswith("{") and line.endswith("}")
+    ]
 
 
 def listed(watch):
@@ -22,15 +26,22 @@ def listed(watch):
 def start_fleet(machine):
     """Returns each executor by its address."""
     fleet = {}
-    for example in [machine.spawn("executor"), machine.python(f"{ROOT}/examples/python/executor.py")]:
+    for example in [
+        machine.spawn("executor"),
+        machine.python(f"{ROOT}/examples/python/executor.py"),
+    ]:
         example.prints("taking jobs at")
         fleet[re.search(r"at (\S+)", example.output())[1]] = example
     port = free_port()
     program = f"{sys.executable} -m http.server --bind 127.0.0.1 {port}"
-    fleet[f"127.0.0.1:{port}"] = machine.spawn(f"livelist register files 127.0.0.1:{port} -- {program}")
+    fleet[f"127.0.0.1:{port}"] = machine.spawn(
+        f"livelist register files 127.0.0.1:{port} -- {program}"
+    )
     port = free_port()
     admin = f"http://{machine.http}/xxl-job-admin/api/"
-    fleet[f"http://127.0.0.1:{port}"] = machine.python(f"{ROOT}/tests/e2e/pyxxl_executor.py {admin} {port}")
+    fleet[f"http://127.0.0.1:{port}"] = machine.python(
+        f"{ROOT}/tests/e2e/pyxxl_executor.py {admin} {port}"
+    )
     return fleet
 
 
@@ -45,7 +56,10 @@ def test_all_stay_through_a_restart_and_leave_as_promised(machine, how, reasons)
     watch = machine.spawn("livelist watch --json")
     fleet = start_fleet(machine)
     eventually(lambda: listed(watch) == set(fleet), watch.output)
-    schedulers = [machine.spawn("scheduler"), machine.python(f"{ROOT}/examples/python/scheduler.py")]
+    schedulers = [
+        machine.spawn("scheduler"),
+        machine.python(f"{ROOT}/examples/python/scheduler.py"),
+    ]
     for scheduler in schedulers:
         for address in list(fleet)[:2]:
             scheduler.prints(f"at {address}: done")
@@ -63,4 +77,6 @@ def test_all_stay_through_a_restart_and_leave_as_promised(machine, how, reasons)
     events = map(json.loads, machine.run("livelist events --json").splitlines())
     assert [event["reason"] for event in events if event["kind"] == "left"] == reasons
     for scheduler in schedulers:
-        eventually(lambda output=scheduler.output: output().endswith("has no executor\n"), scheduler.output)
+        eventually(
+            lambda output=scheduler.output: output().endswith("has no executor\n"), scheduler.output
+        )

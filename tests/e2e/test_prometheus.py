@@ -9,20 +9,31 @@ from conftest import ROOT, eventually, free_port
 
 
 def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
-    config, rules = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
-    (machine.dir / "prometheus.yml").write_text(config.replace("127.0.0.1:50080", machine.http) + "global: {scrape_interval: 1s}")
+    config, rules = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL
+    )
+    (machine.dir / "prometheus.yml").write_text(
+        config.replace("127.0.0.1:50080", machine.http) + "global: {scrape_interval: 1s}"
+    )
     (machine.dir / "livelist-alerts.yml").write_text(rules)
     (machine.dir / "livelist-token").write_text("secret")
     machine.env["LIVELIST_TOKEN"] = "secret"
     machine.serve()
     # Prometheus scrapes what it discovers, so the instance is one of this test's own servers.
     address = f"127.0.0.1:{free_port()}"
-    machine.spawn(f"livelist register billing http://{address}/ --label zone=east").prints("registered")
-    prometheus = machine.spawn(f"prometheus --config.file prometheus.yml --storage.tsdb.path tsdb --web.listen-address {address}")
+    machine.spawn(f"livelist register billing http://{address}/ --label zone=east").prints(
+        "registered"
+    )
+    prometheus = machine.spawn(
+        f"prometheus --config.file prometheus.yml --storage.tsdb.path tsdb "
+        f"--web.listen-address {address}"
+    )
 
     def query(expression):
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/api/v1/query?query={expression}") as reply:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://{address}/api/v1/query?query={expression}"
+            ) as reply:
                 return json.load(reply)["data"]["result"]
         except urllib.error.URLError:
             return []

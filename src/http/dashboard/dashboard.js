@@ -82,7 +82,9 @@ class Pager {
   constructor(id, size) {
     this.size = size;
     this.element = byId(id);
-    [this.back, this.forward] = this.element.querySelectorAll("button");
+    const [back, forward] = this.element.querySelectorAll("button");
+    this.back = back;
+    this.forward = forward;
     this.back.onclick = () => this.go(this.trail.slice(0, -1));
     this.forward.onclick = () => this.go([...this.trail, this.next]);
   }
