@@ -7,7 +7,13 @@ use std::{io, process::ExitCode, thread};
 use clap::Parser;
 use tokio::runtime;
 
+/// With the system's allocator, a quarter of the server's time goes to allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
+    // By default it keeps freed memory for seconds, and for good if the server then falls idle.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let command = cli::Command::parse();
     // On one core, a worker thread only adds hand-overs. The other commands need no more than one.
     let parallel =

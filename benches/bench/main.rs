@@ -14,6 +14,10 @@ mod wire;
 
 use clap::{Parser, Subcommand};
 
+/// livelist's own, so that the do-nothing server has it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[derive(Parser)]
 struct Args {
     #[command(subcommand)]

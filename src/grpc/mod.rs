@@ -20,7 +20,7 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http2};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, service::Routes};
 use tonic_health::{
@@ -34,7 +34,7 @@ use self::{registry::RegistryService, streams::Streams};
 use crate::{
     auth::Auth,
     metrics::Metrics,
-    net::{Io, Peer, Protocol, STREAMS_PER_CONNECTION},
+    net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION},
     proto::{self, admin_server::AdminServer, registry_server::RegistryServer},
     registry::Registry,
 };
@@ -77,7 +77,7 @@ pub struct Grpc {
     auth: Arc<Auth>,
     metrics: Arc<Metrics>,
     large_requests: Semaphore,
-    http2: http2::Builder<TokioExecutor>,
+    ping_interval: Duration,
 }
 
 impl Grpc {
@@ -105,21 +105,6 @@ impl Grpc {
                 reflection().build_v1alpha()?.max_decoding_message_size(OPEN_REQUEST_BYTES),
             );
 
-        let mut http2 = http2::Builder::new(TokioExecutor::new());
-        http2
-            .timer(TokioTimer::new())
-            .keep_alive_interval(settings.ping_interval)
-            .keep_alive_timeout(settings.ping_interval)
-            // The places that long-lived streams may not take are for heartbeats.
-            .max_concurrent_streams(STREAMS_PER_CONNECTION as u32 + 256)
-            // h2 closes a connection whose unread small frames, at 256 bytes each, pass half of
-            // this. So it must allow for a request on every stream at once.
-            .initial_connection_window_size(6 << 20)
-            // A client may well cancel all its streams at once.
-            .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION)
-            .max_local_error_reset_streams(STREAMS_PER_CONNECTION)
-            .auto_date_header(false);
-
         let streams = Streams::new(settings.max_streams);
         Ok(Self {
             registry: RegistryServer::new(RegistryService::new(
@@ -132,7 +117,7 @@ impl Grpc {
             auth,
             metrics,
             large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES),
-            http2,
+            ping_interval: settings.ping_interval,
         })
     }
 
@@ -190,10 +175,23 @@ impl hyper::service::Service<http::Request<Incoming>> for Session {
 }
 
 impl Protocol for Grpc {
-    type Connection = http2::Connection<Io, Session, TokioExecutor>;
+    type Connection = http2::Connection<Io, Session, Calls>;
 
-    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>) -> Self::Connection {
-        self.http2.serve_connection(io, Session(self.clone(), peer))
+    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection {
+        http2::Builder::new(calls)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(self.ping_interval)
+            .keep_alive_timeout(self.ping_interval)
+            // The places that long-lived streams may not take are for heartbeats.
+            .max_concurrent_streams(STREAMS_PER_CONNECTION as u32 + 256)
+            // h2 closes a connection whose unread small frames, at 256 bytes each, pass half of
+            // this. So it must allow for a request on every stream at once.
+            .initial_connection_window_size(6 << 20)
+            // A client may well cancel all its streams at once.
+            .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION)
+            .max_local_error_reset_streams(STREAMS_PER_CONNECTION)
+            .auto_date_header(false)
+            .serve_connection(io, Session(self.clone(), peer))
     }
 
     fn wind_down(connection: Pin<&mut Self::Connection>) {

@@ -29,7 +29,7 @@ use crate::{
     auth::Auth,
     grpc::{AdminService, code_name},
     metrics::Metrics,
-    net::{Io, Peer, Protocol, READ_TIMEOUT},
+    net::{Calls, Io, Peer, Protocol, READ_TIMEOUT},
     registry::Registry,
 };
 
@@ -73,7 +73,7 @@ impl Protocol for Http {
     type Connection =
         http1::Connection<Io, TowerToHyperService<middleware::AddExtension<Router, Arc<Peer>>>>;
 
-    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>) -> Self::Connection {
+    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, _: Calls) -> Self::Connection {
         http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(READ_TIMEOUT)

@@ -1,6 +1,11 @@
 //! Names that have passed validation.
 
-use std::{borrow::Borrow, collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    borrow::{Borrow, Cow},
+    collections::BTreeMap,
+    fmt,
+    sync::Arc,
+};
 
 use super::limits;
 
@@ -36,9 +41,14 @@ fn segment<'a>(field: &str, text: &'a str, max: usize) -> Result<&'a str, Invali
     Ok(text)
 }
 
-pub(super) fn group(text: &str) -> Result<String, Invalid> {
+pub(super) fn group(text: &str) -> Result<Cow<'_, str>, Invalid> {
+    let text = text.trim();
     // Upper-casing can lengthen a name, so it comes before the check.
-    let upper = text.trim().to_uppercase();
+    let upper: Cow<str> = if text.bytes().all(|byte| byte.is_ascii_uppercase()) {
+        text.into()
+    } else {
+        text.to_uppercase().into()
+    };
     segment("group", &upper, limits::GROUP_BYTES)?;
     Ok(upper)
 }
@@ -58,7 +68,7 @@ impl AppKey {
     pub fn new(group_name: &str, appname: &str) -> Result<Self, Invalid> {
         let group = group(group_name)?;
         let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
-        Ok(Self([&group, "/", appname].concat().into()))
+        Ok(Self([&*group, "/", appname].concat().into()))
     }
 
     pub fn instance(&self, text: &str) -> Result<InstanceKey, Invalid> {
@@ -86,7 +96,7 @@ impl InstanceKey {
     pub fn new(group_name: &str, appname: &str, text: &str) -> Result<Self, Invalid> {
         let group = group(group_name)?;
         let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
-        Ok(Self([&group, "/", appname, "/", address(text)?].concat().into()))
+        Ok(Self([&*group, "/", appname, "/", address(text)?].concat().into()))
     }
 
     /// Reads what [`Self::as_str`] gives.

@@ -38,7 +38,7 @@ pub struct Scope {
 impl Scope {
     /// A blank group means `EXECUTOR`, and a blank appname the whole group.
     pub fn new(group: &str, appname: &str) -> Result<Self, Invalid> {
-        let group = names::group(Self::group_or_default(group))?;
+        let group = names::group(Self::group_or_default(group))?.into_owned();
         let named = !appname.trim().is_empty();
         Ok(Self {
             app: named.then(|| AppKey::new(&group, appname)).transpose()?,

@@ -1,5 +1,6 @@
 //! Accepts connections for both listeners: their limit, TLS, and when to close them.
 
+mod calls;
 mod peer;
 pub mod tls;
 
@@ -16,7 +17,10 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::peer::{Call, Peer, STREAMS_PER_CONNECTION};
+pub use self::{
+    calls::Calls,
+    peer::{Call, Peer, STREAMS_PER_CONNECTION},
+};
 use crate::metrics::Metrics;
 
 /// For a TLS handshake, a request's headers, and its body.
@@ -36,7 +40,7 @@ pub type Io = TokioIo<Box<dyn Socket>>;
 pub trait Protocol: Send + Sync + 'static {
     type Connection: Future<Output = hyper::Result<()>> + Send;
 
-    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>) -> Self::Connection;
+    fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection;
 
     /// Lets the calls in progress finish, and takes no more.
     fn wind_down(connection: Pin<&mut Self::Connection>);
@@ -123,7 +127,11 @@ impl Connections {
                     () = this.dismissed(&peer) => return,
                 };
                 match io {
-                    Ok(io) => this.drive::<P>(protocol.serve(io, peer.clone()), &peer).await,
+                    Ok(io) => {
+                        let calls = Calls::default();
+                        let connection = Box::pin(protocol.serve(io, peer.clone(), calls.clone()));
+                        calls.run(this.drive::<P>(connection, &peer)).await;
+                    }
                     Err(error) => tracing::debug!(%address, %error, "handshake failed"),
                 }
                 drop(place);
@@ -131,10 +139,10 @@ impl Connections {
         }
     }
 
-    async fn drive<P: Protocol>(&self, connection: P::Connection, peer: &Peer) {
+    async fn drive<P: Protocol>(&self, mut connection: Pin<Box<P::Connection>>, peer: &Peer) {
         // This set polls its future only when that one is woken, and not with every frame.
         let mut dismissed = FuturesUnordered::from_iter([self.dismissed(peer)]);
-        let mut connection = Box::pin(connection);
+
         tokio::select! {
             biased;
             _ = &mut connection => {}
