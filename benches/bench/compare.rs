@@ -20,6 +20,7 @@ use crate::{
 };
 
 pub const ROUNDS: usize = 5;
+const TURNS: usize = 3;
 const WATCHERS: usize = 1000;
 const WATCHER_CONNECTIONS: usize = 50;
 const SAMPLES: usize = 41;
@@ -95,14 +96,21 @@ async fn crash(server: &Server, to: &Connection) -> f64 {
     median(times)
 }
 
-async fn measure_livelist(figures: &mut Figures) {
+async fn measure_livelist(figures: &mut Figures, floor: &mut Figures) {
     let server = Server::livelist("", Cores::Apart).await;
     figures.add_memory("idle", &server).await;
     let join = async |to: &Connection, _: &mut _, n| {
         assert!(load::register(to, &instance(scattered(n, INSTANCES))).await)
     };
     figures.add_calls("Registrations", 1, saturate(&server, Until::Calls(INSTANCES), join).await);
-    figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
+    let nothing = Server::do_nothing().await;
+    floor.add_memory("idle", &nothing).await;
+    // These two are close, so they take short turns, in which the machine's speed drifts less.
+    for _ in 0..TURNS {
+        floor.add_calls("Heartbeats", 1, load::heartbeats(&nothing, INSTANCES).await);
+        figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
+    }
+    floor.add_memory("loaded", &nothing).await;
     figures.add_memory("loaded", &server).await;
     let batch = async |to: &Connection, _: &mut _, n: usize| {
         load::batch(to, (100 * n..100 * (n + 1)).map(|n| instance(scattered(n, INSTANCES)))).await;
@@ -160,13 +168,6 @@ async fn measure_etcd(figures: &mut Figures) {
     figures.add("Fan-out of deltas, ms", time);
 }
 
-async fn measure_floor(figures: &mut Figures) {
-    let server = Server::do_nothing().await;
-    figures.add_memory("idle", &server).await;
-    figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
-    figures.add_memory("loaded", &server).await;
-}
-
 fn cell(value: Option<f64>) -> String {
     value.map_or(String::new(), |value| format!("{value:.0$}", if value < 100.0 { 1 } else { 0 }))
 }
@@ -175,8 +176,7 @@ pub async fn run(rounds: usize) {
     let [mut ours, mut etcd, mut floor] = <[Figures; 3]>::default();
     for round in 1..=rounds {
         eprintln!("round {round} of {rounds}");
-        measure_floor(&mut floor).await;
-        measure_livelist(&mut ours).await;
+        measure_livelist(&mut ours, &mut floor).await;
         measure_etcd(&mut etcd).await;
     }
     let mut table = Table::new();

@@ -154,7 +154,7 @@ pub async fn saturate(
 
 /// Renews instances of the first `count`, as fast as the server allows.
 pub async fn heartbeats(server: &Server, count: usize) -> Measured {
-    saturate(server, Until::Seconds(5), async |to, _, n| {
+    saturate(server, Until::Seconds(3), async |to, _, n| {
         assert!(!register(to, &instance(scattered(n, count))).await)
     })
     .await

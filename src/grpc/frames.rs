@@ -23,7 +23,11 @@ use prost::{
 use tonic::{Response, Status, body::Body};
 
 use super::streams::Reply;
-use crate::{model::InstanceKey, proto::AddressList, registry::List};
+use crate::{
+    model::InstanceKey,
+    proto::{AddressDelta, AddressList, WatchGroupResponse},
+    registry::{Delta, List, Update},
+};
 
 /// Before each gRPC message: a compression flag and a length.
 pub const PREFIX: usize = 5;
@@ -35,7 +39,7 @@ const SHARE_FROM: usize = 8 << 10;
 /// One framed gRPC message, in pieces.
 pub type Framed = VecDeque<Bytes>;
 
-pub fn addresses(keys: &[InstanceKey]) -> Vec<String> {
+fn addresses(keys: &[InstanceKey]) -> Vec<String> {
     keys.iter().map(|key| key.address().to_owned()).collect()
 }
 
@@ -76,6 +80,41 @@ pub fn frame(lists: &[Arc<List>], revision: u64, rest: &impl Message) -> Framed 
         pieces.push_back(buffer.freeze());
     }
     pieces
+}
+
+fn frame_update(update: &Update) -> Framed {
+    let delta = |delta: &Delta| AddressDelta {
+        group: delta.app.group().into(),
+        appname: delta.app.appname().into(),
+        added: addresses(&delta.added),
+        removed: addresses(&delta.removed),
+        revision: update.revision,
+    };
+    let rest = WatchGroupResponse {
+        apps: Vec::new(),
+        synced: update.synced,
+        deltas: update.deltas.iter().map(delta).collect(),
+        stale: update.stale,
+        epoch: update.epoch.as_deref().unwrap_or_default().into(),
+    };
+    frame(&update.lists, update.revision, &rest)
+}
+
+/// The watchers of one app mostly ask for the same message, one after another.
+#[derive(Default)]
+pub struct LastUpdate(Mutex<Option<(Update, Framed)>>);
+
+impl LastUpdate {
+    pub fn frame(&self, update: Update) -> Framed {
+        if let Some((last, framed)) = &*self.0.lock()
+            && *last == update
+        {
+            return framed.clone();
+        }
+        let framed = frame_update(&update);
+        *self.0.lock() = Some((update, framed.clone()));
+        framed
+    }
 }
 
 /// A response extension has to be `Clone` and `Sync`.

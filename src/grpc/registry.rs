@@ -12,7 +12,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Caller, Settings,
-    frames::{self, Framed},
+    frames::{self, LastUpdate},
     streams::{Reply, Streams},
 };
 use crate::{
@@ -20,12 +20,13 @@ use crate::{
     model::{AppKey, InstanceId, InstanceKey, Invalid, Labels, Registration, Scope, Via, limits},
     net::Peer,
     proto::{self, *},
-    registry::{Attachment, Command, Delta, Error, Registry, Update},
+    registry::{Attachment, Command, Error, Registry},
 };
 
 pub struct RegistryService {
     registry: Arc<Registry>,
     streams: Streams,
+    last_update: Arc<LastUpdate>,
     attach_grace: Duration,
     /// See [`Peer::ended_it`].
     recently: Duration,
@@ -34,7 +35,13 @@ pub struct RegistryService {
 impl RegistryService {
     pub fn new(registry: Arc<Registry>, streams: Streams, settings: &Settings) -> Self {
         let recently = (settings.ping_interval / 2).min(Duration::from_secs(1));
-        Self { registry, streams, attach_grace: settings.attach_grace, recently }
+        Self {
+            registry,
+            streams,
+            last_update: Arc::default(),
+            attach_grace: settings.attach_grace,
+            recently,
+        }
     }
 
     fn registered(&self, created: bool, ttl_seconds: u32) -> RegisterResponse {
@@ -74,24 +81,6 @@ pub fn resume_after(scope: &Scope, token: &str) -> Result<Option<AppKey>, Invali
     let (group, appname) = token.split_once('/').unwrap_or_default();
     let app = AppKey::new(group, appname).ok().filter(|app| app.group() == scope.group);
     app.map(Some).ok_or_else(bad_page_token)
-}
-
-fn frame_update(update: Update) -> Framed {
-    let delta = |delta: &Delta| AddressDelta {
-        group: delta.app.group().into(),
-        appname: delta.app.appname().into(),
-        added: frames::addresses(&delta.added),
-        removed: frames::addresses(&delta.removed),
-        revision: update.revision,
-    };
-    let rest = WatchGroupResponse {
-        apps: Vec::new(),
-        synced: update.synced,
-        deltas: update.deltas.iter().map(delta).collect(),
-        stale: update.stale,
-        epoch: update.epoch.as_deref().unwrap_or_default().into(),
-    };
-    frames::frame(&update.lists, update.revision, &rest)
 }
 
 #[tonic::async_trait]
@@ -186,7 +175,11 @@ impl proto::registry_server::Registry for RegistryService {
         let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
         let place = self.streams.admit(&caller)?;
         let updates = self.registry.watch(scope, request.deltas).await;
-        Ok(frames::respond(stream::empty(), place.fill(updates.map_ok(frame_update))))
+        let last = self.last_update.clone();
+        Ok(frames::respond(
+            stream::empty(),
+            place.fill(updates.map_ok(move |update| last.frame(update))),
+        ))
     }
 
     type AttachStream = Reply<AttachResponse>;

@@ -58,6 +58,13 @@ pub struct List {
     pub encoded: OnceLock<Bytes>,
 }
 
+/// A state is built once, so it is equal only to itself.
+impl PartialEq for List {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 impl List {
     /// The names, the revision, and their tags and lengths.
     pub fn overhead(app: &AppKey) -> usize {

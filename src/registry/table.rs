@@ -19,7 +19,8 @@ pub struct Slot<V> {
 pub struct Table<K, V> {
     /// Dense, and it keeps its hashes, so that growing past a million entries is a short pause.
     slots: IndexMap<K, Slot<V>>,
-    timers: BTreeSet<(Time, K)>,
+    /// Each with its entry's index in `slots`.
+    timers: BTreeSet<(Time, usize)>,
 }
 
 impl<K, V> Default for Table<K, V> {
@@ -28,7 +29,7 @@ impl<K, V> Default for Table<K, V> {
     }
 }
 
-impl<K: Clone + Ord + Hash, V> Table<K, V> {
+impl<K: Clone + Eq + Hash, V> Table<K, V> {
     pub fn len(&self) -> usize {
         self.slots.len()
     }
@@ -54,27 +55,32 @@ impl<K: Clone + Ord + Hash, V> Table<K, V> {
         deadline: Time,
         timer: Time,
     ) -> Option<V> {
-        let old_timer = self.get(key).map_or(Time::NEVER, |slot| slot.timer);
-        let old =
-            self.slots.insert(key.clone(), Slot { value, version, deadline, timer: old_timer });
-        self.set_timer(key, timer);
+        let (index, old) =
+            self.slots.insert_full(key.clone(), Slot { value, version, deadline, timer });
+        if let Some(old) = &old {
+            self.timers.remove(&(old.timer, index));
+        }
+        self.timers.insert((timer, index));
         old.map(|slot| slot.value)
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let (key, slot) = self.slots.swap_remove_entry(key)?;
-        self.timers.remove(&(slot.timer, key));
+        let (index, _, slot) = self.slots.swap_remove_full(key)?;
+        self.timers.remove(&(slot.timer, index));
+        // The last entry has moved into the gap.
+        if let Some((_, moved)) = self.slots.get_index(index)
+            && self.timers.remove(&(moved.timer, self.slots.len()))
+        {
+            self.timers.insert((moved.timer, index));
+        }
         Some(slot.value)
     }
 
     pub fn set_timer(&mut self, key: &K, timer: Time) {
-        // The map's own key is the one to share: the caller's may be another allocation.
-        let Some((_, key, slot)) = self.slots.get_full_mut(key) else { return };
-        if slot.timer != Time::NEVER {
-            self.timers.remove(&(slot.timer, key.clone()));
-        }
+        let Some((index, _, slot)) = self.slots.get_full_mut(key) else { return };
+        self.timers.remove(&(slot.timer, index));
         slot.timer = timer;
-        self.timers.insert((timer, key.clone()));
+        self.timers.insert((timer, index));
     }
 
     pub fn next_timer(&self) -> Time {
@@ -85,8 +91,8 @@ impl<K: Clone + Ord + Hash, V> Table<K, V> {
         if self.next_timer() > now {
             return None;
         }
-        let (_, key) = self.timers.pop_first()?;
-        self.slots.get_mut(&key)?.timer = Time::NEVER;
-        Some(key)
+        let (key, slot) = self.slots.get_index_mut(self.timers.pop_first()?.1)?;
+        slot.timer = Time::NEVER;
+        Some(key.clone())
     }
 }

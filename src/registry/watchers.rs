@@ -26,7 +26,7 @@ const MESSAGE_BYTES: usize = 64 << 10;
 const EDITS: usize = 4096;
 
 /// One message for a watcher. All of it is exact as of `revision`.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Update {
     pub revision: u64,
     pub lists: Vec<Arc<List>>,
@@ -37,6 +37,7 @@ pub struct Update {
     pub epoch: Option<Arc<str>>,
 }
 
+#[derive(PartialEq)]
 pub struct Delta {
     pub app: AppKey,
     pub added: Vec<InstanceKey>,
