@@ -35,7 +35,7 @@ impl WallTime {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        humantime::parse_rfc3339_weak(text).map(Self::from).map_err(|_| {
+        humantime::parse_rfc3339(text).map(Self::from).map_err(|_| {
             Invalid(format!("{field} must be a UTC time such as 2030-01-31T12:00:00Z"))
         })
     }
@@ -185,6 +185,21 @@ impl Entry {
             Self::Pin(app, _) => Key::Pin(app.clone()),
             Self::Departed(key, id, _) => Key::Departed(key.clone(), id.clone()),
             Self::Events(page, _) => Key::Events(*page),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_in_another_zone_or_in_none_is_refused() {
+        let parse = |zone| WallTime::parse("at", &format!("1970-01-01T00:00:01.500{zone}"));
+        assert_eq!(parse("Z"), Ok(WallTime(1500)));
+        assert_eq!(parse("+00:00"), Ok(WallTime(1500)));
+        for zone in ["+05:30", "-04:00", ""] {
+            assert!(parse(zone).unwrap_err().0.starts_with("at must be a UTC time"), "{zone}");
         }
     }
 }

@@ -44,3 +44,26 @@ impl Calls {
         .await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hyper::rt::Executor;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn calls_outlive_each_others_panics_but_not_their_connection() {
+        let (calls, held) = (Calls::default(), Arc::new(()));
+        let (reply, answer) = oneshot::channel();
+        let connection = async {
+            let held = held.clone();
+            calls.execute(async move { (std::future::pending::<()>().await, held) });
+            calls.execute(async { panic!("a bug") });
+            calls.execute(async { reply.send("served") });
+            assert_eq!(answer.await, Ok("served"));
+        };
+        calls.run(connection).await;
+        assert_eq!(Arc::strong_count(&held), 1);
+    }
+}
