@@ -15,6 +15,9 @@ ROOT = Path(__file__).parents[2]
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
 PATH = os.pathsep.join([str(BUILT), str(BUILT / "examples"), os.environ["PATH"]])
 
+# A shell starts a background job with SIGINT ignored, which the processes here would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
