@@ -16,7 +16,7 @@ use sled::IVec;
 use crate::store::codec::{META_KEY, Meta};
 
 /// The default is 1 GiB, and the roster already holds everything.
-const CACHE_BYTES: u64 = 4 << 20;
+const CACHE_BYTES: u64 = 3 << 20;
 
 pub struct Database {
     db: sled::Db,
