@@ -101,12 +101,10 @@ impl Mirror for State {
         self.stale.send_replace(false);
     }
 
-    #[cfg(feature = "etcd")]
     fn apply(&self, revision: u64, writes: Vec<crate::store::Write>) {
         self.with(|roster, now| roster.apply(Some(revision), writes, now));
     }
 
-    #[cfg(feature = "etcd")]
     fn cut_off(&self) {
         self.with(|roster, _| roster.set_stale(true));
         self.stale.send_replace(true);

@@ -47,16 +47,15 @@ pub trait Store: Send + Sync {
 }
 
 /// The copy in memory that a store fills and keeps current.
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled only loads"))]
 pub trait Mirror: Send + Sync {
     /// Replaces the whole copy by these entries and their versions, and restarts every timer.
     fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>);
 
     /// Applies one whole revision, which is the new version of what it writes.
-    #[cfg(feature = "etcd")]
     fn apply(&self, revision: u64, writes: Vec<Write>);
 
     /// The copy may be out of date from now until the next `load`.
-    #[cfg(feature = "etcd")]
     fn cut_off(&self);
 
     /// Reports a stored record that does not decode. It stays where it is.

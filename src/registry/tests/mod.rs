@@ -1,23 +1,29 @@
-//! The rules, on a paused clock and real sled. Here `sleep` lets time pass, while `advance`
-//! freezes the process.
+//! The rules on a paused clock, over real sled and over a fake shared store.
+//!
+//! Here `sleep` lets time pass, while `advance` freezes the process.
 
 mod model;
+mod replicas;
 mod rules;
+mod shared;
 mod watching;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::poll_fn, ops::Deref, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use super::{Command, Error, List, Registry, Settings, State, Update, Watch};
+use self::shared::{Cluster, Link};
+use super::{Attachment, Command, Error, List, Page, Registry, Settings, State, Update, Watch};
 use crate::{
-    model::{Registration, Scope, Via},
+    model::{EventKind, InstanceId, Labels, Registration, Scope, Via},
     server::Config,
     store::{Store, StoreError, Txn, sled::SledStore},
     testing::key,
 };
+
+const NONE: [&str; 0] = [];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Disk {
@@ -43,10 +49,38 @@ impl Store for Faulty {
     }
 }
 
-struct Rig {
+/// A registry of either mode, with short forms of the calls about the app "app".
+struct Node {
     registry: Registry,
+}
+
+/// A registry on sled.
+struct Rig {
+    node: Node,
     disk: watch::Sender<Disk>,
     dir: TempDir,
+}
+
+struct Replica {
+    node: Node,
+    link: Arc<Link>,
+    cluster: Cluster,
+}
+
+impl Deref for Rig {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}
+
+impl Deref for Replica {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
 }
 
 fn defaults() -> Settings {
@@ -66,9 +100,21 @@ fn addresses(list: &List) -> Vec<String> {
     list.instances.iter().map(|key| key.address().to_owned()).collect()
 }
 
-/// The message that a watcher would get now, if any.
-fn unread(watch: &mut Watch) -> Option<Update> {
-    watch.next().now_or_never().map(|update| update.unwrap().unwrap())
+/// Labels or a selector; none for an empty name.
+fn zone(name: &str) -> Labels {
+    let pair = (!name.is_empty()).then(|| ("zone".to_owned(), name.to_owned()));
+    Labels::new("labels", &pair.into_iter().collect()).unwrap()
+}
+
+/// The message that a watcher gets before any time has passed, if any.
+async fn unread(watch: &mut Watch) -> Option<Update> {
+    let update = tokio::time::timeout(Duration::from_millis(1), watch.next()).await;
+    update.ok().map(|update| update.unwrap().unwrap())
+}
+
+/// Why the registry has ended a stream, if it has.
+fn ending(stream: &mut Attachment) -> Option<Error> {
+    poll_fn(|cx| stream.poll_ended(cx)).now_or_never()
 }
 
 async fn pass(seconds: u64) {
@@ -84,7 +130,7 @@ impl Rig {
         let (state, disk) =
             (State::new(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
         let store = Faulty(SledStore::open(dir.path(), &*state).unwrap(), disk.subscribe());
-        Self { registry: Registry::start(state, Arc::new(store)), disk, dir }
+        Self { node: Node { registry: Registry::start(state, Arc::new(store)) }, disk, dir }
     }
 
     async fn restart(self, downtime: u64) -> Self {
@@ -98,17 +144,59 @@ impl Rig {
         self.disk.send_replace(Disk::Dead);
         self.restart(0).await
     }
+}
+
+impl Replica {
+    fn cluster<const N: usize>() -> [Self; N] {
+        let cluster = Cluster::default();
+        std::array::from_fn(|_| Self::open(&cluster))
+    }
+
+    fn open(cluster: &Cluster) -> Self {
+        let state = State::new(Settings { shared: true, ..defaults() }, Arc::default());
+        let link = Link::open(cluster, state.clone());
+        let registry = Registry::start(state, link.clone());
+        Self { node: Node { registry }, link, cluster: cluster.clone() }
+    }
+
+    /// Stops them all, and only then starts any.
+    async fn restart<const N: usize>(replicas: [Self; N]) -> [Self; N] {
+        for replica in &replicas {
+            replica.registry.stop().await;
+        }
+        replicas.map(|replica| Self::open(&replica.cluster))
+    }
+}
+
+impl Node {
+    /// True when the instance is new.
+    async fn beat(&self, registration: Registration) -> Result<bool, Error> {
+        self.registry.register(registration).await
+    }
 
     async fn register(&self, address: &str) -> Result<bool, Error> {
-        self.registry.register(beat("app", address)).await
+        self.beat(beat("app", address)).await
+    }
+
+    async fn attach(&self, registration: Registration) -> Result<Attachment, Error> {
+        Ok(self.registry.attach(Registration { via: Via::Attach, ..registration }).await?.1)
+    }
+
+    /// True when the command changed something.
+    async fn change(&self, command: Command) -> Result<bool, Error> {
+        self.registry.change(command).await
     }
 
     async fn deregister(&self, address: &str) -> Result<bool, Error> {
-        self.registry.change(Command::Deregister(key("app", address), None)).await
+        self.change(Command::Deregister(key("app", address), None)).await
+    }
+
+    async fn page(&self, scope: Scope) -> Page {
+        self.registry.list(&scope, None, usize::MAX).await.page
     }
 
     async fn list(&self) -> Vec<String> {
-        addresses(&self.registry.list(&scope("app"), None, 1).await.page.lists[0])
+        addresses(&self.page(scope("app")).await.lists[0])
     }
 
     async fn revision(&self) -> u64 {
@@ -117,5 +205,10 @@ impl Rig {
 
     async fn state(&self) -> &'static str {
         self.registry.instances(&scope("app"), None, 1).await[0].state
+    }
+
+    async fn events(&self) -> Vec<EventKind> {
+        let (events, _) = self.registry.events(&scope("app"), usize::MAX).await;
+        events.iter().map(|event| event.kind).collect()
     }
 }

@@ -4,15 +4,13 @@ use futures_util::future::join_all;
 
 use super::*;
 use crate::{
-    model::{Entry, EventKind, InstanceId, Record, WallTime, limits},
+    model::{Entry, Record, WallTime, limits},
     registry::{
         clock::Now,
         roster::{HOUR, Roster},
     },
     store::Write,
 };
-
-const NONE: [&str; 0] = [];
 
 #[tokio::test(start_paused = true)]
 async fn by_default_the_silent_leave_at_90_seconds_and_the_beating_never_flicker() {
@@ -27,7 +25,7 @@ async fn by_default_the_silent_leave_at_90_seconds_and_the_beating_never_flicker
         if second % 30 == 0 {
             assert!(!rig.register("b").await.unwrap());
         }
-        pushed.extend(unread(&mut watch).map(|update| (second, addresses(&update.lists[0]))));
+        pushed.extend(unread(&mut watch).await.map(|update| (second, addresses(&update.lists[0]))));
         pass(1).await;
     }
     assert!(matches!(&pushed[..], [(0, _), (90 | 91, left)] if left == &["b"]), "{pushed:?}");

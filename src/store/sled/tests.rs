@@ -21,10 +21,8 @@ impl Mirror for Mutex<Loaded> {
         (loaded.epoch, loaded.entries) = (epoch.into(), entries);
     }
 
-    #[cfg(feature = "etcd")]
     fn apply(&self, _: u64, _: Vec<Write>) {}
 
-    #[cfg(feature = "etcd")]
     fn cut_off(&self) {}
 
     fn skip(&self, key: &[u8], _: &str) {

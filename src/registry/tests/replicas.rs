@@ -1,0 +1,96 @@
+//! Races between replicas, and what a replica does when it is cut off.
+
+use futures_util::future::join_all;
+
+use super::{shared::Failure, *};
+
+#[tokio::test(start_paused = true)]
+async fn a_last_moment_heartbeat_defeats_a_lagging_replicas_expiry() {
+    let [a, b] = Replica::cluster();
+    a.register("a").await.unwrap();
+    pass(88).await;
+    a.link.faults.lock().lag = Duration::from_secs(5);
+    assert!(!b.register("a").await.unwrap());
+    pass(89).await;
+    assert_eq!(b.list().await, ["a"]);
+    pass(2).await;
+    assert_eq!([a.list().await, b.list().await], [NONE; 2]);
+    assert_eq!(a.events().await, [EventKind::JoinedByGrpc, EventKind::Expired]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expiry_that_arrives_late_removes_nothing_that_beat_meanwhile() {
+    let [a, b] = Replica::cluster();
+    a.register("a").await.unwrap();
+    b.link.cut();
+    pass(89).await;
+    a.link.faults.lock().next_commit = Some(Failure::Late(Duration::from_secs(30)));
+    b.link.connect();
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    assert!(a.link.faults.lock().next_commit.is_none(), "the expiry was not sent");
+    assert!(!b.register("a").await.unwrap());
+    pass(60).await;
+    assert_eq!(b.events().await, [EventKind::JoinedByGrpc]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_registrations_at_several_replicas_only_one_creates() {
+    let replicas: [_; 3] = Replica::cluster();
+    replicas.iter().for_each(|replica| replica.link.faults.lock().delay = Duration::from_secs(1));
+    let results = join_all(replicas.iter().cycle().take(9).map(|to| to.register("a"))).await;
+    assert_eq!(results.into_iter().filter(|created| *created.as_ref().unwrap()).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lagging_replica_checks_even_an_answer_that_writes_nothing() {
+    let [a, b] = Replica::cluster();
+    b.link.faults.lock().lag = Duration::from_secs(2);
+    a.register("a").await.unwrap();
+    assert!(b.deregister("a").await.unwrap());
+    assert_eq!(a.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_off_replica_refuses_changes_ends_its_streams_and_expires_nothing() {
+    let [a, b] = Replica::cluster();
+    a.register("dead").await.unwrap();
+    let mut attached = a.attach(beat("app", "attached")).await.unwrap();
+    let mut watch = a.registry.watch(scope("app"), false).await;
+    unread(&mut watch).await;
+    a.link.cut();
+    assert!(matches!(ending(&mut attached), Some(Error::CutOff)));
+    assert!(matches!(a.register("new").await, Err(Error::CutOff)));
+    assert!(unread(&mut watch).await.unwrap().stale);
+    let _moved = b.attach(beat("app", "attached")).await.unwrap();
+    pass(200).await;
+    assert_eq!(a.list().await, ["attached", "dead"]);
+
+    a.link.connect();
+    let update = unread(&mut watch).await.unwrap();
+    assert!(!update.stale && addresses(&update.lists[0]) == ["attached"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_cut_off_of_all_replicas_each_instance_gets_a_whole_timeout() {
+    let replicas: [_; 2] = Replica::cluster();
+    replicas[0].register("a").await.unwrap();
+    pass(80).await;
+    replicas.iter().for_each(|replica| replica.link.cut());
+    pass(600).await;
+    replicas.iter().for_each(|replica| replica.link.connect());
+    pass(89).await;
+    assert_eq!(replicas[1].list().await, ["a"]);
+    pass(2).await;
+    assert_eq!(replicas[1].list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_renews_for_its_streams_through_a_failed_commit() {
+    let [a, b] = Replica::cluster();
+    let _attached = a.attach(beat("app", "a")).await.unwrap();
+    for _ in 0..5 {
+        a.link.faults.lock().next_commit = Some(Failure::Lost);
+        pass(100).await;
+    }
+    assert_eq!(b.events().await, [EventKind::JoinedByAttach]);
+}

@@ -1,0 +1,182 @@
+//! A store that replicas share, in memory. Like etcd, it orders guarded transactions and feeds
+//! each replica through a watch. A test can delay, reorder and fail commits, and lag the watch.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    model::{Entry, Key},
+    store::{Mirror, Store, StoreError, Txn, Write},
+};
+
+#[derive(Default)]
+struct Data {
+    entries: HashMap<Key, (Entry, u64)>,
+    /// The writes of each revision, from revision 1 on.
+    history: Vec<Vec<Write>>,
+    pages: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Cluster(watch::Sender<Data>);
+
+impl Cluster {
+    pub fn revision(&self) -> u64 {
+        self.0.borrow().history.len() as u64
+    }
+
+    /// Makes one revision of the transactions whose guards hold.
+    fn execute(&self, txns: &[Txn]) -> Vec<bool> {
+        let mut held = Vec::new();
+        self.0.send_modify(|data| {
+            let version = |key: &Key| data.entries.get(key).map_or(0, |(_, version)| *version);
+            let holds = |txn: &Txn| txn.guards.iter().all(|(key, read)| version(key) == *read);
+            held = txns.iter().map(holds).collect();
+            let (revision, mut writes) = (data.history.len() as u64 + 1, Vec::new());
+            let passed = txns.iter().zip(&held).filter(|(_, held)| **held);
+            for write in passed.flat_map(|(txn, _)| txn.writes.clone()) {
+                let write = match write {
+                    Write::Note(event) => {
+                        data.pages += 1;
+                        Write::Put(Entry::Events(data.pages, vec![event]))
+                    }
+                    write => write,
+                };
+                match &write {
+                    Write::Put(entry) => {
+                        data.entries.insert(entry.key(), (entry.clone(), revision))
+                    }
+                    Write::Delete(key) => data.entries.remove(key),
+                    Write::Note(_) => None,
+                };
+                writes.push(write);
+            }
+            data.history.push(writes);
+        });
+        held
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    /// The commit never arrives.
+    Lost,
+    /// The commit takes effect after its caller has been told that it failed.
+    Late(Duration),
+}
+
+/// What is wrong between one replica and the cluster.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    /// Each half of a commit takes up to this long, so the halves can overtake each other.
+    pub delay: Duration,
+    /// How long the watch takes to bring what it has seen.
+    pub lag: Duration,
+    pub next_commit: Option<Failure>,
+}
+
+/// One replica's way to the cluster.
+pub struct Link {
+    cluster: Cluster,
+    mirror: Arc<dyn Mirror>,
+    pub faults: Arc<Mutex<Faults>>,
+    random: Mutex<fastrand::Rng>,
+    /// The mirror's revision, or None while it is cut off.
+    applied: watch::Sender<Option<u64>>,
+    follower: Mutex<Option<AbortOnDropHandle<()>>>,
+}
+
+impl Link {
+    pub fn open(cluster: &Cluster, mirror: Arc<dyn Mirror>) -> Arc<Self> {
+        let link = Self {
+            cluster: cluster.clone(),
+            mirror,
+            faults: Arc::default(),
+            random: Mutex::new(fastrand::Rng::with_seed(cluster.revision())),
+            applied: watch::Sender::new(None),
+            follower: Mutex::default(),
+        };
+        link.connect();
+        Arc::new(link)
+    }
+
+    /// Loads everything, and follows from there.
+    pub fn connect(&self) {
+        let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
+        entries.sort_by_key(|(_, version)| *version);
+        let mut revision = self.cluster.revision();
+        self.mirror.load("epoch", revision, &mut entries.into_iter());
+        self.applied.send_replace(Some(revision));
+
+        let (mut data, mirror) = (self.cluster.0.subscribe(), self.mirror.clone());
+        let (faults, applied) = (self.faults.clone(), self.applied.clone());
+        let follow = async move {
+            loop {
+                let news = |data: &Data| data.history[revision as usize..].to_vec();
+                let news = news(&data.wait_for(|data| !news(data).is_empty()).await.unwrap());
+                let lag = faults.lock().lag;
+                sleep(lag).await;
+                for writes in news {
+                    revision += 1;
+                    mirror.apply(revision, writes);
+                    applied.send_replace(Some(revision));
+                }
+            }
+        };
+        *self.follower.lock() = Some(AbortOnDropHandle::new(tokio::spawn(follow)));
+    }
+
+    pub fn cut(&self) {
+        *self.follower.lock() = None;
+        self.mirror.cut_off();
+        self.applied.send_replace(None);
+    }
+
+    async fn send(&self, txns: &[Txn]) -> Vec<bool> {
+        let delay = self.faults.lock().delay.mul_f64(self.random.lock().f64());
+        sleep(delay).await;
+        self.cluster.execute(txns)
+    }
+}
+
+#[async_trait::async_trait]
+impl Store for Link {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+        let mut written = std::collections::HashSet::new();
+        for write in txns.iter().flat_map(|txn| &txn.writes) {
+            let first = match write {
+                Write::Put(entry) => written.insert(entry.key()),
+                Write::Delete(key) => written.insert(key.clone()),
+                Write::Note(_) => true,
+            };
+            assert!(first, "etcd refuses a commit that writes a key twice: {write:?}");
+        }
+        let failure = self.faults.lock().next_commit.take();
+        if let Some(Failure::Late(delay)) = failure {
+            let (cluster, txns) = (self.cluster.clone(), txns.to_vec());
+            tokio::spawn(async move {
+                sleep(delay).await;
+                cluster.execute(&txns);
+            });
+        }
+        if failure.is_some() || self.applied.borrow().is_none() {
+            return Err(StoreError("no answer".into()));
+        }
+        let halves = txns.chunks(txns.len().div_ceil(2)).map(|half| self.send(half));
+        let held = join_all(halves).await.concat();
+        self.catch_up().await.then_some(held).ok_or(StoreError("cut off".into()))
+    }
+
+    async fn catch_up(&self) -> bool {
+        let (head, mut applied) = (self.cluster.revision(), self.applied.subscribe());
+        applied.wait_for(|applied| applied.is_none_or(|at| at >= head)).await.unwrap().is_some()
+    }
+
+    async fn close(&self) {
+        *self.follower.lock() = None;
+    }
+}
