@@ -9,5 +9,6 @@ mod faults;
 mod harness;
 mod lifecycle;
 mod limits;
+mod released;
 mod security;
 mod xxl;
