@@ -12,6 +12,9 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use strum::VariantArray;
+
+use crate::model::Departure;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -46,8 +49,8 @@ impl Default for Metrics {
             relay_failures: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
-        for reason in ["deregistered", "expired", "disconnected"] {
-            metrics.departures.get_or_create(&[("reason", reason)]).get();
+        for reason in Departure::VARIANTS {
+            metrics.departures.get_or_create(&[("reason", reason.into())]).get();
         }
         metrics
     }
@@ -60,8 +63,8 @@ impl Metrics {
         self.call_seconds.get_or_create(&labels).observe(took.as_secs_f64());
     }
 
-    pub fn departure(&self, reason: &'static str) {
-        self.departures.get_or_create(&[("reason", reason)]).inc();
+    pub fn departure(&self, reason: Departure) {
+        self.departures.get_or_create(&[("reason", reason.into())]).inc();
     }
 
     pub fn commit(&self, took: Duration, succeeded: bool) {

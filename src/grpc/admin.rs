@@ -5,21 +5,23 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use prost::Message;
 use tokio::sync::Semaphore;
-use tonic::{Request, Response, Status};
+use tonic::Status;
 
 use super::{
-    Caller, items,
+    items,
     registry::{bad_page_token, resume_after},
-    streams::{Reply, Streams},
+    reply::Messages,
+    request::Caller,
+    streams::Streams,
 };
 use crate::{
     auth::Right,
-    model::{self, AppKey, InstanceId, InstanceKey, Invalid, Labels, ManualList, Scope, limits},
+    model::{self, AppKey, Entry, Field, InstanceId, InstanceKey, ManualList, Scope, limits},
     proto::*,
-    registry::{AppSummary, Command, Details, Registry},
+    registry::{AppSummary, Command, Details, Error, Outcome, Registry},
 };
 
-/// Each export holds a copy of the roster.
+/// Each export keeps the old values of what changes while it runs.
 const EXPORTS: usize = 4;
 const EXPORT_MESSAGE_BYTES: usize = 256 << 10;
 const DEFAULT_EVENTS: usize = 100;
@@ -37,21 +39,27 @@ impl AdminService {
         Self { registry, streams, exports: Arc::new(Semaphore::new(EXPORTS)) }
     }
 
-    async fn change(&self, command: Command) -> Result<Response<ChangeResponse>, Status> {
-        Ok(Response::new(ChangeResponse { changed: self.registry.change(command).await? }))
+    async fn change(&self, command: Command) -> Result<ChangeResponse, Error> {
+        Ok(ChangeResponse { changed: self.registry.change(command).await? != Outcome::Unchanged })
     }
 
     async fn change_drain(
         &self,
-        request: Request<DrainRequest>,
+        caller: Caller,
+        request: DrainRequest,
         command: fn(InstanceKey) -> Command,
-    ) -> Result<Response<ChangeResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+    ) -> Result<ChangeResponse, Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
-        match self.registry.change(command(key.clone())).await {
-            Ok(changed) => Ok(Response::new(ChangeResponse { changed })),
-            Err(error) => Err(self.registry.suggest(error, &key, &caller.grant.apps).await.into()),
+        match self.change(command(key.clone())).await {
+            Err(error @ Error::Unknown(_)) => {
+                let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
+                Err(Status::not_found(match near {
+                    Some(name) => format!("{error}: did you mean {name:?}?"),
+                    None => format!("{error}: `livelist instances` shows the known ones"),
+                }))
+            }
+            result => Ok(result?),
         }
     }
 }
@@ -64,13 +72,6 @@ fn steerable(caller: &Caller, group: &str, appname: &str) -> Result<AppKey, Stat
 
 fn page_size(asked: u32) -> usize {
     if asked == 0 { limits::BATCH } else { limits::BATCH.min(asked as usize) }
-}
-
-/// Cuts `rows`, of which one too many were asked for, to a page, and gives the next page's token.
-fn cut<T>(rows: &mut Vec<T>, size: usize, token: impl Fn(&T) -> &str) -> String {
-    let more = rows.len() > size;
-    rows.truncate(size);
-    rows.last().filter(|_| more).map_or("", token).to_owned()
 }
 
 fn event_limit(asked: u32) -> usize {
@@ -93,7 +94,7 @@ fn instance(details: Details) -> Instance {
         group: details.key.group().into(),
         appname: details.key.appname().into(),
         address: details.key.address().into(),
-        state: details.state.into(),
+        state: details.state.name().into(),
         listed: details.listed,
         ..Instance::default()
     };
@@ -103,12 +104,26 @@ fn instance(details: Details) -> Instance {
         registered_at: record.registered_at.text(),
         last_heartbeat: record.last_heartbeat.text(),
         millis_left: left.as_millis() as u64,
-        labels: record.labels().map(Labels::to_map).unwrap_or_default(),
-        via: record.via.as_str().into(),
+        labels: record.labels.to_map(),
+        via: <&str>::from(record.via).into(),
         peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),
-        instance_id: record.id().map_or("", InstanceId::as_str).into(),
+        instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
         ..known
     }
+}
+
+fn export_messages(entries: Vec<Entry>) -> impl Iterator<Item = ExportResponse> {
+    let mut rest = entries.into_iter().filter_map(items::to_item);
+    std::iter::from_fn(move || {
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        while bytes < EXPORT_MESSAGE_BYTES
+            && let Some(item) = rest.next()
+        {
+            bytes += item.encoded_len();
+            items.push(item);
+        }
+        (!items.is_empty()).then_some(ExportResponse { items })
+    })
 }
 
 fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
@@ -117,8 +132,8 @@ fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
         group: event.app.group().into(),
         appname: event.app.appname().into(),
         address: event.address().into(),
-        kind: event.kind.name().into(),
-        reason: event.kind.reason().into(),
+        kind: event.kind.words().0.into(),
+        reason: event.kind.words().1.into(),
         last_heartbeat: event.last_heartbeat.text(),
     };
     ListEventsResponse {
@@ -126,44 +141,41 @@ fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
     }
 }
 
-#[tonic::async_trait]
-impl admin_server::Admin for AdminService {
-    async fn get_overview(
+impl AdminService {
+    pub async fn get_overview(
         &self,
-        request: Request<GetOverviewRequest>,
-    ) -> Result<Response<GetOverviewResponse>, Status> {
-        let (Caller { grant, .. }, _) = Caller::of(request)?;
+        caller: Caller,
+        _: GetOverviewRequest,
+    ) -> Result<GetOverviewResponse, Status> {
+        let (grant, inspect) = (caller.grant, self.registry.inspect());
         grant.has(Right::Read)?;
-        let history = self.registry.history().into_iter().filter(|_| grant.apps.allows_all());
-        Ok(Response::new(GetOverviewResponse {
-            groups: self.registry.groups(&grant.apps),
+        let history = inspect.history().into_iter().filter(|_| grant.apps.allows_all());
+        Ok(GetOverviewResponse {
+            groups: inspect.groups(grant.apps.clone()).await,
             history: history
                 .map(|(time, count)| Sample { time: time.text(), instances: count as u32 })
                 .collect(),
-            stale: self.registry.counts().stale,
-        }))
+            stale: self.registry.is_stale(),
+        })
     }
 
-    async fn list_apps(
+    pub async fn list_apps(
         &self,
-        request: Request<ListAppsRequest>,
-    ) -> Result<Response<ListAppsResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: ListAppsRequest,
+    ) -> Result<ListAppsResponse, Status> {
         let (scope, size) = (caller.scope(&request.group, "")?, page_size(request.page_size));
         let after = resume_after(&scope, &request.page_token)?;
-        let mut rows = self.registry.apps(&scope, &request.search, after.as_ref(), size + 1).await;
-        let next_page_token = cut(&mut rows, size, |row| row.key.as_str());
-        Ok(Response::new(ListAppsResponse {
-            apps: rows.into_iter().map(app).collect(),
-            next_page_token,
-        }))
+        let (rows, last) = self.registry.inspect().apps(scope, &request.search, after, size).await;
+        let next_page_token = last.as_ref().map_or("", AppKey::as_str).into();
+        Ok(ListAppsResponse { apps: rows.into_iter().map(app).collect(), next_page_token })
     }
 
-    async fn list_instances(
+    pub async fn list_instances(
         &self,
-        request: Request<ListInstancesRequest>,
-    ) -> Result<Response<ListInstancesResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: ListInstancesRequest,
+    ) -> Result<ListInstancesResponse, Status> {
         let (scope, size) =
             (caller.scope(&request.group, &request.appname)?, page_size(request.page_size));
         let parse = |token| {
@@ -174,108 +186,98 @@ impl admin_server::Admin for AdminService {
         };
         let after =
             Some(&*request.page_token).filter(|token| !token.is_empty()).map(parse).transpose()?;
-        let mut rows = self.registry.instances(&scope, after.as_ref(), size + 1).await;
-        let next_page_token = cut(&mut rows, size, |row| row.key.as_str());
+        let (rows, last) = self.registry.inspect().instances(scope, after, size).await;
+        let next_page_token = last.as_ref().map_or("", InstanceKey::as_str).into();
         let instances = rows.into_iter().map(instance).collect();
-        Ok(Response::new(ListInstancesResponse { instances, next_page_token }))
+        Ok(ListInstancesResponse { instances, next_page_token })
     }
 
-    async fn list_events(
+    pub async fn list_events(
         &self,
-        request: Request<ListEventsRequest>,
-    ) -> Result<Response<ListEventsResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: ListEventsRequest,
+    ) -> Result<ListEventsResponse, Status> {
         let scope = caller.scope(&request.group, &request.appname)?;
-        let (newest, _) = self.registry.events(&scope, event_limit(request.limit)).await;
-        Ok(Response::new(events(&scope, &newest)))
+        let (newest, _) =
+            self.registry.inspect().events(scope.clone(), event_limit(request.limit)).await;
+        Ok(events(&scope, &newest))
     }
 
-    type WatchEventsStream = Reply<ListEventsResponse>;
-
-    async fn watch_events(
+    pub async fn watch_events(
         &self,
-        request: Request<ListEventsRequest>,
-    ) -> Result<Response<Self::WatchEventsStream>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: ListEventsRequest,
+    ) -> Result<Messages<ListEventsResponse>, Status> {
         let scope = caller.scope(&request.group, &request.appname)?;
         let place = self.streams.admit(&caller)?;
-        let (newest, position) = self.registry.events(&scope, event_limit(request.limit)).await;
+        let (newest, position) =
+            self.registry.inspect().events(scope.clone(), event_limit(request.limit)).await;
         let first = stream::iter([Ok(events(&scope, &newest))]);
-        let later = self.registry.follow(Some(position)).map_ok(move |new| events(&scope, &new));
-        Ok(Response::new(
-            place.fill(first.chain(later.try_filter(|new| future::ready(!new.events.is_empty())))),
-        ))
+        let later =
+            self.registry.inspect().follow(Some(position)).map_ok(move |new| events(&scope, &new));
+        Ok(place.fill(first.chain(later.try_filter(|new| future::ready(!new.events.is_empty())))))
     }
 
-    async fn drain(
+    pub async fn drain(
         &self,
-        request: Request<DrainRequest>,
-    ) -> Result<Response<ChangeResponse>, Status> {
-        self.change_drain(request, Command::Drain).await
+        caller: Caller,
+        request: DrainRequest,
+    ) -> Result<ChangeResponse, Status> {
+        self.change_drain(caller, request, Command::Drain).await
     }
 
-    async fn undrain(
+    pub async fn undrain(
         &self,
-        request: Request<DrainRequest>,
-    ) -> Result<Response<ChangeResponse>, Status> {
-        self.change_drain(request, Command::Undrain).await
+        caller: Caller,
+        request: DrainRequest,
+    ) -> Result<ChangeResponse, Status> {
+        self.change_drain(caller, request, Command::Undrain).await
     }
 
-    async fn pin(&self, request: Request<PinRequest>) -> Result<Response<ChangeResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+    pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {
         let app = steerable(&caller, &request.group, &request.appname)?;
         let list = ManualList::new(&app, &request.addresses)?;
-        self.change(Command::Pin(app, list)).await
+        Ok(self.change(Command::Pin(app, list)).await?)
     }
 
-    async fn unpin(
+    pub async fn unpin(
         &self,
-        request: Request<UnpinRequest>,
-    ) -> Result<Response<ChangeResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
-        self.change(Command::Unpin(steerable(&caller, &request.group, &request.appname)?)).await
+        caller: Caller,
+        request: UnpinRequest,
+    ) -> Result<ChangeResponse, Status> {
+        Ok(self
+            .change(Command::Unpin(steerable(&caller, &request.group, &request.appname)?))
+            .await?)
     }
 
-    type ExportStream = Reply<ExportResponse>;
-
-    async fn export(
+    pub async fn export(
         &self,
-        request: Request<ExportRequest>,
-    ) -> Result<Response<Self::ExportStream>, Status> {
-        let (caller, _) = Caller::of(request)?;
+        caller: Caller,
+        _: ExportRequest,
+    ) -> Result<Messages<ExportResponse>, Status> {
         // It holds instance ids and drains, as ListInstances does, and so needs no more than that.
         caller.grant.has(Right::Read)?;
         let place = self.streams.admit(&caller)?;
         let busy =
             |_| Status::resource_exhausted(format!("{EXPORTS} exports are running: try again"));
         let turn = self.exports.clone().try_acquire_owned().map_err(busy)?;
-        let mut rest =
-            self.registry.export(&caller.grant.apps).await?.into_iter().filter_map(items::to_item);
-        let messages = std::iter::from_fn(move || {
+        let pieces = self.registry.export(caller.grant.apps.clone()).await?;
+        let messages = pieces.map_ok(move |entries| {
             let _held = &turn;
-            let (mut items, mut bytes) = (Vec::new(), 0);
-            while bytes < EXPORT_MESSAGE_BYTES
-                && let Some(item) = rest.next()
-            {
-                bytes += item.encoded_len();
-                items.push(item);
-            }
-            (!items.is_empty()).then_some(Ok(ExportResponse { items }))
+            stream::iter(export_messages(entries).map(Ok))
         });
-        Ok(Response::new(place.fill(stream::iter(messages))))
+        Ok(place.fill(messages.try_flatten().boxed()))
     }
 
-    async fn import(
+    pub async fn import(
         &self,
-        request: Request<ImportRequest>,
-    ) -> Result<Response<ImportResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: ImportRequest,
+    ) -> Result<ImportResponse, Status> {
         caller.grant.has(Right::Admin)?;
         let max = limits::BATCH;
-        Invalid::unless(
-            request.items.len() <= max,
-            format_args!("items must hold at most {max} entries"),
-        )?;
+        Field::Items
+            .check(request.items.len() <= max, format_args!("must hold at most {max} entries"))?;
         let command = |item: &Item| -> Result<Command, Status> {
             let entry = items::to_entry(item)?;
             caller.grant.permit(Right::Admin, item.appname.trim())?;
@@ -292,9 +294,9 @@ impl admin_server::Admin for AdminService {
         }
         if response.problems.is_empty() && !request.validate_only {
             for outcome in self.registry.change_all(commands).await {
-                response.imported += u32::from(outcome?);
+                response.imported += u32::from(outcome? != Outcome::Unchanged);
             }
         }
-        Ok(Response::new(response))
+        Ok(response)
     }
 }

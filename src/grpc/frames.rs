@@ -1,54 +1,47 @@
 //! Sends address lists without encoding or copying them for each reader.
 //!
-//! tonic encodes every message into a buffer of the stream's own, so 10,000 watchers of a 100 KiB
-//! list would hold a gigabyte. Protobuf fields may simply follow one another, so a message is
-//! put together here from each list's one shared encoding. A handler returns such messages
-//! through [`respond`], and [`install`] makes them the body of tonic's response.
+//! With a copy for each, 10,000 watchers of a 100 KiB list would hold a gigabyte. Protobuf fields
+//! may simply follow one another, so a message is put together from each list's one encoding.
 
-use std::{
-    collections::VecDeque,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::sync::Arc;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::StreamExt;
-use http_body::Frame;
+use bytes::{BufMut, Bytes};
 use parking_lot::Mutex;
 use prost::{
     Message,
     encoding::{WireType, encode_key, encode_varint},
 };
-use tonic::{Response, Status, body::Body};
 
-use super::streams::Reply;
+use super::reply::{Framed, begin_frame};
 use crate::{
     model::InstanceKey,
     proto::{AddressDelta, AddressList, WatchGroupResponse},
     registry::{Delta, List, Update},
 };
 
-/// Before each gRPC message: a compression flag and a length.
-pub const PREFIX: usize = 5;
+/// The number of `addresses` in AddressList.
+const ADDRESSES_FIELD: u32 = 3;
 /// The number of `apps` in both ListGroupResponse and WatchGroupResponse.
 const APPS_FIELD: u32 = 1;
 /// A list shorter than this is copied, which costs less than a frame of its own.
 const SHARE_FROM: usize = 8 << 10;
-
-/// One framed gRPC message, in pieces.
-pub type Framed = VecDeque<Bytes>;
 
 fn addresses(keys: &[InstanceKey]) -> Vec<String> {
     keys.iter().map(|key| key.address().to_owned()).collect()
 }
 
 fn encoded(list: &List) -> &Bytes {
-    list.encoded.get_or_init(|| {
-        let (group, appname) = (list.app.group().into(), list.app.appname().into());
-        AddressList { group, appname, addresses: addresses(&list.instances), revision: 0 }
-            .encode_to_vec()
-            .into()
+    list.encoded(|list| {
+        let (group, appname) = (list.app().group().into(), list.app().appname().into());
+        let mut buffer = Vec::with_capacity(list.bytes());
+        // Encoding fails only for want of room, and the buffer grows at need.
+        let _ = AddressList { group, appname, ..AddressList::default() }.encode(&mut buffer);
+        for address in list.instances().iter().map(InstanceKey::address) {
+            encode_key(ADDRESSES_FIELD, WireType::LengthDelimited, &mut buffer);
+            encode_varint(address.len() as u64, &mut buffer);
+            buffer.put_slice(address.as_bytes());
+        }
+        buffer.into()
     })
 }
 
@@ -62,10 +55,7 @@ pub fn frame(lists: &[Arc<List>], revision: u64, rest: &impl Message) -> Framed 
     let shared: usize =
         lists.iter().map(|list| encoded(list).len()).filter(|len| *len >= SHARE_FROM).sum();
 
-    let (mut pieces, mut buffer) = (Framed::new(), BytesMut::with_capacity(PREFIX + len - shared));
-    buffer.put_u8(0);
-    buffer.put_u32(len as u32);
-    // The buffer grows at need, and want of room is the only way in which encoding fails.
+    let (Framed(mut pieces), mut buffer) = (Framed::default(), begin_frame(len, len - shared));
     let _ = rest.encode(&mut buffer);
     for list in lists {
         encode_key(APPS_FIELD, WireType::LengthDelimited, &mut buffer);
@@ -79,7 +69,7 @@ pub fn frame(lists: &[Arc<List>], revision: u64, rest: &impl Message) -> Framed 
     if !buffer.is_empty() {
         pieces.push_back(buffer.freeze());
     }
-    pieces
+    Framed(pieces)
 }
 
 fn frame_update(update: &Update) -> Framed {
@@ -114,55 +104,5 @@ impl LastUpdate {
         let framed = frame_update(&update);
         *self.0.lock() = Some((update, framed.clone()));
         framed
-    }
-}
-
-/// A response extension has to be `Clone` and `Sync`.
-#[derive(Clone)]
-struct Parcel(Arc<Mutex<Option<Reply<Framed>>>>);
-
-/// A response whose body will be `messages`. tonic needs a `stand_in`, which is never sent.
-pub fn respond<T>(stand_in: T, messages: Reply<Framed>) -> Response<T> {
-    let mut response = Response::new(stand_in);
-    response.extensions_mut().insert(Parcel(Arc::new(Mutex::new(Some(messages)))));
-    response
-}
-
-pub fn install(mut response: http::Response<Body>) -> http::Response<Body> {
-    if let Some(Parcel(parcel)) = response.extensions_mut().remove() {
-        *response.body_mut() =
-            Body::new(FramedBody { messages: parcel.lock().take(), pieces: Framed::new() });
-    }
-    response
-}
-
-struct FramedBody {
-    /// None once the trailers have been sent.
-    messages: Option<Reply<Framed>>,
-    pieces: Framed,
-}
-
-impl http_body::Body for FramedBody {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let status = loop {
-            if let Some(piece) = self.pieces.pop_front() {
-                return Poll::Ready(Some(Ok(Frame::data(piece))));
-            }
-            let Some(messages) = &mut self.messages else { return Poll::Ready(None) };
-            match ready!(messages.poll_next_unpin(cx)) {
-                Some(Ok(pieces)) => self.pieces = pieces,
-                Some(Err(status)) => break status,
-                None => break Status::ok(""),
-            }
-        };
-        self.messages = None;
-        let mut trailers = http::HeaderMap::new();
-        Poll::Ready(Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))))
     }
 }

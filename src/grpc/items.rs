@@ -2,8 +2,8 @@
 
 use crate::{
     model::{
-        AppKey, Entry, InstanceId, Invalid, Labels, ManualList, Record, Registration, Scope, Via,
-        WallTime,
+        AppKey, Entry, Field, InstanceId, Invalid, Labels, ManualList, Record, Registration, Scope,
+        Via, WallTime, seconds,
     },
     proto::Item,
 };
@@ -17,9 +17,9 @@ fn item(kind: &str, app: &AppKey, address: &str) -> Item {
 pub fn to_item(entry: Entry) -> Option<Item> {
     match entry {
         Entry::Instance(key, record) => Some(Item {
-            labels: record.labels().map(Labels::to_map).unwrap_or_default(),
+            labels: record.labels.to_map(),
             ttl_seconds: record.ttl_seconds,
-            instance_id: record.id().map_or("", InstanceId::as_str).into(),
+            instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
             registered_at: record.registered_at.text(),
             last_heartbeat: record.last_heartbeat.text(),
             ..item("instance", &key.app(), key.address())
@@ -37,19 +37,19 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
     match item.kind.trim() {
         "instance" => {
             let registration = Registration {
-                labels: Labels::new("labels", &item.labels)?,
-                ttl_seconds: Registration::seconds("ttl_seconds", item.ttl_seconds)?,
+                labels: Labels::new(Field::Labels, &item.labels)?,
+                ttl_seconds: seconds(Field::TtlSeconds, item.ttl_seconds)?,
                 id: InstanceId::new(&item.instance_id)?,
                 ..Registration::new(app.instance(&item.address)?, Via::Import, None)
             };
             let record = Record {
-                last_heartbeat: WallTime::parse("last_heartbeat", &item.last_heartbeat)?,
-                ..registration.record(WallTime::parse("registered_at", &item.registered_at)?)
+                last_heartbeat: WallTime::parse(Field::LastHeartbeat, &item.last_heartbeat)?,
+                ..registration.record(WallTime::parse(Field::RegisteredAt, &item.registered_at)?)
             };
             Ok(Entry::Instance(registration.key, record))
         }
         "drain" => Ok(Entry::Drain(app.instance(&item.address)?, 0)),
         "pin" => Ok(Entry::Pin(app.clone(), ManualList::new(&app, &item.addresses)?)),
-        _ => Err(Invalid(r#"kind must be "instance", "drain" or "pin""#.into())),
+        _ => Err(Field::Kind.breaks(r#"must be "instance", "drain" or "pin""#)),
     }
 }

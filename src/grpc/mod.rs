@@ -1,13 +1,16 @@
 //! The gRPC listener. Every call passes here to be authenticated, bounded, routed and counted.
 //!
-//! It runs tonic's services on hyper directly: tonic's own server cannot limit connections,
-//! tell a closed connection from a silent one, or finish a shutdown by a deadline.
+//! It runs on hyper directly: tonic's own server cannot limit connections, tell a closed
+//! connection from a silent one, or finish a shutdown by a deadline.
 
 mod admin;
 mod frames;
 mod items;
+mod open;
 mod registry;
+mod reply;
 mod request;
+mod routes;
 mod status;
 mod streams;
 
@@ -22,47 +25,22 @@ use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::rt::TokioTimer;
 use tokio::sync::Semaphore;
-use tonic::{Status, body::Body, service::Routes};
-use tonic_health::{
-    pb::health_server::HealthServer,
-    server::{HealthReporter, HealthService},
-};
-use tower::ServiceExt;
+use tonic::{Code, Status, body::Body};
+use tonic_health::server::HealthReporter;
 
 pub use self::{admin::AdminService, request::Caller, status::code_name};
-use self::{registry::RegistryService, streams::Streams};
+use self::{
+    open::Open,
+    registry::RegistryService,
+    routes::{Rpc, Services},
+    streams::Streams,
+};
 use crate::{
     auth::Auth,
     metrics::Metrics,
     net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION},
-    proto::{self, admin_server::AdminServer, registry_server::RegistryServer},
     registry::Registry,
 };
-
-const REGISTRY: &str = "/livelist.v1.Registry/";
-const ADMIN: &str = "/livelist.v1.Admin/";
-/// The names that may label a metric.
-const METHODS: [&str; 17] = [
-    "Register",
-    "Deregister",
-    "ListGroup",
-    "WatchGroup",
-    "Attach",
-    "RegisterBatch",
-    "GetOverview",
-    "ListApps",
-    "ListInstances",
-    "ListEvents",
-    "WatchEvents",
-    "Drain",
-    "Undrain",
-    "Pin",
-    "Unpin",
-    "Export",
-    "Import",
-];
-/// For health and reflection, which need no token.
-const OPEN_REQUEST_BYTES: usize = 4096;
 
 pub struct Settings {
     pub attach_grace: Duration,
@@ -71,9 +49,8 @@ pub struct Settings {
 }
 
 pub struct Grpc {
-    registry: RegistryServer<RegistryService>,
-    pub admin: Arc<AdminService>,
-    open: Routes,
+    services: Services,
+    open: Open,
     auth: Arc<Auth>,
     metrics: Arc<Metrics>,
     large_requests: Semaphore,
@@ -88,75 +65,56 @@ impl Grpc {
         health: HealthReporter,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
-                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(
-                    tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
-                )
-                .include_reflection_service(false)
-        };
-        let health = HealthServer::new(HealthService::from_health_reporter(health));
-        let open = Routes::new(health.max_decoding_message_size(OPEN_REQUEST_BYTES))
-            .add_service(reflection().build_v1()?.max_decoding_message_size(OPEN_REQUEST_BYTES))
-            .add_service(
-                reflection().build_v1alpha()?.max_decoding_message_size(OPEN_REQUEST_BYTES),
-            );
-
         let streams = Streams::new(settings.max_streams);
-        Ok(Self {
-            registry: RegistryServer::new(RegistryService::new(
+        let Settings { attach_grace, ping_interval, .. } = *settings;
+        let services = Services {
+            registry: RegistryService::new(
                 registry.clone(),
                 streams.clone(),
-                settings,
-            )),
+                attach_grace,
+                ping_interval,
+            ),
             admin: Arc::new(AdminService::new(registry.clone(), streams)),
-            open: open.prepare(),
+        };
+        Ok(Self {
+            services,
+            open: Open::new(health)?,
             auth,
             metrics,
             large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES),
-            ping_interval: settings.ping_interval,
+            ping_interval,
         })
+    }
+
+    pub fn admin(&self) -> Arc<AdminService> {
+        self.services.admin.clone()
     }
 
     async fn answer(
         &self,
         request: http::Request<Incoming>,
         peer: Arc<Peer>,
-    ) -> http::Response<Body> {
-        let path = request.uri().path();
-        let Some(name) = path.strip_prefix(REGISTRY).or_else(|| path.strip_prefix(ADMIN)) else {
-            let Ok(response) = Box::pin(self.open.clone().oneshot(request)).await;
-            return response;
+    ) -> Result<http::Response<Body>, Status> {
+        let Some(rpc) = Rpc::at(request.uri().path()) else {
+            return Box::pin(self.open.answer(request, &peer)).await;
         };
-        let method = METHODS.into_iter().find(|method| *method == name).unwrap_or("unknown");
         let started = Instant::now();
-        let response = self.call(request, peer).await.unwrap_or_else(Status::into_http);
-        let code = response.headers().get(Status::GRPC_STATUS);
-        let code = code.map_or(tonic::Code::Ok, |code| tonic::Code::from_bytes(code.as_bytes()));
-        self.metrics.call(method, code_name(code), started.elapsed());
-        response
+        let result = self.call(rpc, request, peer).await;
+        let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        self.metrics.call(rpc.into(), code_name(code), started.elapsed());
+        result
     }
 
     async fn call(
         &self,
+        rpc: Rpc,
         request: http::Request<Incoming>,
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Status> {
-        let (mut parts, body) = request.into_parts();
-        let grant = self.auth.bearer(&parts.headers)?;
-        let (message, _room) = request::read(body, &self.large_requests).await?;
+        let grant = self.auth.bearer(request.headers())?;
+        let (message, _room) = request::read(request.into_body(), &self.large_requests).await?;
         let _call = peer.call();
-        parts.extensions.insert(Caller { grant, peer });
-        let request = http::Request::from_parts(parts, http_body_util::Full::new(message));
-        let Ok(response) = if request.uri().path().starts_with(REGISTRY) {
-            self.registry.clone().oneshot(request).await
-        } else {
-            AdminServer::from_arc(self.admin.clone()).oneshot(request).await
-        };
-        Ok(frames::install(response))
+        self.services.call(rpc, Caller { grant, peer }, message).await
     }
 }
 
@@ -170,7 +128,9 @@ impl hyper::service::Service<http::Request<Incoming>> for Session {
 
     fn call(&self, request: http::Request<Incoming>) -> Self::Future {
         let (grpc, peer) = (self.0.clone(), self.1.clone());
-        Box::pin(async move { Ok(grpc.answer(request, peer).await) })
+        Box::pin(
+            async move { Ok(grpc.answer(request, peer).await.unwrap_or_else(Status::into_http)) },
+        )
     }
 }
 

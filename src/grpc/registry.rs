@@ -7,20 +7,24 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use tonic::{Request, Response, Status};
+use futures_util::{Stream, StreamExt, stream};
+use tonic::Status;
 
 use super::{
-    Caller, Settings,
     frames::{self, LastUpdate},
-    streams::{Reply, Streams},
+    reply::{Framed, Messages},
+    request::Caller,
+    streams::Streams,
 };
 use crate::{
     auth::Right,
-    model::{AppKey, InstanceId, InstanceKey, Invalid, Labels, Registration, Scope, Via, limits},
+    model::{
+        AppKey, Field, InstanceId, InstanceKey, Invalid, Labels, Registration, Scope, Via, limits,
+        seconds,
+    },
     net::Peer,
-    proto::{self, *},
-    registry::{Attachment, Command, Error, Registry},
+    proto::*,
+    registry::{Attachment, Command, Error, Form, Outcome, Registry},
 };
 
 pub struct RegistryService {
@@ -33,21 +37,20 @@ pub struct RegistryService {
 }
 
 impl RegistryService {
-    pub fn new(registry: Arc<Registry>, streams: Streams, settings: &Settings) -> Self {
-        let recently = (settings.ping_interval / 2).min(Duration::from_secs(1));
-        Self {
-            registry,
-            streams,
-            last_update: Arc::default(),
-            attach_grace: settings.attach_grace,
-            recently,
-        }
+    pub fn new(
+        registry: Arc<Registry>,
+        streams: Streams,
+        attach_grace: Duration,
+        ping_interval: Duration,
+    ) -> Self {
+        let recently = (ping_interval / 2).min(Duration::from_secs(1));
+        Self { registry, streams, last_update: Arc::default(), attach_grace, recently }
     }
 
-    fn registered(&self, created: bool, ttl_seconds: u32) -> RegisterResponse {
+    fn registered(&self, outcome: Outcome, ttl_seconds: u32) -> RegisterResponse {
         let millis = self.registry.settings().timeout(ttl_seconds).as_millis() as u32;
         RegisterResponse {
-            created,
+            created: outcome == Outcome::Joined,
             ttl_seconds: millis.div_ceil(1000),
             heartbeat_millis: millis / 3,
         }
@@ -62,15 +65,15 @@ fn registration(
     let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
     caller.grant.permit(Right::Register, request.appname.trim())?;
     Ok(Registration {
-        labels: Labels::new("labels", &request.labels)?,
-        ttl_seconds: Registration::seconds("ttl_seconds", request.ttl_seconds)?,
+        labels: Labels::new(Field::Labels, &request.labels)?,
+        ttl_seconds: seconds(Field::TtlSeconds, request.ttl_seconds)?,
         id: InstanceId::new(&request.instance_id)?,
         ..Registration::new(key, via, Some(caller.peer.ip))
     })
 }
 
 pub fn bad_page_token() -> Invalid {
-    Invalid("page_token must be the next_page_token of the same request".into())
+    Field::PageToken.breaks("must be the next_page_token of the same request")
 }
 
 /// A page token is the key of the last app sent.
@@ -83,28 +86,26 @@ pub fn resume_after(scope: &Scope, token: &str) -> Result<Option<AppKey>, Invali
     app.map(Some).ok_or_else(bad_page_token)
 }
 
-#[tonic::async_trait]
-impl proto::registry_server::Registry for RegistryService {
-    async fn register(
+impl RegistryService {
+    pub async fn register(
         &self,
-        request: Request<RegisterRequest>,
-    ) -> Result<Response<RegisterResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
-        let created = self.registry.register(registration(&caller, &request, Via::Grpc)?).await?;
-        Ok(Response::new(self.registered(created, request.ttl_seconds)))
+        caller: Caller,
+        request: RegisterRequest,
+    ) -> Result<RegisterResponse, Status> {
+        let outcome = self.registry.register(registration(&caller, &request, Via::Grpc)?).await?;
+        Ok(self.registered(outcome, request.ttl_seconds))
     }
 
-    async fn register_batch(
+    pub async fn register_batch(
         &self,
-        request: Request<RegisterBatchRequest>,
-    ) -> Result<Response<RegisterBatchResponse>, Status> {
-        let (caller, RegisterBatchRequest { instances }) = Caller::of(request)?;
+        caller: Caller,
+        request: RegisterBatchRequest,
+    ) -> Result<RegisterBatchResponse, Status> {
+        let instances = request.instances;
         caller.grant.has(Right::Register)?;
         let max = limits::BATCH;
-        Invalid::unless(
-            instances.len() <= max,
-            format_args!("instances must hold at most {max} entries"),
-        )?;
+        Field::Instances
+            .check(instances.len() <= max, format_args!("must hold at most {max} entries"))?;
         let mut valid = Vec::with_capacity(instances.len());
         let check = |entry| {
             registration(&caller, entry, Via::Grpc)
@@ -114,8 +115,9 @@ impl proto::registry_server::Registry for RegistryService {
         let checked: Vec<_> = instances.iter().map(check).collect();
         let mut outcomes = self.registry.register_all(valid).await.into_iter();
         let result = |checked: Result<u32, Status>| {
-            let outcome = checked
-                .and_then(|ttl| Ok(self.registered(outcomes.next().unwrap_or(Ok(false))?, ttl)));
+            let outcome = checked.and_then(|ttl| {
+                Ok(self.registered(outcomes.next().unwrap_or(Err(Error::ShuttingDown))?, ttl))
+            });
             match outcome {
                 Ok(response) => {
                     RegisterResult { response: Some(response), ..RegisterResult::default() }
@@ -127,74 +129,65 @@ impl proto::registry_server::Registry for RegistryService {
                 },
             }
         };
-        Ok(Response::new(RegisterBatchResponse {
-            results: checked.into_iter().map(result).collect(),
-        }))
+        Ok(RegisterBatchResponse { results: checked.into_iter().map(result).collect() })
     }
 
-    async fn deregister(
+    pub async fn deregister(
         &self,
-        request: Request<DeregisterRequest>,
-    ) -> Result<Response<DeregisterResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: DeregisterRequest,
+    ) -> Result<DeregisterResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         let permit = |right| caller.grant.permit(right, key.appname());
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
         let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?);
-        Ok(Response::new(DeregisterResponse { removed: self.registry.change(command).await? }))
+        Ok(DeregisterResponse { removed: self.registry.change(command).await? == Outcome::Removed })
     }
 
-    async fn list_group(
+    pub async fn list_group(
         &self,
-        request: Request<ListGroupRequest>,
-    ) -> Result<Response<ListGroupResponse>, Status> {
-        let (caller, request) = Caller::of(request)?;
-        let selector = Labels::new("selector", &request.selector)?;
+        caller: Caller,
+        request: ListGroupRequest,
+    ) -> Result<Framed, Status> {
+        let selector = Labels::new(Field::Selector, &request.selector)?;
         let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
         let after = resume_after(&scope, &request.page_token)?;
         let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
-        let listed = self.registry.list(&scope, after.as_ref(), max_apps).await;
+        let page = self.registry.list(scope, after, max_apps).await?;
         let rest = ListGroupResponse {
             apps: Vec::new(),
-            next_page_token: listed.page.resume_after.as_ref().map_or("", AppKey::as_str).into(),
-            stale: listed.stale,
-            epoch: listed.epoch.to_string(),
+            next_page_token: page.resume_after.as_ref().map_or("", AppKey::as_str).into(),
+            stale: page.as_of.stale,
+            epoch: page.as_of.epoch.to_string(),
         };
-        let message = frames::frame(&listed.page.lists, listed.revision, &rest);
-        Ok(frames::respond(rest, stream::iter([Ok(message)]).boxed()))
+        Ok(frames::frame(&page.lists, page.as_of.revision, &rest))
     }
 
-    type WatchGroupStream = stream::Empty<Result<WatchGroupResponse, Status>>;
-
-    async fn watch_group(
+    pub async fn watch_group(
         &self,
-        request: Request<WatchGroupRequest>,
-    ) -> Result<Response<Self::WatchGroupStream>, Status> {
-        let (caller, request) = Caller::of(request)?;
-        let selector = Labels::new("selector", &request.selector)?;
+        caller: Caller,
+        request: WatchGroupRequest,
+    ) -> Result<Messages<Framed>, Status> {
+        let selector = Labels::new(Field::Selector, &request.selector)?;
         let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
         let place = self.streams.admit(&caller)?;
-        let updates = self.registry.watch(scope, request.deltas).await;
-        let last = self.last_update.clone();
-        Ok(frames::respond(
-            stream::empty(),
-            place.fill(updates.map_ok(move |update| last.frame(update))),
-        ))
+        let form = if request.deltas { Form::Deltas } else { Form::WholeLists };
+        let state = (self.registry.watch(scope, form).await, self.last_update.clone());
+        let messages = stream::unfold(state, async |(mut watch, last)| {
+            Some((watch.next().await.map(|update| last.frame(update)), (watch, last)))
+        });
+        Ok(place.fill(messages.boxed()))
     }
 
-    type AttachStream = Reply<AttachResponse>;
-
-    async fn attach(
+    pub async fn attach(
         &self,
-        request: Request<AttachRequest>,
-    ) -> Result<Response<Self::AttachStream>, Status> {
-        let (caller, request) = Caller::of(request)?;
+        caller: Caller,
+        request: AttachRequest,
+    ) -> Result<Messages<AttachResponse>, Status> {
         let registration =
             registration(&caller, &request.instance.unwrap_or_default(), Via::Attach)?;
         let grace = match request.grace_seconds {
-            Some(seconds) => {
-                Duration::from_secs(Registration::seconds("grace_seconds", seconds)?.into())
-            }
+            Some(grace) => Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()),
             None => self.attach_grace,
         };
         let place = self.streams.admit(&caller)?;
@@ -202,10 +195,11 @@ impl proto::registry_server::Registry for RegistryService {
         // A task of its own sees the registration through. If the executor dies meanwhile, the
         // stream is still made, and its drop removes the instance.
         let attaching = tokio::spawn(async move {
-            let (created, attachment) = registry.attach(registration).await?;
+            let (outcome, attachment) = registry.attach(registration).await?;
+            let created = outcome == Outcome::Joined;
             Ok(place.fill(Attached { created: Some(created), attachment, grace, caller, recently }))
         });
-        attaching.await.unwrap_or(Err(Error::ShuttingDown)).map(Response::new).map_err(Status::from)
+        attaching.await.unwrap_or(Err(Error::ShuttingDown)).map_err(Status::from)
     }
 }
 

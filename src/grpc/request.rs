@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,
 };
-use tonic::{Request, Status};
+use tonic::Status;
 
-use super::frames::PREFIX;
+use super::reply::PREFIX;
 use crate::{
-    auth::{Denied, Grant},
+    auth::Grant,
     model::{Scope, limits},
     net::{Peer, READ_TIMEOUT},
 };
@@ -23,25 +23,23 @@ const SMALL_REQUEST_BYTES: usize = 4096;
 /// What all larger requests in progress may hold together.
 pub const LARGE_REQUESTS_BYTES: usize = 64 << 20;
 
-#[derive(Clone)]
 pub struct Caller {
     pub grant: Arc<Grant>,
     pub peer: Arc<Peer>,
 }
 
 impl Caller {
-    pub fn of<T>(request: Request<T>) -> Result<(Self, T), Status> {
-        let (_, mut extensions, message) = request.into_parts();
-        Ok((extensions.remove().ok_or(Denied::NoToken)?, message))
-    }
-
     /// As much of a group, or of one app in it, as the caller may read.
     pub fn scope(&self, group: &str, appname: &str) -> Result<Scope, Status> {
         Ok(self.grant.narrow(Scope::new(group, appname)?)?)
     }
 }
 
-/// Returns the framed message, and its share of `budget` if it is large.
+pub fn decode<T: prost::Message + Default>(message: Bytes) -> Result<T, Status> {
+    T::decode(message).map_err(|error| Status::internal(error.to_string()))
+}
+
+/// Returns the call's message, and its share of `budget` if it is large.
 pub async fn read(
     mut body: Incoming,
     budget: &Semaphore,
@@ -67,10 +65,14 @@ pub async fn read(
                 while !http_body::Body::is_end_stream(&body)
                     && matches!(body.frame().await, Some(Ok(_)))
                 {}
-                break;
+                if buffer[0] != 0 {
+                    return Err(Status::unimplemented("compressed requests are not supported"));
+                }
+                buffer.advance(PREFIX);
+                return Ok((buffer.freeze(), room));
             }
         }
-        Ok((buffer.freeze(), room))
+        Err(Status::internal("the request ended before its message did"))
     };
     let late = |_| Status::deadline_exceeded("the request did not arrive within 10 s");
     timeout(READ_TIMEOUT, read).await.map_err(late)?

@@ -17,7 +17,11 @@ impl From<Error> for Status {
             Error::Unknown(_) => Code::NotFound,
             Error::Full(_) => Code::ResourceExhausted,
             Error::Deregistered | Error::Replaced => Code::FailedPrecondition,
-            Error::Behind | Error::Reattached | Error::NewEpoch | Error::Contended => Code::Aborted,
+            Error::Behind
+            | Error::Overtaken
+            | Error::Reattached
+            | Error::NewEpoch
+            | Error::Contended => Code::Aborted,
             Error::Lapsed | Error::CutOff | Error::ShuttingDown | Error::Store(_) => {
                 Code::Unavailable
             }

@@ -5,21 +5,16 @@ use std::{
     task::{Poll, ready},
 };
 
-use futures_util::{
-    FutureExt, Stream, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
-use super::Caller;
+use super::{reply::Messages, request::Caller};
 use crate::{
     auth::Grant,
     net::{Call, STREAMS_PER_CONNECTION},
     registry::Error,
 };
-
-pub type Reply<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
 pub struct Streams(Arc<Semaphore>);
@@ -55,7 +50,7 @@ impl Place {
     pub fn fill<T: 'static>(
         self,
         items: impl Stream<Item = Result<T, Error>> + Send + Unpin + 'static,
-    ) -> Reply<T> {
+    ) -> Messages<T> {
         let mut over = Box::pin(self.grant.over());
         let mut open = Some((self, items));
         stream::poll_fn(move |cx| {

@@ -8,18 +8,16 @@ use axum::{
     middleware::Next,
     response::Response,
 };
-use tonic::Status;
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-fn check(request: &Request, local_only: bool) -> Result<(), Status> {
+fn check(request: &Request, local_only: bool) -> Result<(), Refusal> {
     let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = text("host");
     if local_only && !host.is_none_or(cannot_be_rebound) {
-        let message = "with no token set, this listener answers only to localhost or an IP address";
-        return Err(Status::permission_denied(message));
+        return Err(Refusal::ForeignHost);
     }
     let foreign = match text("sec-fetch-site") {
         Some(site) => site != "same-origin" && site != "none",
@@ -27,7 +25,7 @@ fn check(request: &Request, local_only: bool) -> Result<(), Status> {
             .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
     };
     if foreign && !request.method().is_safe() {
-        return Err(Status::permission_denied("a page of another site may not write here"));
+        return Err(Refusal::ForeignPage);
     }
     Ok(())
 }

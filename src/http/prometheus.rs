@@ -1,24 +1,25 @@
 //! The routes for monitoring: health, metrics, and Prometheus's HTTP service discovery.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use axum::{
-    Json,
+    body::{Body, Bytes},
     extract::{Query, State},
     http::{HeaderMap, StatusCode, header},
     response::IntoResponse,
 };
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{App, Refusal};
+use super::{app::App, refusal::Refusal};
 use crate::{
     auth::Right,
-    model::{Labels, Scope, limits},
+    model::{Scope, limits},
     registry::Details,
 };
 
 pub async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
-    match app.registry.counts().stale {
+    match app.registry.is_stale() {
         true => (StatusCode::SERVICE_UNAVAILABLE, "NOT_SERVING\n"),
         false => (StatusCode::OK, "SERVING\n"),
     }
@@ -29,14 +30,14 @@ pub async fn metrics(
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
     app.auth.bearer(&headers)?.permit_all(Right::Read)?;
-    let counts = app.registry.counts();
+    let counts = app.registry.inspect().counts();
     let text = app.metrics.render(&[
         ("instances", "Registered instances", counts.instances),
         ("apps", "Known apps", counts.apps),
         ("drains", "Drained addresses", counts.drains),
         ("attached", "Instances held by an Attach stream on this server", counts.attached),
         ("watchers", "Open WatchGroup streams", counts.watchers),
-        ("stale", "1 while this replica is cut off from etcd", counts.stale.into()),
+        ("stale", "1 while this replica is cut off from etcd", app.registry.is_stale().into()),
     ]);
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
@@ -52,26 +53,39 @@ pub struct Wanted {
 }
 
 #[derive(Serialize)]
-pub struct Target {
+struct Target {
     targets: [String; 1],
     labels: BTreeMap<String, String>,
 }
 
 /// Every registered instance, drained ones too: they still run, and are still worth scraping.
+/// The array is made a page at a time, as fast as the caller reads it.
 pub async fn discovery(
     State(app): State<Arc<App>>,
     Query(wanted): Query<Wanted>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
     let scope = app.auth.bearer(&headers)?.narrow(Scope::new(&wanted.group, &wanted.app)?)?;
-    let (mut targets, mut after) = (Vec::new(), None);
-    loop {
-        let page = app.registry.instances(&scope, after.as_ref(), limits::BATCH).await;
-        let Some(last) = page.last() else { return Ok(Json(targets)) };
-        after = Some(last.key.clone());
-        targets.extend(page.iter().filter_map(target));
-        tokio::task::yield_now().await;
-    }
+    let pages = stream::unfold(Some(None), move |after| {
+        let (app, scope) = (app.clone(), scope.clone());
+        async move {
+            let (rows, last) = app.registry.inspect().instances(scope, after?, limits::BATCH).await;
+            Some((rows, last.map(Some)))
+        }
+    });
+    let mut first = true;
+    let elements = pages.map(move |rows| {
+        let mut text = Vec::new();
+        for target in rows.iter().filter_map(target) {
+            text.extend((!std::mem::take(&mut first)).then_some(b','));
+            // Maps of strings always serialise, and writing to a vector cannot fail.
+            let _ = serde_json::to_writer(&mut text, &target);
+        }
+        Bytes::from(text)
+    });
+    let array = stream::iter(["[".into()]).chain(elements).chain(stream::iter(["]".into()]));
+    let body = Body::from_stream(array.map(Ok::<_, Infallible>));
+    Ok(([(header::CONTENT_TYPE, "application/json")], body))
 }
 
 /// Prometheus wants `host:port`, where executors mostly give a URL.
@@ -92,14 +106,14 @@ fn target(details: &Details) -> Option<Target> {
         ("group", key.group()),
         ("app", key.appname()),
         ("address", key.address()),
-        ("state", details.state),
+        ("state", details.state.name()),
     ];
     let mut labels: BTreeMap<_, _> =
         facts.map(|(name, value)| (format!("__meta_livelist_{name}"), value.to_owned())).into();
-    for (name, value) in record.labels().map(Labels::to_map).unwrap_or_default() {
+    for (name, value) in record.labels.pairs() {
         // One name that Prometheus does not accept would make it refuse the whole answer.
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        labels.insert(format!("__meta_livelist_label_{name}"), value);
+        labels.insert(format!("__meta_livelist_label_{name}"), value.into());
     }
     if key.address().starts_with("https://") {
         labels.insert("__scheme__".into(), "https".into());

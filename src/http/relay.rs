@@ -18,11 +18,11 @@ use futures_util::StreamExt;
 use reqwest::Url;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use super::{
-    read_body,
-    xxl::{Body, REPLY_WITHIN, TOKEN_HEADERS},
+    body::read_body,
+    refusal::Refusal,
+    xxl_wire::{REPLY_WITHIN, TOKEN_HEADERS, body_of},
 };
 use crate::{
     metrics::Metrics,
@@ -145,7 +145,7 @@ impl XxlAdmin {
         relay
     }
 
-    async fn send(&self, call: Forward<'_>) -> Result<Response, Status> {
+    async fn send(&self, call: Forward<'_>) -> Result<Response, Refusal> {
         let mut url = self.api.clone();
         url.set_path(&[self.api.path(), call.name].concat());
         url.set_query(call.query);
@@ -157,7 +157,7 @@ impl XxlAdmin {
             self.client.request(call.method, url).headers(headers).body(call.body).send().await;
         let reply = reply.map_err(|error| {
             let cause = anyhow::Error::from(error.without_url());
-            Status::unavailable(format!("the xxl-job admin did not answer: {}", cause.root_cause()))
+            Refusal::AdminDown(cause.root_cause().to_string())
         })?;
         let (status, headers) = (reply.status(), relevant(reply.headers()));
         let body =
@@ -168,15 +168,12 @@ impl XxlAdmin {
 }
 
 impl Relay {
-    pub fn turn(&self) -> Result<SemaphorePermit<'_>, Status> {
-        self.0
-            .passing
-            .try_acquire()
-            .map_err(|_| Status::resource_exhausted("the xxl-job admin is busy: try again"))
+    pub fn turn(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        self.0.passing.try_acquire().map_err(|_| Refusal::AdminBusy)
     }
 
     /// Returns the admin's own reply: a result that we acknowledged and dropped would be lost.
-    pub async fn pass(&self, call: Forward<'_>) -> Result<Response, Status> {
+    pub async fn pass(&self, call: Forward<'_>) -> Result<Response, Refusal> {
         self.0.admin.send(call).await
     }
 
@@ -197,7 +194,7 @@ impl Relay {
     async fn run_lane(self, mut queue: mpsc::UnboundedReceiver<Repeat>, registry: Arc<Registry>) {
         while let Some(repeat) = queue.recv().await {
             // Checked only now, so that no beat can follow the remove that its drain sent.
-            if repeat.remove || !registry.is_drained(&repeat.key) {
+            if repeat.remove || !registry.inspect().is_drained(&repeat.key) {
                 self.report(self.deliver(repeat).await);
             }
         }
@@ -213,7 +210,7 @@ impl Relay {
             body: repeat.body,
         };
         let (parts, body) =
-            self.pass(call).await.map_err(|status| status.message().to_owned())?.into_parts();
+            self.pass(call).await.map_err(|refusal| refusal.to_string())?.into_parts();
         let body = read_body(body, limits::REQUEST_BYTES).await.unwrap_or_default();
         let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         if reply["code"] == 200 {
@@ -248,22 +245,15 @@ impl Relay {
             headers.insert(name, token.clone());
         }
         loop {
-            let mut news = registry.follow(None);
+            let mut news = registry.inspect().follow(None);
             while let Some(Ok(events)) = news.next().await {
-                let drains = events
-                    .iter()
-                    .filter(|e| matches!(e.kind, EventKind::Drained | EventKind::DrainImported));
+                let drains = events.iter().filter(|e| matches!(e.kind, EventKind::Drained(_)));
                 for key in drains.filter_map(|event| event.instance.as_ref()) {
-                    let [registry_group, registry_key, registry_value] =
-                        [key.group(), key.appname(), key.address()]
-                            .map(|text| Some(text.to_owned()));
-                    let body =
-                        serde_json::to_vec(&Body { registry_group, registry_key, registry_value });
                     let mut headers = headers.clone();
                     if let Ok(appname) = key.appname().parse() {
                         headers.insert("xxl-job-appname", appname);
                     }
-                    self.repeat(key, true, &headers, body.unwrap_or_default().into());
+                    self.repeat(key, true, &headers, body_of(key).into());
                 }
             }
         }

@@ -3,33 +3,33 @@
 //! Every reply is HTTP 200 with a code in its JSON: on any other status, Java executors drop
 //! the reason and Node ones exit.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use axum::{
     Json,
-    extract::{Request, State},
+    extract::{Extension, Request, State},
     http::{HeaderMap, Method},
     response::{IntoResponse, Response},
 };
-use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
-use tonic::{Code, Status};
+use tonic::Code;
 
-use super::{App, Refusal, peer_of, read_body, relay::Forward};
+use super::{
+    app::App,
+    body::read_body,
+    refusal::Refusal,
+    relay::Forward,
+    xxl_wire::{REPLY_WITHIN, Reply, TOKEN_HEADERS, parse},
+};
 use crate::{
     auth::Right,
     grpc::code_name,
-    model::{InstanceKey, Registration, Via, limits},
+    model::{Registration, Via, limits},
+    net::Peer,
     registry::Command,
 };
 
-pub const TOKEN_HEADERS: [&str; 2] = ["xxl-job-access-token", "xxl-rpc-access-token"];
 const BODY_BYTES: usize = 64 << 10;
-/// Executors give up after 3 s.
-pub const REPLY_WITHIN: Duration = Duration::from_millis(2500);
 
 #[derive(Debug, PartialEq)]
 enum Route<'a> {
@@ -57,65 +57,44 @@ impl<'a> Route<'a> {
     }
 }
 
-/// Other fields are ignored.
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Body {
-    pub registry_group: Option<String>,
-    pub registry_key: Option<String>,
-    pub registry_value: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Reply {
-    code: u16,
-    msg: Option<String>,
-}
-
 fn token(headers: &HeaderMap) -> Option<&[u8]> {
     let values = TOKEN_HEADERS.iter().filter_map(|name| headers.get(*name));
     values.map(|value| value.as_bytes()).find(|value| !value.is_empty())
 }
 
-fn parse(body: &[u8]) -> Result<InstanceKey, Status> {
-    let illegal = |cause: String| Status::invalid_argument(format!("Illegal Argument. {cause}"));
-    let body: Body = serde_json::from_slice(body)
-        .map_err(|e| illegal(format!("The body is not the JSON expected: {e}")))?;
-    let [group, app, address] = [body.registry_group, body.registry_key, body.registry_value]
-        .map(Option::unwrap_or_default);
-    InstanceKey::new(&group, &app, &address).map_err(|invalid| {
-        let field = match invalid.0.split(' ').next() {
-            Some("group") => "registryGroup",
-            Some("appname") => "registryKey",
-            _ => "registryValue",
-        };
-        illegal(format!("{field}: {invalid}"))
-    })
-}
-
-pub async fn answer(State(app): State<Arc<App>>, request: Request) -> Response {
+pub async fn answer(
+    State(app): State<Arc<App>>,
+    Extension(peer): Extension<Arc<Peer>>,
+    request: Request,
+) -> Response {
     let (uri, started) = (request.uri().clone(), Instant::now());
     let Some(route) = Route::of(uri.path()) else {
-        return Refusal(Status::not_found("no such route")).into_response();
+        return Refusal::NoRoute.into_response();
     };
     let (method, result) = match route {
-        Route::Register => ("xxl-job/registry", register(&app, request, false).await),
-        Route::Remove => ("xxl-job/registryRemove", register(&app, request, true).await),
-        Route::Other(name) => ("xxl-job/pass-through", pass_through(&app, request, name).await),
+        Route::Register => ("xxl-job/registry", register(&app, &peer, request, false).await),
+        Route::Remove => ("xxl-job/registryRemove", register(&app, &peer, request, true).await),
+        Route::Other(name) => {
+            ("xxl-job/pass-through", pass_through(&app, &peer, request, name).await)
+        }
     };
-    let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+    let code = result.as_ref().map_or_else(Refusal::code, |_| Code::Ok);
     app.metrics.call(method, code_name(code), started.elapsed());
-    result.unwrap_or_else(|status| {
-        Json(Reply { code: 500, msg: Some(status.message().into()) }).into_response()
+    result.unwrap_or_else(|refusal| {
+        Json(Reply { code: 500, msg: Some(refusal.to_string()) }).into_response()
     })
 }
 
-async fn register(app: &App, request: Request, remove: bool) -> Result<Response, Status> {
-    let peer = peer_of(&request)?;
+async fn register(
+    app: &App,
+    peer: &Arc<Peer>,
+    request: Request,
+    remove: bool,
+) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let grant = app.auth.authenticate(token(&parts.headers))?;
     if parts.method != Method::POST {
-        return Err(Status::invalid_argument("this route takes POST"));
+        return Err(Refusal::NotPost);
     }
     let body = read_body(body, BODY_BYTES).await?;
     let _call = peer.call();
@@ -133,19 +112,19 @@ async fn register(app: &App, request: Request, remove: bool) -> Result<Response,
             }
         }
     };
-    timeout(REPLY_WITHIN, change)
-        .await
-        .map_err(|_| Status::unavailable("the store is slow: try again"))??;
+    timeout(REPLY_WITHIN, change).await.map_err(|_| Refusal::SlowStore)??;
     Ok(Json(Reply { code: 200, msg: None }).into_response())
 }
 
-async fn pass_through(app: &App, request: Request, name: &str) -> Result<Response, Status> {
-    let peer = peer_of(&request)?;
+async fn pass_through(
+    app: &App,
+    peer: &Arc<Peer>,
+    request: Request,
+    name: &str,
+) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     app.auth.authenticate(token(&parts.headers))?.has(Right::PassThrough)?;
-    let no_admin =
-        "livelist only keeps the registry: start it with --xxl-admin URL to pass this call on";
-    let relay = app.relay.as_ref().ok_or_else(|| Status::failed_precondition(no_admin))?;
+    let relay = app.relay.as_ref().ok_or(Refusal::NoAdmin)?;
     let _turn = relay.turn()?;
     let body = read_body(body, limits::REQUEST_BYTES).await?;
     let _call = peer.call();
@@ -180,11 +159,6 @@ mod tests {
                 prop_assert!(!name.contains(['.', '%', ';']));
                 prop_assert_ne!(name.to_lowercase(), "registry");
             }
-        }
-
-        #[test]
-        fn arbitrary_bodies_are_refused_in_xxl_jobs_words(body in any::<Vec<u8>>()) {
-            prop_assert!(parse(&body).unwrap_err().message().starts_with("Illegal Argument."));
         }
     }
 }

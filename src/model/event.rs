@@ -1,59 +1,52 @@
 //! Joins, departures and operator actions.
 
-use super::{AppKey, InstanceKey, Via, WallTime};
+use super::{
+    names::{AppKey, InstanceKey},
+    record::Via,
+    time::WallTime,
+};
 
-/// What happened, and why. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Departure {
+    Deregistered,
+    Expired,
+    Disconnected,
+}
+
+/// Who made a drain or a manual list.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum By {
+    Operator,
+    Import,
+}
+
+/// What happened, and why.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum EventKind {
-    JoinedByGrpc = 0,
-    JoinedByAttach = 1,
-    JoinedByXxlJob = 2,
-    JoinedByImport = 3,
-    Deregistered = 4,
-    Expired = 5,
-    Disconnected = 6,
-    Drained = 7,
-    DrainImported = 8,
-    Undrained = 9,
-    DrainForgotten = 10,
-    Pinned = 11,
-    PinImported = 12,
-    Unpinned = 13,
+    Joined(Via),
+    Left(Departure),
+    Drained(By),
+    Undrained,
+    /// The drained instance has been absent for a day.
+    DrainForgotten,
+    Pinned(By),
+    Unpinned,
 }
 
 impl EventKind {
-    /// Every kind in the order of its number, with the `kind` and `reason` that users see.
-    pub const ALL: [(Self, &str, &str); 14] = [
-        (Self::JoinedByGrpc, "joined", "grpc"),
-        (Self::JoinedByAttach, "joined", "attach"),
-        (Self::JoinedByXxlJob, "joined", "xxl-job"),
-        (Self::JoinedByImport, "joined", "import"),
-        (Self::Deregistered, "left", "deregistered"),
-        (Self::Expired, "left", "expired"),
-        (Self::Disconnected, "left", "disconnected"),
-        (Self::Drained, "drained", "operator"),
-        (Self::DrainImported, "drained", "import"),
-        (Self::Undrained, "undrained", "operator"),
-        (Self::DrainForgotten, "undrained", "forgotten"),
-        (Self::Pinned, "pinned", "operator"),
-        (Self::PinImported, "pinned", "import"),
-        (Self::Unpinned, "unpinned", "operator"),
-    ];
-
-    pub fn joined(via: Via) -> Self {
-        Self::ALL[via as usize].0
-    }
-
-    pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
-    }
-
-    pub fn reason(self) -> &'static str {
-        Self::ALL[self as usize].2
-    }
-
-    pub fn is_departure(self) -> bool {
-        matches!(self, Self::Deregistered | Self::Expired | Self::Disconnected)
+    /// The `kind` and the `reason` that users see.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Joined(via) => ("joined", via.into()),
+            Self::Left(departure) => ("left", departure.into()),
+            Self::Drained(by) => ("drained", by.into()),
+            Self::Undrained => ("undrained", By::Operator.into()),
+            Self::DrainForgotten => ("undrained", "forgotten"),
+            Self::Pinned(by) => ("pinned", by.into()),
+            Self::Unpinned => ("unpinned", By::Operator.into()),
+        }
     }
 }
 
@@ -64,7 +57,7 @@ pub struct Event {
     pub app: AppKey,
     /// None when the event is about the whole app.
     pub instance: Option<InstanceKey>,
-    /// Known for departures.
+    /// Set for a departure, if it is known.
     pub last_heartbeat: WallTime,
 }
 

@@ -27,5 +27,9 @@ pub const DEPARTED_IDS: usize = 100_000;
 /// Earlier holders of an address that its record remembers.
 pub const REPLACED_IDS: usize = 8;
 pub const EVENTS: usize = 10_000;
+/// Changes that may be made while one export runs. It keeps the old value of each.
+pub const EXPORT_CHANGES: usize = 100_000;
+/// Open Attach streams of one instance, on one server.
+pub const STREAMS_PER_INSTANCE: usize = 4;
 /// Changed apps that a watcher may leave unread.
 pub const APPS_BEHIND: usize = 10_000;

@@ -2,11 +2,21 @@
 
 mod entry;
 mod event;
+mod invalid;
+mod labels;
 pub mod limits;
 mod names;
+mod record;
 mod scope;
+mod time;
 
-pub use entry::{Entry, Extras, Key, Record, Registration, Via, WallTime};
-pub use event::{Event, EventKind};
-pub use names::{AppKey, InstanceId, InstanceKey, Invalid, Labels, ManualList};
-pub use scope::{AppFilter, Scope};
+pub use self::{
+    entry::{Entry, Key},
+    event::{By, Departure, Event, EventKind},
+    invalid::{Field, Invalid},
+    labels::Labels,
+    names::{AppKey, InstanceId, InstanceKey, ManualList},
+    record::{Claims, Record, Registration, Session, Via},
+    scope::{AppFilter, Scope},
+    time::{WallTime, seconds},
+};

@@ -2,42 +2,29 @@
 
 use std::{
     borrow::{Borrow, Cow},
-    collections::BTreeMap,
-    fmt,
     sync::Arc,
 };
 
-use super::limits;
+use arcstr::ArcStr;
 
-/// Input that breaks a rule. The text names the field and the rule, and never repeats the input.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-impl Invalid {
-    pub fn unless(holds: bool, rule: fmt::Arguments) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self(rule.to_string())) }
-    }
-}
+use super::{
+    invalid::{Field, Invalid},
+    limits,
+};
 
 /// Trims `text`, and checks what holds for every name.
-fn name<'a>(field: &str, text: &'a str, max: usize) -> Result<&'a str, Invalid> {
+fn name(field: Field, text: &str, max: usize) -> Result<&str, Invalid> {
     let text = text.trim();
-    Invalid::unless(!text.is_empty(), format_args!("{field} must not be blank"))?;
-    Invalid::unless(text.len() <= max, format_args!("{field} must be at most {max} bytes"))?;
-    printable(field, text)?;
+    field.check(!text.is_empty(), "must not be blank")?;
+    field.check(text.len() <= max, format_args!("must be at most {max} bytes"))?;
+    field.check_printable(text)?;
     Ok(text)
 }
 
-fn printable(field: &str, text: &str) -> Result<(), Invalid> {
-    let control = text.chars().any(char::is_control);
-    Invalid::unless(!control, format_args!("{field} must not contain a control character"))
-}
-
 /// A name that stands before a `/` in a key.
-fn segment<'a>(field: &str, text: &'a str, max: usize) -> Result<&'a str, Invalid> {
+fn segment(field: Field, text: &str, max: usize) -> Result<&str, Invalid> {
     let text = name(field, text, max)?;
-    Invalid::unless(!text.contains('/'), format_args!("{field} must not contain '/'"))?;
+    field.check(!text.contains('/'), "must not contain '/'")?;
     Ok(text)
 }
 
@@ -49,25 +36,25 @@ pub(super) fn group(text: &str) -> Result<Cow<'_, str>, Invalid> {
     } else {
         text.to_uppercase().into()
     };
-    segment("group", &upper, limits::GROUP_BYTES)?;
+    segment(Field::Group, &upper, limits::GROUP_BYTES)?;
     Ok(upper)
 }
 
 fn address(text: &str) -> Result<&str, Invalid> {
-    let text = name("address", text, limits::ADDRESS_BYTES)?;
+    let text = name(Field::Address, text, limits::ADDRESS_BYTES)?;
     let several = text.contains(|c: char| c == ',' || c.is_whitespace());
-    Invalid::unless(!several, format_args!("address must not contain a comma or whitespace"))?;
+    Field::Address.check(!several, "must not contain a comma or whitespace")?;
     Ok(text)
 }
 
 /// `GROUP/appname`. The keys of one group sort by appname.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AppKey(Arc<str>);
+pub struct AppKey(ArcStr);
 
 impl AppKey {
     pub fn new(group_name: &str, appname: &str) -> Result<Self, Invalid> {
         let group = group(group_name)?;
-        let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
+        let appname = segment(Field::Appname, appname, limits::APPNAME_BYTES)?;
         Ok(Self([&*group, "/", appname].concat().into()))
     }
 
@@ -90,12 +77,12 @@ impl AppKey {
 
 /// `GROUP/appname/address`, in one shared allocation. The keys of one app sort by address.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InstanceKey(Arc<str>);
+pub struct InstanceKey(ArcStr);
 
 impl InstanceKey {
     pub fn new(group_name: &str, appname: &str, text: &str) -> Result<Self, Invalid> {
         let group = group(group_name)?;
-        let appname = segment("appname", appname, limits::APPNAME_BYTES)?;
+        let appname = segment(Field::Appname, appname, limits::APPNAME_BYTES)?;
         Ok(Self([&*group, "/", appname, "/", address(text)?].concat().into()))
     }
 
@@ -156,7 +143,7 @@ impl Borrow<str> for InstanceKey {
 
 /// Names one run of an executor's process.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct InstanceId(Arc<str>);
+pub struct InstanceId(ArcStr);
 
 impl InstanceId {
     /// Blank text is no id.
@@ -164,52 +151,11 @@ impl InstanceId {
         if text.trim().is_empty() {
             return Ok(None);
         }
-        Ok(Some(Self(name("instance_id", text, limits::INSTANCE_ID_BYTES)?.into())))
+        Ok(Some(Self(name(Field::InstanceId, text, limits::INSTANCE_ID_BYTES)?.into())))
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
-    }
-}
-
-/// An instance's labels, or a selector; sorted by name.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(String, String)]>);
-
-impl Labels {
-    pub fn new(field: &str, pairs: &BTreeMap<String, String>) -> Result<Self, Invalid> {
-        let (count, bytes) = (limits::LABELS, limits::LABEL_BYTES);
-        Invalid::unless(
-            pairs.len() <= count,
-            format_args!("{field} must have at most {count} entries"),
-        )?;
-        let mut trimmed = BTreeMap::new();
-        for (name, value) in pairs {
-            let (name, value) = (name.trim(), value.trim());
-            Invalid::unless(!name.is_empty(), format_args!("{field} must not have a blank name"))?;
-            printable(field, name)?;
-            printable(field, value)?;
-            let first = trimmed.insert(name.to_owned(), value.to_owned()).is_none();
-            Invalid::unless(first, format_args!("{field} must not have a name twice"))?;
-        }
-        let total: usize = trimmed.iter().map(|(k, v)| k.len() + v.len()).sum();
-        Invalid::unless(
-            total <= bytes,
-            format_args!("{field} must be at most {bytes} bytes in all"),
-        )?;
-        Ok(Self(trimmed.into_iter().collect()))
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn satisfy(&self, selector: &Self) -> bool {
-        selector.0.iter().all(|pair| self.0.contains(pair))
-    }
-
-    pub fn to_map(&self) -> BTreeMap<String, String> {
-        self.0.iter().cloned().collect()
     }
 }
 
@@ -228,9 +174,9 @@ impl ManualList {
         keys.sort();
         keys.dedup();
         let max = limits::MANUAL_ADDRESSES;
-        Invalid::unless(
+        Field::Addresses.check(
             (1..=max).contains(&keys.len()),
-            format_args!("addresses must hold from 1 to {max} addresses"),
+            format_args!("must hold from 1 to {max} addresses"),
         )?;
         Ok(Self(keys.into()))
     }
@@ -263,7 +209,7 @@ mod tests {
     #[test]
     fn a_group_that_grows_when_upper_cased_is_measured_as_stored() {
         let error = AppKey::new(&"ŉ".repeat(25), "a").unwrap_err();
-        assert_eq!(error.0, "group must be at most 50 bytes");
+        assert_eq!(error.to_string(), "group must be at most 50 bytes");
     }
 
     #[test]

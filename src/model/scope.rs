@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
-use super::{AppKey, Invalid, Labels, names};
+use super::{
+    invalid::Invalid,
+    labels::Labels,
+    names::{self, AppKey},
+};
 
 /// The apps that a caller may touch. The default allows all.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -19,7 +19,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     calls::Calls,
-    peer::{Call, Peer, STREAMS_PER_CONNECTION},
+    peer::{Call, OPEN_STREAMS_PER_CONNECTION, Peer, STREAMS_PER_CONNECTION},
 };
 use crate::metrics::Metrics;
 

@@ -20,10 +20,14 @@ use tokio::{
 
 pub const STREAMS_PER_CONNECTION: usize = 10_000;
 
+/// Of health and reflection, which anyone may call.
+pub const OPEN_STREAMS_PER_CONNECTION: usize = 16;
+
 pub struct Peer {
     pub ip: IpAddr,
     /// Room for long-lived streams.
     pub streams: Arc<Semaphore>,
+    pub open_streams: Arc<Semaphore>,
     opened: Instant,
     /// In milliseconds since `opened`.
     last_read: AtomicU64,
@@ -50,6 +54,7 @@ impl Peer {
         Self {
             ip,
             streams,
+            open_streams: Arc::new(Semaphore::new(OPEN_STREAMS_PER_CONNECTION)),
             opened: Instant::now(),
             last_read,
             last_call,

@@ -13,10 +13,10 @@ use crate::model::WallTime;
 pub const TICK: Duration = Duration::from_millis(100);
 /// So a longer gap between two readings means that the process did not run.
 const PAUSE: Duration = Duration::from_millis(300);
-/// A pause this long may have made clients give up on their connections...
+/// A pause this long may have made clients give up on their connections.
 const FREEZE: Duration = Duration::from_secs(1);
-/// ...and their goodbyes can take this long to be read.
-const THAW: Duration = Duration::from_secs(5);
+/// For this long after a freeze, a closed connection may be one that a client gave up during it.
+const AFTER_FREEZE: Duration = Duration::from_secs(5);
 
 /// Nanoseconds for which the registry has run. Its arithmetic saturates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,35 +51,36 @@ pub struct Now {
     pub time: Time,
     pub wall: WallTime,
     /// The process has only just come out of a freeze.
-    pub thawing: bool,
+    pub after_freeze: bool,
 }
 
 pub struct Clock {
     time: Time,
     read_at: Instant,
-    thawed_by: Time,
+    recovered_at: Time,
 }
 
 impl Clock {
     pub fn new() -> Self {
-        Self { time: Time::default(), read_at: Instant::now(), thawed_by: Time::default() }
+        Self { time: Time::default(), read_at: Instant::now(), recovered_at: Time::default() }
     }
 
     /// Carries on after start-up, which is no freeze however long it took.
     pub fn resume(&mut self) {
         self.read_at = Instant::now();
-        self.thawed_by = self.time;
+        self.recovered_at = self.time;
     }
 
     /// Every reading accounts for a pause first, whichever task happens to wake first.
     pub fn read(&mut self) -> Now {
         let instant = Instant::now();
         let gap = instant - std::mem::replace(&mut self.read_at, instant);
-        if gap <= PAUSE {
-            self.time = self.time + gap;
-        } else if gap >= FREEZE {
-            self.thawed_by = self.time + THAW;
+        // The process may have run for up to a tick before it paused. Counting that keeps time
+        // passing on a server that is paused again and again.
+        self.time = self.time + if gap <= PAUSE { gap } else { TICK };
+        if gap >= FREEZE {
+            self.recovered_at = self.time + AFTER_FREEZE;
         }
-        Now { time: self.time, wall: WallTime::now(), thawing: self.time < self.thawed_by }
+        Now { time: self.time, wall: WallTime::now(), after_freeze: self.time < self.recovered_at }
     }
 }

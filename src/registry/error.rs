@@ -1,15 +1,31 @@
 //! Why the registry refuses a call or ends a stream.
 
-use crate::{model::Invalid, store::StoreError};
+use crate::{
+    model::{InstanceKey, Invalid, limits},
+    store::StoreError,
+};
+
+/// A limit that a change would pass.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub enum Limit {
+    #[error("the registry is at its limit of {0} instances (--max-instances)")]
+    Instances(usize),
+    #[error("this app's address list is at its limit of 3 MiB: split the app")]
+    ListBytes,
+    #[error("the registry is at its limit of {} drains", limits::DRAINS)]
+    Drains,
+    #[error("the registry is at its limit of {} manual lists", limits::MANUAL_LISTS)]
+    ManualLists,
+}
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Invalid(#[from] Invalid),
-    #[error("{0}")]
-    Unknown(String),
-    #[error("{0}")]
-    Full(String),
+    #[error("app {:?} has no address {:?}", .0.appname(), .0.address())]
+    Unknown(InstanceKey),
+    #[error(transparent)]
+    Full(Limit),
     #[error("this instance has been deregistered: a new run needs a new instance_id")]
     Deregistered,
     #[error("a later registration has taken this address")]
@@ -20,6 +36,8 @@ pub enum Error {
     Lapsed,
     #[error("the reader fell too far behind: watch again")]
     Behind,
+    #[error("too much changed while the export was being read: export again, and read it faster")]
+    Overtaken,
     #[error("the store was replaced or rewound: watch again")]
     NewEpoch,
     #[error("other replicas keep changing this instance: try again")]

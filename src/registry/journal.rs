@@ -1,16 +1,10 @@
 //! The recent events, kept in pages so that saving them takes few writes.
 
-use std::{
-    collections::{BTreeSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{BTreeSet, VecDeque};
 
 use tokio::sync::watch;
 
-use crate::{
-    metrics::Metrics,
-    model::{Event, Scope, limits},
-};
+use crate::model::{Event, Scope, limits};
 
 const PAGE_EVENTS: usize = 32;
 
@@ -21,98 +15,90 @@ struct Page {
     events: Vec<Event>,
 }
 
+#[derive(Default)]
 pub struct Journal {
     pages: VecDeque<Page>,
     /// The numbers of `pages`.
     known: BTreeSet<u64>,
     len: usize,
     /// The position of the next event. Followers wait on it.
-    pub end: watch::Sender<u64>,
-    /// Pages that `push` has changed since they were last saved.
-    pub unsaved: BTreeSet<u64>,
-    metrics: Arc<Metrics>,
+    end: watch::Sender<u64>,
+    /// The pages that the journal has filled or dropped by itself, unknown to the store.
+    changed: BTreeSet<u64>,
+    /// The events that are still to be logged and counted.
+    unreported: Vec<Event>,
 }
 
 impl Journal {
-    pub fn new(metrics: Arc<Metrics>) -> Self {
-        let (pages, known, unsaved) = Default::default();
-        Self { pages, known, len: 0, end: watch::Sender::new(0), unsaved, metrics }
-    }
-
-    /// Logs and counts an event as it happens.
-    pub fn report(&self, event: &Event) {
-        let (group, app, address) = (event.app.group(), event.app.appname(), event.address());
-        let (what, reason) = (event.kind.name(), event.kind.reason());
-        if event.kind.is_departure() {
-            self.metrics.departure(reason);
-            tracing::info!(
-                group,
-                app,
-                address,
-                reason,
-                last_heartbeat = event.last_heartbeat.text(),
-                "{what}"
-            );
-        } else {
-            tracing::info!(group, app, address, reason, "{what}");
-        }
-        let host = address.rsplit("//").next().unwrap_or_default();
-        if what == "joined" && ["0.0.0.0", "[::]", ":::"].iter().any(|any| host.starts_with(any)) {
-            tracing::warn!(
-                group,
-                app,
-                address,
-                "schedulers cannot reach a wildcard address: advertise a real one"
-            );
+    /// Adds an event that has just happened on this server.
+    pub fn push(&mut self, event: Event) {
+        self.unreported.push(event.clone());
+        match self.pages.back_mut().filter(|page| page.events.len() < PAGE_EVENTS) {
+            Some(page) => {
+                page.events.push(event);
+                self.changed.insert(page.number);
+                self.len += 1;
+                self.end.send_modify(|end| *end += 1);
+            }
+            None => {
+                let number = self.known.last().map_or(0, |last| last.wrapping_add(1));
+                self.changed.insert(number);
+                self.load_page(number, vec![event]);
+            }
         }
     }
 
-    /// Adds an event of our own. Returns the page that made room for it, if one did.
-    pub fn push(&mut self, event: Event) -> Option<u64> {
-        let Some(page) = self.pages.back_mut().filter(|page| page.events.len() < PAGE_EVENTS)
-        else {
-            let number = self.known.last().map_or(0, |last| last.wrapping_add(1));
-            self.unsaved.insert(number);
-            return self.insert(number, vec![event]).pop();
-        };
-        page.events.push(event);
-        self.unsaved.insert(page.number);
-        self.len += 1;
-        self.end.send_modify(|end| *end += 1);
-        None
+    /// Adds a page that some replica has just stored.
+    pub fn add_page(&mut self, number: u64, events: Vec<Event>) {
+        self.unreported.extend_from_slice(&events);
+        self.load_page(number, events);
     }
 
-    /// Adds a page, unless it is known. Returns the pages that made room for it.
-    pub fn insert(&mut self, number: u64, events: Vec<Event>) -> Vec<u64> {
-        let mut dropped = Vec::new();
+    /// Adds a page of past events unless it is known, and drops the oldest pages to make room.
+    pub fn load_page(&mut self, number: u64, events: Vec<Event>) {
         if !self.known.insert(number) {
-            return dropped;
+            return;
         }
         let (start, count) = (*self.end.borrow(), events.len());
         self.len += count;
         self.pages.push_back(Page { number, start, events });
         self.end.send_modify(|end| *end += count as u64);
-        while let Some(oldest) =
-            self.pages.front().filter(|p| self.len - p.events.len() >= limits::EVENTS)
+        while let Some(oldest) = self.pages.front()
+            && self.len - oldest.events.len() >= limits::EVENTS
         {
-            dropped.push(oldest.number);
-            self.remove(oldest.number);
+            let number = oldest.number;
+            self.remove_page(number);
+            self.changed.insert(number);
         }
-        dropped
     }
 
-    pub fn remove(&mut self, number: u64) {
+    /// Forgets a page that the store no longer has.
+    pub fn remove_page(&mut self, number: u64) {
+        self.changed.remove(&number);
         if self.known.remove(&number)
             && let Some(index) = self.pages.iter().position(|page| page.number == number)
         {
             self.len -= self.pages.remove(index).map_or(0, |page| page.events.len());
-            self.unsaved.remove(&number);
         }
+    }
+
+    /// The numbers of the pages that the store must now write or delete.
+    pub fn take_changed(&mut self) -> BTreeSet<u64> {
+        std::mem::take(&mut self.changed)
+    }
+
+    pub fn take_unreported(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.unreported)
     }
 
     pub fn page(&self, number: u64) -> Option<&[Event]> {
         self.known.get(&number)?;
         self.pages.iter().rfind(|page| page.number == number).map(|page| &*page.events)
+    }
+
+    /// Tells the position of the next event, whenever that moves.
+    pub fn subscribe(&self) -> watch::Receiver<u64> {
+        self.end.subscribe()
     }
 
     /// The newest events in `scope`, oldest first, and the position after them.

@@ -1,257 +1,216 @@
-//! The registry itself: a roster in memory, a store behind it, a monitor and the watchers.
+//! The registry itself: a roster in memory, a store behind it, and the tasks that keep both going.
 //!
-//! One lock guards the roster. It is never held across an await or a write to the store.
+//! docs/architecture.md says which part owns each piece of state.
 
-mod attach;
+mod apps;
+mod attachment;
+mod batch;
 mod clock;
+mod command;
 mod committer;
+mod directory;
 mod error;
-mod inspect;
+mod expiry;
+mod fleet;
+mod holds;
 mod journal;
-mod lists;
+mod mode;
 mod monitor;
 mod plan;
+mod read;
+mod report;
 mod roster;
-mod table;
+mod settings;
+mod tasks;
 #[cfg(test)]
 mod tests;
-mod timers;
 mod watchers;
 
-use std::{
-    collections::VecDeque,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{collections::HashSet, sync::Arc};
 
 use futures_util::Stream;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    attach::Attachment,
+    attachment::Attachment,
+    command::{Command, Outcome},
     error::Error,
-    inspect::{AppSummary, Details},
-    lists::{List, Page},
-    plan::Command,
-    watchers::{Delta, Update},
-};
-use self::{
-    clock::{Clock, Now},
-    committer::{Committer, Job},
+    read::{AppSummary, Delta, Details, Inspector, List, Page, Update, Watch},
     roster::Roster,
+    settings::Settings,
+    tasks::Crashed,
+    watchers::Form,
 };
+use self::{batch::Job, committer::Committer, plan::Answer, read::Pages, tasks::Tasks};
 use crate::{
-    metrics::Metrics,
-    model::{AppKey, Entry, Registration, Scope, WallTime, limits},
-    store::{Mirror, Store},
+    model::{AppFilter, AppKey, Entry, Registration, Scope, Session, limits},
+    store::Store,
 };
-
-#[derive(Debug, Clone, Copy)]
-pub struct Settings {
-    pub dead_timeout: Duration,
-    pub monitor_interval: Duration,
-    pub max_instances: usize,
-    /// Other replicas write to the store too. Then every heartbeat and expiry is a commit, and
-    /// the store feeds the roster. Otherwise the committer applies what it has committed.
-    pub shared: bool,
-}
-
-impl Settings {
-    pub fn timeout(&self, ttl_seconds: u32) -> Duration {
-        if ttl_seconds == 0 { self.dead_timeout } else { Duration::from_secs(ttl_seconds.into()) }
-    }
-}
-
-/// The roster with its clock. It exists before the store opens, as that store's [`Mirror`].
-pub struct State {
-    roster: Mutex<(Roster, Clock)>,
-    settings: Settings,
-    metrics: Arc<Metrics>,
-    /// Tells the committer of dirty entries.
-    chores: Notify,
-    stale: watch::Sender<bool>,
-    history: Mutex<VecDeque<(WallTime, usize)>>,
-}
-
-impl State {
-    pub fn new(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
-        Arc::new(Self {
-            roster: Mutex::new((Roster::new(settings, metrics.clone()), Clock::new())),
-            settings,
-            metrics,
-            chores: Notify::new(),
-            stale: watch::Sender::new(false),
-            history: Mutex::default(),
-        })
-    }
-
-    fn with<T>(&self, work: impl FnOnce(&mut Roster, Now) -> T) -> T {
-        let (roster, clock) = &mut *self.roster.lock();
-        work(roster, clock.read())
-    }
-}
-
-impl Mirror for State {
-    fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>) {
-        self.with(|roster, now| roster.load(epoch, revision, entries, now));
-        self.stale.send_replace(false);
-    }
-
-    fn apply(&self, revision: u64, writes: Vec<crate::store::Write>) {
-        self.with(|roster, now| roster.apply(Some(revision), writes, now));
-    }
-
-    fn cut_off(&self) {
-        self.with(|roster, _| roster.set_stale(true));
-        self.stale.send_replace(true);
-    }
-
-    fn skip(&self, key: &[u8], cause: &str) {
-        self.metrics.undecodable_record();
-        tracing::warn!(key = ?String::from_utf8_lossy(key), cause, "skipped a stored record that does not decode");
-    }
-}
-
-/// A page of lists, all exact as of `revision`.
-pub struct Listed {
-    pub page: Page,
-    pub revision: u64,
-    pub epoch: Arc<str>,
-    pub stale: bool,
-}
 
 pub struct Registry {
-    state: Arc<State>,
+    roster: Arc<Roster>,
     store: Arc<dyn Store>,
+    pages: Pages,
+    inspector: Inspector,
     queue: mpsc::Sender<Job>,
     stop_monitor: CancellationToken,
     stop_committer: CancellationToken,
-    tasks: TaskTracker,
+    tasks: Tasks,
 }
 
 impl Registry {
-    /// Starts on a `state` that `store` has loaded.
-    pub fn start(state: Arc<State>, store: Arc<dyn Store>) -> Self {
-        state.roster.lock().1.resume();
-        let (queue, jobs) = mpsc::channel(committer::QUEUE);
-        let (tasks, stop_committer) = (TaskTracker::new(), CancellationToken::new());
+    /// Starts on a `roster` that `store` has loaded.
+    pub fn start(roster: Arc<Roster>, store: Arc<dyn Store>) -> Self {
+        roster.start_clock();
+        let ((queue, jobs), (samples, history)) =
+            (mpsc::channel(committer::QUEUE), watch::channel(Default::default()));
+        let (tasks, stop_committer) = (Tasks::default(), CancellationToken::new());
         let stop_monitor = stop_committer.child_token();
-        tasks.spawn(stop_monitor.clone().run_until_cancelled_owned(monitor::run(state.clone())));
-        tasks.spawn(Committer::new(state.clone(), store.clone()).run(jobs, stop_committer.clone()));
-        tasks.close();
-        Self { state, store, queue, stop_monitor, stop_committer, tasks }
+        let monitor = monitor::run(roster.clone(), samples);
+        tasks.spawn("the monitor", stop_monitor.clone().run_until_cancelled_owned(monitor));
+        let committer = Committer::new(roster.clone(), store.clone());
+        tasks.spawn("the committer", committer.run(jobs, stop_committer.clone()));
+        let follower = store.clone();
+        tasks.spawn("the store's watch", async move { follower.follow().await });
+        Self {
+            inspector: Inspector::new(roster.clone(), store.clone(), history),
+            pages: Pages::default(),
+            roster,
+            store,
+            queue,
+            stop_monitor,
+            stop_committer,
+            tasks,
+        }
     }
 
     pub fn settings(&self) -> &Settings {
-        &self.state.settings
+        self.roster.settings()
     }
 
-    pub fn stale(&self) -> watch::Receiver<bool> {
-        self.state.stale.subscribe()
+    /// Tells whether this replica is cut off, whenever that changes.
+    pub fn staleness(&self) -> watch::Receiver<bool> {
+        self.roster.staleness()
     }
 
-    /// Commits a change. See [`Command`] for what the result means.
-    pub async fn change(&self, command: Command) -> Result<bool, Error> {
-        self.submit(command).await.await
+    pub fn is_stale(&self) -> bool {
+        *self.staleness().borrow()
     }
 
-    /// Commits changes in their order, sharing commits.
-    pub async fn change_all(&self, commands: Vec<Command>) -> Vec<Result<bool, Error>> {
-        let mut replies = Vec::with_capacity(commands.len());
-        for command in commands {
-            replies.push(self.submit(command).await);
-        }
-        futures_util::future::join_all(replies).await
+    #[allow(dead_code)]
+    /// Resolves if one of the registry's tasks panics. Its answers cannot be trusted after that.
+    pub async fn crashed(&self) -> Crashed {
+        self.tasks.crashed().await
     }
 
-    async fn submit(&self, command: Command) -> impl Future<Output = Result<bool, Error>> + use<> {
-        let (reply, outcome) = oneshot::channel();
+    pub fn inspect(&self) -> &Inspector {
+        &self.inspector
+    }
+
+    pub async fn change(&self, command: Command) -> Answer {
+        let (job, answer) = Job::new(command);
         // If the committer has gone, the job is dropped, and so is its reply.
-        let _ = self.queue.send(Job { command, reply, attempts: 0 }).await;
-        async { outcome.await.unwrap_or(Err(Error::ShuttingDown)) }
+        let _ = self.queue.send(job).await;
+        answer.await.unwrap_or(Err(Error::ShuttingDown))
     }
 
-    fn beat(roster: &mut Roster, beat: &Registration, now: Now) -> bool {
-        let key = &beat.key;
-        tracing::debug!(
-            group = key.group(),
-            app = key.appname(),
-            address = key.address(),
-            "heartbeat"
-        );
-        roster.beat(beat, now)
-    }
-
-    /// True when the instance is new.
-    pub async fn register(&self, registration: Registration) -> Result<bool, Error> {
-        if self.state.with(|roster, now| Self::beat(roster, &registration, now)) {
-            return Ok(false);
+    /// Commits changes in their order. They are queued together, so that they share commits.
+    pub async fn change_all(&self, commands: Vec<Command>) -> Vec<Answer> {
+        let (jobs, replies): (Vec<_>, Vec<_>) = commands.into_iter().map(Job::new).unzip();
+        let mut jobs = jobs.into_iter();
+        while jobs.len() > 0
+            && let Ok(places) = self.queue.reserve_many(jobs.len().min(limits::BATCH)).await
+        {
+            places.zip(&mut jobs).for_each(|(place, job)| place.send(job));
         }
-        self.change(Command::Register(registration, None)).await
+        drop(jobs);
+        let mut answers = Vec::with_capacity(replies.len());
+        for reply in replies {
+            answers.push(reply.await.unwrap_or(Err(Error::ShuttingDown)));
+        }
+        answers
     }
 
-    pub async fn register_all(&self, registrations: Vec<Registration>) -> Vec<Result<bool, Error>> {
-        let mut results = vec![Ok(false); registrations.len()];
-        let (mut places, mut commands) = (Vec::new(), Vec::new());
-        self.state.with(|roster, now| {
-            // An entry must not overtake an earlier change to the same instance.
-            let mut changing = std::collections::HashSet::new();
-            for (place, registration) in registrations.into_iter().enumerate() {
-                if !Self::beat(roster, &registration, now) || changing.contains(&registration.key) {
-                    changing.insert(registration.key.clone());
+    pub async fn register(&self, call: Registration) -> Answer {
+        log_heartbeat(&call);
+        if self.roster.try_in_memory(|renew| renew(&call)) {
+            return Ok(Outcome::Renewed);
+        }
+        self.change(Command::Register(call, None)).await
+    }
+
+    pub async fn register_all(&self, calls: Vec<Registration>) -> Vec<Answer> {
+        calls.iter().for_each(log_heartbeat);
+        let mut answers = vec![Ok(Outcome::Renewed); calls.len()];
+        let (mut places, mut commands, mut changing) = (Vec::new(), Vec::new(), HashSet::new());
+        self.roster.try_in_memory(|renew| {
+            for (place, call) in calls.into_iter().enumerate() {
+                // An entry must not overtake an earlier change to the same instance.
+                if changing.contains(&call.key) || !renew(&call) {
+                    changing.insert(call.key.clone());
                     places.push(place);
-                    commands.push(Command::Register(registration, None));
+                    commands.push(Command::Register(call, None));
                 }
             }
         });
-        for (place, result) in places.into_iter().zip(self.change_all(commands).await) {
-            results[place] = result;
+        for (place, answer) in places.into_iter().zip(self.change_all(commands).await) {
+            answers[place] = answer;
         }
-        results
+        answers
     }
 
     /// Registers an instance that needs no heartbeats while the attachment lives.
-    pub async fn attach(&self, registration: Registration) -> Result<(bool, Attachment), Error> {
-        self.state.with(|roster, now| roster.beat(&registration, now));
-        let attachment = Attachment::new(self.state.clone(), registration.key.clone());
-        let created =
-            self.change(Command::Register(registration, Some(attachment.session))).await?;
-        Ok((created, attachment))
+    pub async fn attach(&self, call: Registration) -> Result<(Outcome, Attachment), Error> {
+        let session = Session::random();
+        let (ended, registered) = self.roster.open_stream(&call, session);
+        let attachment = Attachment::new(self.roster.clone(), call.key.clone(), session, ended);
+        if registered {
+            return Ok((Outcome::Renewed, attachment));
+        }
+        Ok((self.change(Command::Register(call, Some(session))).await?, attachment))
     }
 
-    pub async fn list(&self, scope: &Scope, after: Option<&AppKey>, max_apps: usize) -> Listed {
-        let current = self.store.catch_up().await;
-        self.state.with(|roster, _| Listed {
-            page: roster.page(scope, after, max_apps, limits::MESSAGE_BYTES),
-            revision: roster.revision,
-            epoch: roster.epoch.clone(),
-            stale: roster.stale || !current,
-        })
+    pub async fn list(
+        &self,
+        scope: Scope,
+        after: Option<AppKey>,
+        max_apps: usize,
+    ) -> Result<Page, Error> {
+        let (current, roster) = (self.store.catch_up().await, self.roster.clone());
+        let (snapshot, limits) = (move || Ok(roster.snapshot()), (max_apps, limits::MESSAGE_BYTES));
+        let mut page = self.pages.read(snapshot, scope.into(), after, limits).await?;
+        page.as_of.stale |= !current;
+        Ok(page)
     }
 
-    pub async fn watch(&self, scope: Scope, deltas: bool) -> Watch {
+    pub async fn watch(&self, scope: Scope, form: Form) -> Watch {
         self.store.catch_up().await;
-        let id = self.state.with(|roster, _| roster.watchers.add(scope, deltas));
-        Watch { state: self.state.clone(), id }
+        Watch::new(self.roster.clone(), self.pages.clone(), scope, form)
+    }
+
+    /// See [`read::export`].
+    pub async fn export(
+        &self,
+        filter: AppFilter,
+    ) -> Result<impl Stream<Item = Result<Vec<Entry>, Error>> + use<>, Error> {
+        self.store.catch_up().await;
+        read::export(self.roster.clone(), filter)
     }
 
     /// From now on, neither time nor a closed stream removes an instance.
     pub fn begin_stop(&self) {
         self.stop_monitor.cancel();
-        self.state.with(|roster, _| roster.stopping = true);
+        self.roster.begin_stop();
     }
 
     /// Sweeps once more, writes what is left and closes the store.
     pub async fn stop(&self) {
         self.begin_stop();
-        monitor::sweep(&self.state).await;
-        self.state.with(|roster, _| roster.save_events());
+        monitor::sweep(&self.roster).await;
+        self.roster.save_events();
         self.stop_committer.cancel();
-        self.tasks.wait().await;
+        self.tasks.finished().await;
     }
 }
 
@@ -261,22 +220,6 @@ impl Drop for Registry {
     }
 }
 
-/// A watcher's messages. An error is the last of them.
-pub struct Watch {
-    state: Arc<State>,
-    id: usize,
-}
-
-impl Stream for Watch {
-    type Item = Result<Update, Error>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
-        self.state.roster.lock().0.poll_watcher(self.id, cx).map(Some)
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.state.roster.lock().0.watchers.remove(self.id);
-    }
+fn log_heartbeat(Registration { key, .. }: &Registration) {
+    tracing::debug!(group = key.group(), app = key.appname(), address = key.address(), "heartbeat");
 }

@@ -1,287 +1,356 @@
-//! The registry's whole state in memory, and how a committed write changes it.
+//! Joins the fleet, the mode and the clock under one lock. Every change in memory starts here.
 //!
-//! The roster is synchronous and is handed the time. The sibling modules add its other duties.
+//! The lock is never held across an await, a write to the store or a line of the log. Each
+//! method does a bounded amount of work under it, and says so when more is left.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    num::NonZeroU64,
+    collections::VecDeque,
     sync::Arc,
+    task::{Context, Poll},
     time::Duration,
 };
 
-use indexmap::IndexSet;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Error, Settings, attach::Hold, clock::Now, journal::Journal, lists::App, table::Table,
-    watchers::Watchers,
+    apps::Apps,
+    batch::{Batch, Job},
+    clock::{Clock, Now, Time},
+    error::Error,
+    fleet::Fleet,
+    mode::{Local, Mode, Replica},
+    report::report,
+    settings::Settings,
+    watchers::{Change, Form, Told, WatcherId},
 };
 use crate::{
     metrics::Metrics,
-    model::{AppKey, Entry, Event, InstanceId, InstanceKey, Key, ManualList, Record, Via},
-    store::Write,
+    model::{AppKey, Entry, InstanceKey, Key, Registration, Scope, Session},
+    store::{Mirror, Txn, Write},
 };
 
-pub const HOUR: Duration = Duration::from_secs(60 * 60);
+/// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
+const TIMERS_PER_HOLD: usize = 512;
 
-pub struct Instance {
-    pub record: Record,
-    /// Heard from since the start.
-    pub heard: bool,
-}
-
-pub struct Roster {
-    pub settings: Settings,
+/// The moment as of which something was read.
+#[derive(Clone, PartialEq)]
+pub struct AsOf {
     pub epoch: Arc<str>,
     pub revision: u64,
-    /// Only a change to a list takes a revision of our own: the local store reserves no more.
-    pub lists_changed: bool,
+    /// This replica is cut off, and shows what it last knew.
     pub stale: bool,
-    pub stopping: bool,
-    pub instances: Table<InstanceKey, Instance>,
-    /// With the hours of absence so far. The deadline is the end of the current hour.
-    pub drains: Table<InstanceKey, u32>,
-    pub departed: Table<(InstanceKey, InstanceId), u32>,
-    pub apps: BTreeMap<AppKey, App>,
-    pub manual_lists: usize,
-    pub holds: HashMap<NonZeroU64, Hold>,
-    pub watchers: Watchers,
-    pub journal: Journal,
-    /// Overdue instances that the next sweep is to store.
-    pub overdue: IndexSet<InstanceKey>,
-    /// Entries that the store must be told about, though no caller waits. Only the key is
-    /// queued, and what to write is decided when its turn comes, so it is never out of date.
-    pub dirty: IndexSet<Key>,
+}
+
+struct Locked {
+    fleet: Fleet,
+    mode: Mode,
+    /// The server is stopping, so a closed stream removes nothing.
+    stopping: bool,
+}
+
+impl Locked {
+    fn is_cut_off(&self) -> bool {
+        matches!(&self.mode, Mode::Replica(replica) if replica.is_cut_off())
+    }
+
+    fn as_of(&self) -> AsOf {
+        let directory = self.fleet.directory();
+        let (epoch, revision) = (directory.epoch().clone(), directory.revision());
+        AsOf { epoch, revision, stale: self.is_cut_off() }
+    }
+
+    /// A replica that is cut off lets no time pass.
+    fn next_timer(&self) -> Time {
+        if self.is_cut_off() { Time::NEVER } else { self.fleet.directory().next_timer() }
+    }
+}
+
+/// It exists before the store opens, as that store's [`Mirror`].
+pub struct Roster {
+    locked: Mutex<(Locked, Clock)>,
+    settings: Settings,
+    metrics: Arc<Metrics>,
+    /// Tells the committer that the mode has something to write.
+    housekeeping: Notify,
+    cut_off: watch::Sender<bool>,
 }
 
 impl Roster {
-    pub fn new(settings: Settings, metrics: Arc<Metrics>) -> Self {
-        Self {
+    /// For a store that only this server writes to.
+    pub fn local(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        Self::new(Mode::Local(Local::default()), settings, metrics)
+    }
+
+    /// For a store that replicas share.
+    pub fn replica(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        Self::new(Mode::Replica(Replica::default()), settings, metrics)
+    }
+
+    fn new(mode: Mode, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
+        let locked = Locked { fleet: Fleet::new(settings), mode, stopping: false };
+        let (housekeeping, cut_off) = Default::default();
+        Arc::new(Self {
+            locked: (locked, Clock::new()).into(),
             settings,
-            epoch: Arc::default(),
-            revision: 0,
-            lists_changed: false,
-            stale: false,
-            stopping: false,
-            instances: Table::default(),
-            drains: Table::default(),
-            departed: Table::default(),
-            apps: BTreeMap::new(),
-            manual_lists: 0,
-            holds: HashMap::new(),
-            watchers: Watchers::default(),
-            journal: Journal::new(metrics),
-            overdue: IndexSet::new(),
-            dirty: IndexSet::new(),
-        }
-    }
-
-    pub fn record(&self, key: &InstanceKey) -> Option<&Record> {
-        self.instances.get(key).map(|slot| &slot.value.record)
-    }
-
-    pub fn pin(&self, app: &str) -> Option<&(ManualList, u64)> {
-        self.apps.get(app)?.pin.as_ref()
-    }
-
-    /// The entry as it stands in memory, with its version.
-    pub fn entry(&self, key: &Key) -> Option<(Entry, u64)> {
-        Some(match key.clone() {
-            Key::Instance(key) => {
-                let slot = self.instances.get(&key)?;
-                (Entry::Instance(key, slot.value.record.clone()), slot.version)
-            }
-            Key::Drain(key) => {
-                let slot = self.drains.get(&key)?;
-                (Entry::Drain(key, slot.value), slot.version)
-            }
-            Key::Pin(app) => {
-                let (list, version) = self.pin(app.as_str())?.clone();
-                (Entry::Pin(app, list), version)
-            }
-            Key::Departed(key, id) => {
-                let slot = self.departed.get(&(key.clone(), id.clone()))?;
-                (Entry::Departed(key, id, slot.value), slot.version)
-            }
-            Key::Events(page) => (Entry::Events(page, self.journal.page(page)?.to_vec()), 0),
+            metrics,
+            housekeeping,
+            cut_off,
         })
     }
 
-    /// Applies one revision: a shared store's, or else the next of our own.
-    pub fn apply(
-        &mut self,
-        revision: Option<u64>,
-        writes: impl IntoIterator<Item = Write>,
-        now: Now,
-    ) {
-        let version = revision.unwrap_or(0);
-        let mut cause = None;
-        for write in writes {
-            match write {
-                Write::Note(event) => {
-                    cause = Some(event.kind);
-                    self.note(event);
-                }
-                Write::Put(entry) => {
-                    if let Entry::Events(_, events) = &entry {
-                        cause = events.last().map(|event| event.kind);
-                        events.iter().for_each(|event| self.journal.report(event));
-                    }
-                    self.put(entry, version, now);
-                }
-                Write::Delete(key) => self.delete(&key, Hold::ending_for(cause.take()), now),
-            }
-        }
-        let changed = std::mem::take(&mut self.lists_changed);
-        self.revision = revision.unwrap_or(self.revision + u64::from(changed));
-    }
-
-    /// A local expiry can overtake a change on its way to the disk, so whether that change is
-    /// a join or a departure shows only now.
-    fn note(&mut self, event: Event) {
-        let present = event.instance.as_ref().is_some_and(|key| self.record(key).is_some());
-        let happens = match event.kind.name() {
-            "joined" => !present,
-            "left" => present,
-            _ => true,
+    fn with<T>(&self, work: impl FnOnce(&mut Locked, Now) -> T) -> T {
+        let (result, events) = {
+            let (locked, clock) = &mut *self.locked.lock();
+            (work(locked, clock.read()), locked.fleet.journal_mut().take_unreported())
         };
-        if happens {
-            self.journal.report(&event);
-            let dropped = self.journal.push(event);
-            self.dirty.extend(dropped.map(Key::Events));
+        events.iter().for_each(|event| report(event, &self.metrics));
+        result
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// Tells whether this replica is cut off, whenever that changes.
+    pub fn staleness(&self) -> watch::Receiver<bool> {
+        self.cut_off.subscribe()
+    }
+
+    pub fn start_clock(&self) {
+        self.locked.lock().1.resume();
+    }
+
+    pub fn begin_stop(&self) {
+        self.with(|locked, _| locked.stopping = true);
+    }
+
+    // Readers.
+
+    /// `read` must look at no more than a page's worth. A longer read takes a [`Self::snapshot`].
+    pub fn read<T>(&self, read: impl FnOnce(&Fleet, Now) -> T) -> T {
+        self.with(|locked, now| read(&locked.fleet, now))
+    }
+
+    pub fn snapshot(&self) -> (Apps, AsOf) {
+        self.with(|locked, _| (locked.fleet.directory().apps().clone(), locked.as_of()))
+    }
+
+    /// Returns the apps to export, with what `Exports::begin` does.
+    pub fn begin_export(&self) -> Result<(Apps, usize, CancellationToken), Error> {
+        self.with(|locked, _| {
+            if locked.is_cut_off() {
+                return Err(Error::CutOff);
+            }
+            let directory = locked.fleet.directory_mut();
+            let (number, overtaken) = directory.exports_mut().begin();
+            Ok((directory.apps().clone(), number, overtaken))
+        })
+    }
+
+    pub fn end_export(&self, number: usize) {
+        self.with(|locked, _| locked.fleet.directory_mut().exports_mut().end(number));
+    }
+
+    // Watchers.
+
+    pub fn add_watcher(&self, scope: Arc<Scope>, form: Form) -> WatcherId {
+        self.with(|locked, _| locked.fleet.watchers_mut().add(scope, form))
+    }
+
+    pub fn remove_watcher(&self, id: WatcherId) {
+        self.with(|locked, _| locked.fleet.watchers_mut().remove(id));
+    }
+
+    /// Takes a snapshot for a part of a watcher's initial state. Nobody knows yet how far that part
+    /// will reach, so from this moment the watcher gets a note of every change.
+    pub fn snapshot_for(&self, id: WatcherId) -> Result<(Apps, AsOf), Error> {
+        self.with(|locked, _| {
+            locked.fleet.watchers_mut().set_told(id, Told::Everything)?;
+            Ok((locked.fleet.directory().apps().clone(), locked.as_of()))
+        })
+    }
+
+    /// That part reached only up to `last`.
+    pub fn told_up_to(&self, id: WatcherId, last: AppKey) -> Result<(), Error> {
+        self.with(|locked, _| locked.fleet.watchers_mut().set_told(id, Told::UpTo(last)))
+    }
+
+    /// Ready when a watcher has changes to read, or is wrong in believing the replica `stale` or not.
+    #[expect(clippy::type_complexity)]
+    pub fn poll_watcher(
+        &self,
+        id: WatcherId,
+        stale: bool,
+        cx: &Context,
+    ) -> Poll<Result<(Vec<(AppKey, Change)>, AsOf), Error>> {
+        let (locked, _) = &mut *self.locked.lock();
+        match locked.fleet.poll_changes(id, cx)? {
+            Poll::Ready(changes) => Poll::Ready(Ok((changes, locked.as_of()))),
+            Poll::Pending if locked.is_cut_off() == stale => Poll::Pending,
+            Poll::Pending => Poll::Ready(Ok((Vec::new(), locked.as_of()))),
         }
     }
 
-    fn put(&mut self, entry: Entry, version: u64, now: Now) {
-        match entry {
-            Entry::Instance(key, record) => {
-                let timeout = self.settings.timeout(record.ttl_seconds);
-                let heard = record.via != Via::Import;
-                self.put_instance(&key, Instance { record, heard }, version, timeout, now);
-            }
-            Entry::Drain(key, hours) => self.edit_one(&key, |roster| {
-                roster.drains.insert(&key, hours, version, now.time + HOUR, now.time + HOUR);
-                roster.app_mut(&key).drained.insert(key.clone());
-            }),
-            Entry::Pin(app, list) => self.set_pin(&app, Some((list, version))),
-            Entry::Departed(key, id, ttl_seconds) => {
-                let deadline = now.time + self.settings.timeout(ttl_seconds);
-                self.departed.insert(&(key, id), ttl_seconds, version, deadline, deadline);
-            }
-            Entry::Events(page, events) => {
-                let dropped = self.journal.insert(page, events);
-                self.dirty.extend(dropped.into_iter().map(Key::Events));
-            }
-        }
+    // Executors.
+
+    /// Lets `calls` try registrations on memory alone. Each tells whether that was enough.
+    pub fn try_in_memory<T>(
+        &self,
+        calls: impl FnOnce(&mut dyn FnMut(&Registration) -> bool) -> T,
+    ) -> T {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(local) => calls(&mut |call| local.register(fleet, call, None, now)),
+            Mode::Replica(_) => calls(&mut |_| false),
+        })
     }
 
-    fn put_instance(
-        &mut self,
-        key: &InstanceKey,
-        instance: Instance,
-        version: u64,
-        lease: Duration,
-        now: Now,
-    ) {
-        self.hand_over(key, &instance.record);
-        let deadline = now.time + lease;
-        let timer = self.next_look(&instance.record, deadline, now);
-        self.edit_one(key, |roster| {
-            if roster.instances.insert(key, instance, version, deadline, timer).is_none() {
-                roster.app_mut(key).join(key);
-            }
-        });
-    }
-
-    fn delete(&mut self, key: &Key, ending: Error, now: Now) {
-        match key {
-            Key::Instance(key) => self.edit_one(key, |roster| {
-                let Some(instance) = roster.instances.remove(key) else { return };
-                roster.app_mut(key).leave(key);
-                roster.overdue.swap_remove(key);
-                roster.end_hold(instance.record.session(), ending);
-                // A drain's hours of absence count from the departure.
-                if let Some(slot) = roster.drains.get_mut(key) {
-                    slot.deadline = now.time + HOUR;
-                }
-            }),
-            Key::Drain(key) => self.edit_one(key, |roster| {
-                roster.drains.remove(key);
-                roster.app_mut(key).drained.remove(key);
-            }),
-            Key::Pin(app) => self.set_pin(app, None),
-            Key::Departed(key, id) => drop(self.departed.remove(&(key.clone(), id.clone()))),
-            Key::Events(page) => {
-                self.journal.remove(*page);
-                // Another replica has saved us the trouble.
-                self.dirty.swap_remove(key);
-            }
-        }
-    }
-
-    fn set_pin(&mut self, app: &AppKey, pin: Option<(ManualList, u64)>) {
-        let state = self.apps.entry(app.clone()).or_default();
-        self.manual_lists =
-            self.manual_lists + usize::from(pin.is_some()) - usize::from(state.pin.is_some());
-        let mut touched = state.addresses();
-        touched.extend(pin.iter().flat_map(|(list, _)| list.keys()).cloned());
-        let touched: Vec<_> = touched.into_iter().collect();
-        self.edit(app.as_str(), &touched, |roster| {
-            roster.apps.entry(app.clone()).or_default().pin = pin
-        });
-    }
-
-    /// Replaces the state by what a store holds. Watchers hear only of the differences.
-    pub fn load(
-        &mut self,
-        epoch: &str,
-        revision: u64,
-        entries: &mut dyn Iterator<Item = (Entry, u64)>,
-        now: Now,
-    ) {
-        if *self.epoch != *epoch {
-            self.watchers.end_all(&Error::NewEpoch);
-            self.epoch = epoch.into();
-        }
-        let mut gone: HashSet<Key> = self.keys().collect();
-        for (entry, version) in entries {
-            if !gone.is_empty() {
-                gone.remove(&entry.key());
-            }
-            let Entry::Instance(key, record) = entry else {
-                self.put(entry, version, now);
-                continue;
+    /// Returns where the stream's ending will come, and whether memory alone has registered it.
+    pub fn open_stream(
+        &self,
+        call: &Registration,
+        session: Session,
+    ) -> (oneshot::Receiver<Error>, bool) {
+        self.with(|Locked { fleet, mode, .. }, now| {
+            let ended = fleet.holds_mut().open(&call.key, session);
+            let registered = match mode {
+                Mode::Local(local) => local.register(fleet, call, Some(session), now),
+                Mode::Replica(_) => false,
             };
-            let heard = self
-                .instances
-                .get(&key)
-                .is_some_and(|old| old.value.heard || old.version != version);
-            let lease =
-                self.settings.timeout(record.ttl_seconds) / if record.marked { 2 } else { 1 };
-            self.put_instance(&key, Instance { record, heard }, version, lease, now);
-        }
-        for key in gone {
-            self.delete(&key, Error::Lapsed, now);
-        }
-        self.revision = revision;
-        self.lists_changed = false;
-        self.set_stale(false);
+            (ended, registered)
+        })
     }
 
-    fn keys(&self) -> impl Iterator<Item = Key> {
-        let instances = self.instances.iter().map(|(key, _)| Key::Instance(key.clone()));
-        let drains = self.drains.iter().map(|(key, _)| Key::Drain(key.clone()));
-        let pins = self.apps.iter().filter(|(_, app)| app.pin.is_some());
-        let departed =
-            self.departed.iter().map(|((key, id), _)| Key::Departed(key.clone(), id.clone()));
-        instances.chain(drains).chain(pins.map(|(app, _)| Key::Pin(app.clone()))).chain(departed)
+    /// With a `grace`, the executor closed the stream.
+    pub fn close_stream(&self, key: &InstanceKey, session: Session, grace: Option<Duration>) {
+        self.with(|Locked { fleet, mode, stopping }, now| {
+            // After a freeze, or in a stop, it is our own fault that executors hang up.
+            let grace = grace.filter(|_| !now.after_freeze && !*stopping);
+            if fleet.close_stream(key, session, grace, now.time) {
+                match mode {
+                    Mode::Local(local) => local.stream_closed(fleet, key, now),
+                    Mode::Replica(replica) => {
+                        replica.on_timer(fleet, Key::Instance(key.clone()), now)
+                    }
+                }
+            }
+        });
+        self.housekeeping.notify_one();
     }
 
-    pub fn set_stale(&mut self, stale: bool) {
-        self.stale = stale;
-        self.watchers.wake_all();
-        if stale {
-            // This replica cannot renew what it holds, so those executors must go to another.
-            self.holds.drain().for_each(|(_, hold)| hold.end(Error::CutOff));
-        }
+    // The monitor.
+
+    /// Handles some of the timers that are due. Returns the time, and that of the next timer.
+    pub fn fire_timers(&self) -> (Now, Time) {
+        self.with(|locked, now| {
+            self.metrics.monitor_lag(locked.next_timer().until(now.time));
+            let mut budget = if locked.is_cut_off() { 0 } else { TIMERS_PER_HOLD };
+            let Locked { fleet, mode, .. } = locked;
+            fleet.directory_mut().hasten_surplus_ids(budget, now.time);
+            fleet.for_one_hold(|fleet| {
+                let key = (budget > 0).then(|| fleet.directory_mut().pop_due(now.time)).flatten();
+                let Some(key) = key else { return false };
+                budget -= 1;
+                match mode {
+                    Mode::Local(local) => local.on_timer(fleet, key, now),
+                    Mode::Replica(replica) => replica.on_timer(fleet, key, now),
+                }
+                true
+            });
+            let has_housekeeping = match mode {
+                Mode::Local(local) => local.has_housekeeping(),
+                Mode::Replica(replica) => replica.has_housekeeping(),
+            };
+            if has_housekeeping {
+                self.housekeeping.notify_one();
+            }
+            (now, locked.next_timer())
+        })
+    }
+
+    /// Has some overdue instances stored as such. True when there are more.
+    pub fn sweep(&self) -> bool {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(local) => local.sweep(fleet, TIMERS_PER_HOLD, now.time),
+            Mode::Replica(_) => false,
+        })
+    }
+
+    /// A shared store gets each event with its change, and needs none of this.
+    pub fn save_events(&self) {
+        self.with(|Locked { fleet, mode, .. }, _| {
+            if let Mode::Local(local) = mode {
+                local.save_events(fleet);
+                self.housekeeping.notify_one();
+            }
+        });
+    }
+
+    // The committer.
+
+    pub async fn housekeeping_is_due(&self) {
+        self.housekeeping.notified().await;
+    }
+
+    pub fn next_batch(&self, backlog: &mut VecDeque<Job>) -> Batch {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(local) => local.next_batch(fleet, backlog, now),
+            Mode::Replica(replica) => replica.next_batch(fleet, backlog, now),
+        })
+    }
+
+    /// Applies some of callers' committed transactions. True when there are more.
+    pub fn committed(&self, txns: &mut impl Iterator<Item = Txn>) -> bool {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(local) => local.committed(fleet, txns, now),
+            // The store's watch has applied them.
+            Mode::Replica(_) => false,
+        })
+    }
+
+    pub fn commit_failed(&self, txns: &[Txn], error: &Error) {
+        self.with(|locked, now| match &mut locked.mode {
+            Mode::Local(local) => local.failed(txns, error, now.time),
+            Mode::Replica(replica) => replica.failed(txns, now.time),
+        });
+    }
+
+    /// A local store never calls what only a shared one does.
+    fn as_replica(&self, work: impl FnOnce(&mut Replica, &mut Fleet, Time)) {
+        self.with(|Locked { fleet, mode, .. }, now| {
+            if let Mode::Replica(replica) = mode {
+                work(replica, fleet, now.time);
+            }
+        });
+    }
+}
+
+impl Mirror for Roster {
+    fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>) {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(_) => Local::load(fleet, epoch, revision, entries, now.time),
+            Mode::Replica(replica) => replica.load(fleet, epoch, revision, entries, now.time),
+        });
+        self.cut_off.send_replace(false);
+    }
+
+    fn apply(&self, revision: u64, writes: Vec<Write>) {
+        self.as_replica(|replica, fleet, now| replica.apply(fleet, revision, writes, now));
+    }
+
+    fn cut_off(&self) {
+        self.as_replica(|replica, fleet, _| replica.cut_off(fleet));
+        self.cut_off.send_replace(true);
+    }
+
+    fn skip(&self, key: &[u8], cause: &str) {
+        self.metrics.undecodable_record();
+        let key = String::from_utf8_lossy(key);
+        tracing::warn!(?key, cause, "skipped a stored record that does not decode");
     }
 }

@@ -33,11 +33,11 @@ pub use self::config::Config;
 use crate::{
     auth::Auth,
     grpc::{self, Grpc},
-    http::{Http, XxlAdmin},
+    http::{App, Http, XxlAdmin},
     metrics::Metrics,
     net::{self, Connections, tls},
     proto::registry_server::SERVICE_NAME,
-    registry::{self, Registry, State},
+    registry::{self, Registry, Roster},
     store::{Store, sled::SledStore},
 };
 
@@ -116,11 +116,13 @@ impl Server {
             let local_only =
                 auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
             let http = Http::new(
-                registry.clone(),
-                grpc.admin.clone(),
-                auth.clone(),
-                metrics,
-                relay,
+                App {
+                    registry: registry.clone(),
+                    admin: grpc.admin(),
+                    auth: auth.clone(),
+                    metrics,
+                    relay,
+                },
                 local_only,
             );
             connections.listen(
@@ -213,24 +215,24 @@ async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Resul
         dead_timeout: config.dead_timeout,
         monitor_interval: config.monitor_interval,
         max_instances: config.max_instances,
-        shared: !config.etcd.is_empty(),
     };
-    let state = State::new(settings, metrics.clone());
-    let (store, from): (Arc<dyn Store>, _) = if settings.shared {
-        (open_etcd(config, state.clone()).await?, config.etcd.join(","))
-    } else {
-        let (dir, mirror) = (config.data_dir.clone(), state.clone());
+    let (registry, from) = if config.etcd.is_empty() {
+        let roster = Roster::local(settings, metrics.clone());
+        let (dir, mirror) = (config.data_dir.clone(), roster.clone());
         let store = tokio::task::spawn_blocking(move || SledStore::open(&dir, &*mirror)).await??;
-        (Arc::new(store), config.data_dir.display().to_string())
+        (Registry::start(roster, Arc::new(store)), config.data_dir.display().to_string())
+    } else {
+        let roster = Roster::replica(settings, metrics.clone());
+        let store = open_etcd(config, roster.clone()).await?;
+        (Registry::start(roster, store), config.etcd.join(","))
     };
-    let registry = Registry::start(state, store);
-    let counts = registry.counts();
+    let counts = registry.inspect().counts();
     tracing::info!(instances = counts.instances, apps = counts.apps, from, "restored");
     Ok(registry)
 }
 
 #[cfg(feature = "etcd")]
-async fn open_etcd(config: &Config, state: Arc<State>) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(config: &Config, roster: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
     use crate::store::etcd::{EtcdStore, Settings};
     let settings = Settings {
         endpoints: config.etcd.clone(),
@@ -240,11 +242,11 @@ async fn open_etcd(config: &Config, state: Arc<State>) -> anyhow::Result<Arc<dyn
         ca: config.etcd_ca.clone(),
         identity: config.etcd_cert.clone().zip(config.etcd_key.clone()),
     };
-    Ok(Arc::new(EtcdStore::open(settings, state).await?))
+    Ok(Arc::new(EtcdStore::open(settings, roster).await?))
 }
 
 #[cfg(not(feature = "etcd"))]
-async fn open_etcd(_: &Config, _: Arc<State>) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(_: &Config, _: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
     anyhow::bail!(
         "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"
@@ -259,7 +261,7 @@ async fn report(health: &HealthReporter, status: ServingStatus) {
 
 /// A failing disk leaves the server SERVING, since heartbeats and reads go on. Losing etcd does not.
 async fn follow_health(registry: Arc<Registry>, health: HealthReporter) {
-    let mut stale = registry.stale();
+    let mut stale = registry.staleness();
     while stale.changed().await.is_ok() {
         let cut_off = *stale.borrow_and_update();
         report(&health, if cut_off { ServingStatus::NotServing } else { ServingStatus::Serving })

@@ -8,12 +8,30 @@ use prost::Message;
 
 use super::StoreError;
 use crate::model::{
-    AppKey, Entry, Event, EventKind, Extras, InstanceId, InstanceKey, Key, Labels, ManualList,
-    Record, Registration, Via, WallTime,
+    AppKey, By, Claims, Departure, Entry, Event, EventKind, Field, InstanceId, InstanceKey, Key,
+    Labels, ManualList, Record, Session, Via, WallTime, seconds,
 };
 
 pub const META_KEY: &str = "/meta";
 const FORMAT: u32 = 1;
+
+/// An event's kind is stored as its place here, so new kinds go at the end.
+const EVENT_KINDS: [EventKind; 14] = [
+    EventKind::Joined(Via::Grpc),
+    EventKind::Joined(Via::Attach),
+    EventKind::Joined(Via::XxlJob),
+    EventKind::Joined(Via::Import),
+    EventKind::Left(Departure::Deregistered),
+    EventKind::Left(Departure::Expired),
+    EventKind::Left(Departure::Disconnected),
+    EventKind::Drained(By::Operator),
+    EventKind::Drained(By::Import),
+    EventKind::Undrained,
+    EventKind::DrainForgotten,
+    EventKind::Pinned(By::Operator),
+    EventKind::Pinned(By::Import),
+    EventKind::Unpinned,
+];
 
 type Undecodable = Box<dyn Error>;
 
@@ -60,7 +78,7 @@ struct InstanceValue {
     #[prost(uint32, tag = "3")]
     ttl_seconds: u32,
     #[prost(bool, tag = "4")]
-    marked: bool,
+    probation: bool,
     #[prost(uint32, tag = "5")]
     via: u32,
     #[prost(string, tag = "6")]
@@ -73,6 +91,11 @@ struct InstanceValue {
     replaced: Vec<String>,
     #[prost(fixed64, tag = "10")]
     session: u64,
+    /// The sessions after the first.
+    #[prost(fixed64, repeated, tag = "11")]
+    older_sessions: Vec<u64>,
+    #[prost(bool, tag = "12")]
+    silent: bool,
 }
 
 #[derive(Message)]
@@ -145,7 +168,7 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
         Entry::Events(_, events) => {
             let encode = |event: &Event| EventValue {
                 time: event.time.0,
-                kind: event.kind as u32,
+                kind: EVENT_KINDS.iter().take_while(|kind| **kind != event.kind).count() as u32,
                 app: event.app.as_str().to_owned(),
                 address: event.address().to_owned(),
                 last_heartbeat: event.last_heartbeat.0,
@@ -164,7 +187,7 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
             Entry::Pin(app, list)
         }
         Key::Departed(key, id) => {
-            Entry::Departed(key, id, Registration::seconds("ttl_seconds", u32::decode(value)?)?)
+            Entry::Departed(key, id, seconds(Field::TtlSeconds, u32::decode(value)?)?)
         }
         Key::Events(page) => {
             let events = EventsValue::decode(value)?.events.into_iter();
@@ -175,17 +198,20 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
 
 fn encode_record(record: &Record) -> Vec<u8> {
     let text = |id: &InstanceId| id.as_str().to_owned();
+    let mut sessions = record.claims.sessions().iter().map(|session| session.0.get());
     InstanceValue {
         registered_at: record.registered_at.0,
         last_heartbeat: record.last_heartbeat.0,
         ttl_seconds: record.ttl_seconds,
-        marked: record.marked,
+        probation: record.probation,
         via: record.via as u32,
         peer: record.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
-        labels: record.labels().map(Labels::to_map).unwrap_or_default(),
-        id: record.id().map(text).unwrap_or_default(),
-        replaced: record.extras.iter().flat_map(|extras| &extras.replaced).map(text).collect(),
-        session: record.session().map_or(0, NonZeroU64::get),
+        labels: record.labels.to_map(),
+        id: record.id.as_ref().map(text).unwrap_or_default(),
+        replaced: record.claims.replaced().iter().map(text).collect(),
+        session: sessions.next().unwrap_or(0),
+        older_sessions: sessions.collect(),
+        silent: record.silent,
     }
     .encode_to_vec()
 }
@@ -193,20 +219,19 @@ fn encode_record(record: &Record) -> Vec<u8> {
 fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
     let value = InstanceValue::decode(bytes)?;
     let replaced = value.replaced.iter().filter_map(|id| InstanceId::new(id).transpose());
-    let extras = Extras {
-        labels: Labels::new("labels", &value.labels)?,
-        id: InstanceId::new(&value.id)?,
-        replaced: replaced.collect::<Result<_, _>>()?,
-        session: NonZeroU64::new(value.session),
-    };
+    let sessions = [value.session].into_iter().chain(value.older_sessions);
+    let sessions: Vec<_> = sessions.filter_map(NonZeroU64::new).map(Session).collect();
     Ok(Record {
         registered_at: WallTime(value.registered_at),
         last_heartbeat: WallTime(value.last_heartbeat),
-        ttl_seconds: Registration::seconds("ttl_seconds", value.ttl_seconds)?,
-        marked: value.marked,
-        via: Via::ALL.get(value.via as usize).copied().unwrap_or_default(),
+        ttl_seconds: seconds(Field::TtlSeconds, value.ttl_seconds)?,
+        silent: value.silent,
+        probation: value.probation,
+        via: Via::from_repr(value.via as usize).unwrap_or_default(),
         peer: value.peer.parse().ok(),
-        extras: extras.pack(),
+        labels: Labels::new(Field::Labels, &value.labels)?,
+        id: InstanceId::new(&value.id)?,
+        claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions),
     })
 }
 
@@ -215,7 +240,7 @@ fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
     let named = !value.address.is_empty();
     Ok(Event {
         time: WallTime(value.time),
-        kind: EventKind::ALL.get(value.kind as usize).ok_or("unknown kind of event")?.0,
+        kind: *EVENT_KINDS.get(value.kind as usize).ok_or("unknown kind of event")?,
         instance: named.then(|| app.instance(&value.address)).transpose()?,
         app,
         last_heartbeat: WallTime(value.last_heartbeat),
@@ -233,22 +258,19 @@ mod tests {
     #[test]
     fn format_1_is_fixed() {
         let (a, id) = (key("app", "a:1"), |text| InstanceId::new(text).unwrap().unwrap());
-        let extras = Extras {
-            labels: Labels::new("labels", &[("k".into(), "v".into())].into()).unwrap(),
-            id: Some(id("new")),
-            replaced: vec![id("old")],
-            session: NonZeroU64::new(9),
-        };
         let record = Record {
             registered_at: WallTime(1),
             last_heartbeat: WallTime(2),
             ttl_seconds: 3,
-            marked: true,
+            silent: false,
+            probation: true,
             via: Via::Attach,
             peer: "::1".parse().ok(),
-            extras: extras.pack(),
+            labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),
+            id: Some(id("new")),
+            claims: Claims::new(&[id("old")], &[Session(9.try_into().unwrap())]),
         };
-        let event = Event::of_instance(WallTime(7), EventKind::Expired, &a);
+        let event = Event::of_instance(WallTime(7), EventKind::Left(Departure::Expired), &a);
         let fixed: [(Entry, &str, &[u8]); 5] = [
             (
                 Entry::Instance(a.clone(), record),

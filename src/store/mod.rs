@@ -20,6 +20,17 @@ pub enum Write {
     Note(Event),
 }
 
+impl Write {
+    /// The entry that it writes. The key of a note is the store's to choose.
+    pub fn key(&self) -> Option<Key> {
+        match self {
+            Self::Put(entry) => Some(entry.key()),
+            Self::Delete(key) => Some(key.clone()),
+            Self::Note(_) => None,
+        }
+    }
+}
+
 /// Writes that take effect together or not at all.
 #[derive(Debug, Clone, Default)]
 pub struct Txn {
@@ -29,18 +40,40 @@ pub struct Txn {
     pub writes: Vec<Write>,
 }
 
+impl Txn {
+    /// etcd limits the size of a transaction that is nested in a full commit.
+    pub const MAX_GUARDS: usize = 7;
+
+    pub fn guard(&mut self, key: Key, version: u64) {
+        if !self.guards.iter().any(|(guarded, _)| *guarded == key) {
+            self.guards.push((key, version));
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled has no other writers"))]
+pub enum Verdict {
+    Committed,
+    /// A guard did not hold, so nothing was written.
+    Conflicted,
+}
+
 #[async_trait::async_trait]
 pub trait Store: Send + Sync {
-    /// Commits durably, and tells for each transaction whether its guards held. A shared store
+    /// Commits durably, and gives each transaction's verdict. A shared store
     /// returns once its mirror has the result, and takes no key twice in one call.
     /// After an error, any of the transactions may have been stored. Calls never overlap.
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError>;
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError>;
 
     /// Waits until the mirror holds every change acknowledged anywhere.
     /// False when it has been cut off instead.
     async fn catch_up(&self) -> bool {
         true
     }
+
+    /// Keeps the mirror of a shared store current, until the store is closed.
+    async fn follow(&self) {}
 
     /// Lets go of files and connections.
     async fn close(&self);

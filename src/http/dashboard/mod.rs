@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     Json, Router,
-    extract::{Path, Request, State},
+    extract::{Extension, Path, Request, State},
     http::header,
     response::{IntoResponse, Response},
     routing::get,
@@ -12,8 +12,8 @@ use axum::{
 use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use super::{App, Refusal, peer_of, read_body};
-use crate::{grpc::Caller, proto::admin_server::Admin};
+use super::{app::App, body::read_body, refusal::Refusal};
+use crate::{grpc::Caller, net::Peer};
 
 const BODY_BYTES: usize = 16 << 10;
 
@@ -30,31 +30,28 @@ pub fn files() -> Router<Arc<App>> {
 
 pub async fn call(
     State(app): State<Arc<App>>,
+    Extension(peer): Extension<Arc<Peer>>,
     Path(method): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let caller = Caller { grant: app.auth.bearer(request.headers())?, peer: peer_of(&request)? };
+    let caller = Caller { grant: app.auth.bearer(request.headers())?, peer };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
     let (_call, admin) = (caller.peer.call(), &*app.admin);
     match &*method {
-        "GetOverview" => reply(admin.get_overview(parse(caller, &body)?).await),
-        "ListApps" => reply(admin.list_apps(parse(caller, &body)?).await),
-        "ListInstances" => reply(admin.list_instances(parse(caller, &body)?).await),
-        "ListEvents" => reply(admin.list_events(parse(caller, &body)?).await),
-        "Drain" => reply(admin.drain(parse(caller, &body)?).await),
-        "Undrain" => reply(admin.undrain(parse(caller, &body)?).await),
-        _ => Err(Status::not_found("no such method").into()),
+        "GetOverview" => reply(admin.get_overview(caller, parse(&body)?).await),
+        "ListApps" => reply(admin.list_apps(caller, parse(&body)?).await),
+        "ListInstances" => reply(admin.list_instances(caller, parse(&body)?).await),
+        "ListEvents" => reply(admin.list_events(caller, parse(&body)?).await),
+        "Drain" => reply(admin.drain(caller, parse(&body)?).await),
+        "Undrain" => reply(admin.undrain(caller, parse(&body)?).await),
+        _ => Err(Refusal::NoRoute),
     }
 }
 
-fn parse<T: DeserializeOwned>(caller: Caller, body: &[u8]) -> Result<tonic::Request<T>, Status> {
-    let message = serde_json::from_slice(body)
-        .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let mut request = tonic::Request::new(message);
-    request.extensions_mut().insert(caller);
-    Ok(request)
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|error| Refusal::Malformed(error.to_string()))
 }
 
-fn reply<T: Serialize>(result: Result<tonic::Response<T>, Status>) -> Result<Response, Refusal> {
-    Ok(Json(result?.into_inner()).into_response())
+fn reply<T: Serialize>(result: Result<T, Status>) -> Result<Response, Refusal> {
+    Ok(Json(result?).into_response())
 }

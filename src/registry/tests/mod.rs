@@ -10,16 +10,19 @@ mod watching;
 
 use std::{future::poll_fn, ops::Deref, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
 use tempfile::TempDir;
 use tokio::sync::watch;
 
 use self::shared::{Cluster, Link};
-use super::{Attachment, Command, Error, List, Page, Registry, Settings, State, Update, Watch};
+use super::{
+    Attachment, Command, Error, Form, List, Outcome, Page, Registry, Roster, Settings, Update,
+    Watch, read::inspect::State,
+};
 use crate::{
-    model::{EventKind, InstanceId, Labels, Registration, Scope, Via},
+    model::{Departure, EventKind, Field, InstanceId, Labels, Registration, Scope, Via},
     server::Config,
-    store::{Store, StoreError, Txn, sled::SledStore},
+    store::{Store, StoreError, Txn, Verdict, sled::SledStore},
     testing::key,
 };
 
@@ -38,7 +41,7 @@ struct Faulty(SledStore, watch::Receiver<Disk>);
 
 #[async_trait::async_trait]
 impl Store for Faulty {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
         let disk = *self.1.clone().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
         let held = if disk == Disk::Dead { Vec::new() } else { self.0.commit(txns).await? };
         if disk == Disk::Fine { Ok(held) } else { Err(StoreError("no space".into())) }
@@ -85,7 +88,7 @@ impl Deref for Replica {
 
 fn defaults() -> Settings {
     let Config { dead_timeout, monitor_interval, max_instances, .. } = Config::default();
-    Settings { dead_timeout, monitor_interval, max_instances, shared: false }
+    Settings { dead_timeout, monitor_interval, max_instances }
 }
 
 fn beat(app: &str, address: &str) -> Registration {
@@ -97,19 +100,19 @@ fn scope(app: &str) -> Scope {
 }
 
 fn addresses(list: &List) -> Vec<String> {
-    list.instances.iter().map(|key| key.address().to_owned()).collect()
+    list.instances().iter().map(|key| key.address().to_owned()).collect()
 }
 
 /// Labels or a selector; none for an empty name.
 fn zone(name: &str) -> Labels {
     let pair = (!name.is_empty()).then(|| ("zone".to_owned(), name.to_owned()));
-    Labels::new("labels", &pair.into_iter().collect()).unwrap()
+    Labels::new(Field::Labels, &pair.into_iter().collect()).unwrap()
 }
 
 /// The message that a watcher gets before any time has passed, if any.
 async fn unread(watch: &mut Watch) -> Option<Update> {
     let update = tokio::time::timeout(Duration::from_millis(1), watch.next()).await;
-    update.ok().map(|update| update.unwrap().unwrap())
+    update.ok().map(|update| update.unwrap())
 }
 
 /// Why the registry has ended a stream, if it has.
@@ -127,10 +130,10 @@ impl Rig {
     }
 
     fn open(dir: TempDir) -> Self {
-        let (state, disk) =
-            (State::new(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
-        let store = Faulty(SledStore::open(dir.path(), &*state).unwrap(), disk.subscribe());
-        Self { node: Node { registry: Registry::start(state, Arc::new(store)) }, disk, dir }
+        let (roster, disk) =
+            (Roster::local(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
+        let store = Faulty(SledStore::open(dir.path(), &*roster).unwrap(), disk.subscribe());
+        Self { node: Node { registry: Registry::start(roster, Arc::new(store)) }, disk, dir }
     }
 
     async fn restart(self, downtime: u64) -> Self {
@@ -153,9 +156,9 @@ impl Replica {
     }
 
     fn open(cluster: &Cluster) -> Self {
-        let state = State::new(Settings { shared: true, ..defaults() }, Arc::default());
-        let link = Link::open(cluster, state.clone());
-        let registry = Registry::start(state, link.clone());
+        let roster = Roster::replica(defaults(), Arc::default());
+        let link = Link::open(cluster, roster.clone());
+        let registry = Registry::start(roster, link.clone());
         Self { node: Node { registry }, link, cluster: cluster.clone() }
     }
 
@@ -171,7 +174,7 @@ impl Replica {
 impl Node {
     /// True when the instance is new.
     async fn beat(&self, registration: Registration) -> Result<bool, Error> {
-        self.registry.register(registration).await
+        Ok(self.registry.register(registration).await? == Outcome::Joined)
     }
 
     async fn register(&self, address: &str) -> Result<bool, Error> {
@@ -184,7 +187,7 @@ impl Node {
 
     /// True when the command changed something.
     async fn change(&self, command: Command) -> Result<bool, Error> {
-        self.registry.change(command).await
+        Ok(self.registry.change(command).await? != Outcome::Unchanged)
     }
 
     async fn deregister(&self, address: &str) -> Result<bool, Error> {
@@ -192,7 +195,7 @@ impl Node {
     }
 
     async fn page(&self, scope: Scope) -> Page {
-        self.registry.list(&scope, None, usize::MAX).await.page
+        self.registry.list(scope, None, usize::MAX).await.unwrap()
     }
 
     async fn list(&self) -> Vec<String> {
@@ -200,15 +203,15 @@ impl Node {
     }
 
     async fn revision(&self) -> u64 {
-        self.registry.list(&scope("app"), None, 1).await.revision
+        self.page(scope("app")).await.as_of.revision
     }
 
-    async fn state(&self) -> &'static str {
-        self.registry.instances(&scope("app"), None, 1).await[0].state
+    async fn state(&self) -> State {
+        self.registry.inspect().instances(scope("app"), None, 1).await.0[0].state
     }
 
     async fn events(&self) -> Vec<EventKind> {
-        let (events, _) = self.registry.events(&scope("app"), usize::MAX).await;
+        let (events, _) = self.registry.inspect().events(scope("app"), usize::MAX).await;
         events.iter().map(|event| event.kind).collect()
     }
 }

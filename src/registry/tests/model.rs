@@ -135,7 +135,7 @@ impl Model {
         });
         if let Some(id) = id.clone().or(holder) {
             let timeout = old.map_or(90, |old| timeout(&old.registration));
-            self.departed.insert((key.clone(), id), (timeout, self.now + timeout));
+            self.departed.entry((key.clone(), id)).or_insert((timeout, self.now + timeout));
         }
         Some(removes && self.instances.remove(key).is_some())
     }
@@ -192,8 +192,10 @@ impl Reader {
     /// With whole lists and with deltas, each with a selector and without.
     async fn all_kinds(registry: &Registry) -> Vec<Self> {
         let mut readers = Vec::new();
-        for (deltas, name) in [(false, ""), (true, ""), (false, "east"), (true, "east")] {
-            let watch = registry.watch(Scope { selector: zone(name), ..scope("") }, deltas).await;
+        for (form, name) in
+            [Form::WholeLists, Form::Deltas].map(|f| [(f, ""), (f, "east")]).concat()
+        {
+            let watch = registry.watch(Scope { selector: zone(name), ..scope("") }, form).await;
             readers.push(Self { watch, selector: zone(name), copy: [].into(), revision: None });
         }
         readers
@@ -203,9 +205,10 @@ impl Reader {
         while let Some(update) = unread(&mut self.watch).await {
             assert!(self.revision.replace(update.revision) < Some(update.revision));
             for list in update.lists {
-                let old: Vec<_> = self.copy.extract_if(.., |key| key.app() == list.app).collect();
-                assert_ne!(old, list.instances, "a list was pushed unchanged");
-                self.copy.extend(list.instances.iter().cloned());
+                let old: Vec<_> =
+                    self.copy.extract_if(.., |key| key.app() == *list.app()).collect();
+                assert_ne!(old, list.instances(), "a list was pushed unchanged");
+                self.copy.extend(list.instances().iter().cloned());
             }
             for delta in update.deltas {
                 assert!(!delta.added.is_empty() || !delta.removed.is_empty());
@@ -336,7 +339,7 @@ async fn play(moves: Vec<Move>, local: bool) {
         for (number, selector) in [zone(""), zone("east")].into_iter().enumerate() {
             let listed = model.listed(&selector);
             let lists = servers.node(number).page(Scope { selector, ..scope("") }).await.lists;
-            assert!(lists.iter().flat_map(|list| &list.instances).eq(&listed), "not {listed:?}");
+            assert!(lists.iter().flat_map(|list| list.instances()).eq(&listed), "not {listed:?}");
         }
         for reader in &mut prompt {
             reader.agrees_with(&model).await;

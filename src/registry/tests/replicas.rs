@@ -15,7 +15,10 @@ async fn a_last_moment_heartbeat_defeats_a_lagging_replicas_expiry() {
     assert_eq!(b.list().await, ["a"]);
     pass(2).await;
     assert_eq!([a.list().await, b.list().await], [NONE; 2]);
-    assert_eq!(a.events().await, [EventKind::JoinedByGrpc, EventKind::Expired]);
+    assert_eq!(
+        a.events().await,
+        [EventKind::Joined(Via::Grpc), EventKind::Left(Departure::Expired)]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -30,7 +33,7 @@ async fn an_expiry_that_arrives_late_removes_nothing_that_beat_meanwhile() {
     assert!(a.link.faults.lock().next_commit.is_none(), "the expiry was not sent");
     assert!(!b.register("a").await.unwrap());
     pass(60).await;
-    assert_eq!(b.events().await, [EventKind::JoinedByGrpc]);
+    assert_eq!(b.events().await, [EventKind::Joined(Via::Grpc)]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +58,7 @@ async fn a_cut_off_replica_refuses_changes_ends_its_streams_and_expires_nothing(
     let [a, b] = Replica::cluster();
     a.register("dead").await.unwrap();
     let mut attached = a.attach(beat("app", "attached")).await.unwrap();
-    let mut watch = a.registry.watch(scope("app"), false).await;
+    let mut watch = a.registry.watch(scope("app"), Form::WholeLists).await;
     unread(&mut watch).await;
     a.link.cut();
     assert!(matches!(ending(&mut attached), Some(Error::CutOff)));
@@ -92,5 +95,5 @@ async fn a_replica_renews_for_its_streams_through_a_failed_commit() {
         a.link.faults.lock().next_commit = Some(Failure::Lost);
         pass(100).await;
     }
-    assert_eq!(b.events().await, [EventKind::JoinedByAttach]);
+    assert_eq!(b.events().await, [EventKind::Joined(Via::Attach)]);
 }

@@ -5,11 +5,8 @@ use futures_util::future::join_all;
 use super::*;
 use crate::{
     model::{Entry, Record, WallTime, limits},
-    registry::{
-        clock::Now,
-        roster::{HOUR, Roster},
-    },
-    store::Write,
+    registry::{clock::Now, directory::HOUR, fleet::Fleet, mode::Local},
+    store::{Mirror, Write},
 };
 
 #[tokio::test(start_paused = true)]
@@ -19,7 +16,7 @@ async fn by_default_the_silent_leave_at_90_seconds_and_the_beating_never_flicker
     pass(7).await;
     rig.register("a").await.unwrap();
     rig.register("b").await.unwrap();
-    let mut watch = rig.registry.watch(scope("app"), false).await;
+    let mut watch = rig.registry.watch(scope("app"), Form::WholeLists).await;
     let mut pushed = Vec::new();
     for second in 0..=300 {
         if second % 30 == 0 {
@@ -36,9 +33,9 @@ async fn a_heartbeat_at_the_last_moment_buys_a_whole_timeout() {
     let rig = Rig::new();
     rig.register("a").await.unwrap();
     tokio::time::sleep(Duration::from_millis(89_999)).await;
-    assert_eq!(rig.state().await, "overdue");
+    assert_eq!(rig.state().await, State::Overdue);
     assert!(!rig.register("a").await.unwrap());
-    assert_eq!(rig.state().await, "live");
+    assert_eq!(rig.state().await, State::Live);
     pass(89).await;
     assert_eq!(rig.list().await, ["a"]);
     pass(2).await;
@@ -62,7 +59,7 @@ async fn downtime_and_freezes_are_not_held_against_an_instance() {
     rig.register("a").await.unwrap();
     pass(80).await;
     let rig = rig.restart(600).await;
-    assert_eq!(rig.state().await, "restored");
+    assert_eq!(rig.state().await, State::Restored);
     pass(80).await;
     tokio::time::advance(Duration::from_secs(600)).await;
     pass(9).await;
@@ -115,14 +112,17 @@ async fn a_stalled_disk_delays_no_heartbeat_and_makes_new_instances_wait() {
         for _ in 0..4 {
             pass(30).await;
             for beat in fleet("app") {
-                assert!(matches!(rig.registry.register(beat).now_or_never(), Some(Ok(false))));
+                assert!(matches!(
+                    rig.registry.register(beat).now_or_never(),
+                    Some(Ok(Outcome::Renewed))
+                ));
             }
-            assert_eq!(rig.registry.counts().instances, 100);
+            assert_eq!(rig.registry.inspect().counts().instances, 100);
         }
         rig.disk.send_replace(Disk::Fine);
     });
-    assert!(joined.into_iter().all(|created| created.unwrap()));
-    assert_eq!(rig.registry.counts().instances, 5100);
+    assert!(joined.into_iter().all(|outcome| outcome.unwrap() == Outcome::Joined));
+    assert_eq!(rig.registry.inspect().counts().instances, 5100);
 }
 
 #[tokio::test(start_paused = true)]
@@ -202,7 +202,7 @@ async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
 async fn nothing_is_left_of_departed_apps_and_ids() {
     let rig = Rig::new();
     let with_id = || Registration { id: InstanceId::new("1").unwrap(), ..beat("app", "a") };
-    let watch = rig.registry.watch(scope("app"), true).await;
+    let watch = rig.registry.watch(scope("app"), Form::Deltas).await;
     rig.registry.register(with_id()).await.unwrap();
     rig.registry.register(beat("other", "a")).await.unwrap();
     rig.deregister("a").await.unwrap();
@@ -210,49 +210,42 @@ async fn nothing_is_left_of_departed_apps_and_ids() {
     pass(89).await;
     assert!(matches!(rig.registry.register(with_id()).await, Err(Error::Deregistered)));
     pass(2).await;
-    let sizes = |roster: &mut Roster, _| {
-        [
-            roster.instances.len(),
-            roster.apps.len(),
-            roster.departed.len(),
-            roster.watchers.len(),
-            roster.dirty.len(),
-            roster.overdue.len(),
-        ]
+    let sizes = |fleet: &Fleet, _| {
+        [fleet.directory().keys().count(), fleet.directory().apps().len(), fleet.watchers().len()]
     };
-    assert_eq!(rig.registry.state.with(sizes), [0; 6]);
-    assert_eq!(rig.crash().await.registry.state.with(sizes), [0; 6]);
+    assert_eq!(rig.registry.roster.read(sizes), [0; 3]);
+    assert_eq!(rig.crash().await.registry.roster.read(sizes), [0; 3]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_last_ten_thousand_events_survive_a_restart() {
     let rig = Rig::new();
     rig.registry.register_all((0..11_000).map(|n| beat("app", &n.to_string())).collect()).await;
-    let (events, _) = rig.restart(0).await.registry.events(&scope(""), usize::MAX).await;
+    let (events, _) = rig.restart(0).await.registry.inspect().events(scope(""), usize::MAX).await;
     assert!((limits::EVENTS..limits::EVENTS + 100).contains(&events.len()), "{}", events.len());
     assert_eq!(events.last().unwrap().address(), "10999");
 }
 
 #[test]
 fn departed_ids_are_bounded() {
-    let (mut roster, id) =
-        (Roster::new(defaults(), Arc::default()), InstanceId::new("1").unwrap().unwrap());
-    let departed =
-        |n: usize| Write::Put(Entry::Departed(key("app", &n.to_string()), id.clone(), 0));
-    roster.apply(None, (0..limits::DEPARTED_IDS + 10).map(departed), Now::default());
-    roster.fire_timers(512, Now::default());
-    assert_eq!(roster.departed.len(), limits::DEPARTED_IDS);
+    let roster = Roster::local(defaults(), Arc::default());
+    let id = InstanceId::new("1").unwrap().unwrap();
+    let departed = |n: usize| (Entry::Departed(key("app", &n.to_string()), id.clone(), 0), 0);
+    roster.load("", 0, &mut (0..limits::DEPARTED_IDS + 10).map(departed));
+    roster.fire_timers();
+    assert_eq!(roster.read(|fleet, _| fleet.directory().keys().count()), limits::DEPARTED_IDS);
 }
 
 #[test]
 fn a_drain_is_forgotten_after_a_days_absence() {
-    let (mut roster, mut now) = (Roster::new(defaults(), Arc::default()), Now::default());
-    roster.apply(None, [Write::Put(Entry::Drain(key("app", "a"), 0))], now);
+    let (mut fleet, mut mode, mut now) = (Fleet::new(defaults()), Local::default(), Now::default());
+    fleet.apply(vec![Write::Put(Entry::Drain(key("app", "a"), 0))], 0, now.time);
     for hour in 1..=24 {
-        assert_eq!(roster.drains.len(), 1, "hour {hour}");
+        assert_eq!(fleet.directory().drain_count(), 1, "hour {hour}");
         now.time = now.time + HOUR;
-        roster.fire_timers(10, now);
+        let due = fleet.directory_mut().pop_due(now.time).unwrap();
+        mode.on_timer(&mut fleet, due, now);
     }
-    assert!(roster.apps.is_empty());
-    assert_eq!(roster.journal.newest(&scope(""), 1).0[0].kind, EventKind::DrainForgotten);
+    assert!(fleet.directory().apps().is_empty());
+    assert_eq!(fleet.journal().newest(&scope(""), 1).0[0].kind, EventKind::DrainForgotten);
 }

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     model::{Entry, Key},
-    store::{Mirror, Store, StoreError, Txn, Write},
+    store::{Mirror, Store, StoreError, Txn, Verdict, Write},
 };
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Cluster {
     }
 
     /// Makes one revision of the transactions whose guards hold.
-    fn execute(&self, txns: &[Txn]) -> Vec<bool> {
+    fn execute(&self, txns: &[Txn]) -> Vec<Verdict> {
         let mut held = Vec::new();
         self.0.send_modify(|data| {
             let version = |key: &Key| data.entries.get(key).map_or(0, |(_, version)| *version);
@@ -57,7 +57,9 @@ impl Cluster {
             }
             data.history.push(writes);
         });
-        held
+        held.into_iter()
+            .map(|held| if held { Verdict::Committed } else { Verdict::Conflicted })
+            .collect()
     }
 }
 
@@ -136,7 +138,7 @@ impl Link {
         self.applied.send_replace(None);
     }
 
-    async fn send(&self, txns: &[Txn]) -> Vec<bool> {
+    async fn send(&self, txns: &[Txn]) -> Vec<Verdict> {
         let delay = self.faults.lock().delay.mul_f64(self.random.lock().f64());
         sleep(delay).await;
         self.cluster.execute(txns)
@@ -145,16 +147,12 @@ impl Link {
 
 #[async_trait::async_trait]
 impl Store for Link {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
         let mut written = std::collections::HashSet::new();
-        for write in txns.iter().flat_map(|txn| &txn.writes) {
-            let first = match write {
-                Write::Put(entry) => written.insert(entry.key()),
-                Write::Delete(key) => written.insert(key.clone()),
-                Write::Note(_) => true,
-            };
-            assert!(first, "etcd refuses a commit that writes a key twice: {write:?}");
+        for key in txns.iter().flat_map(|txn| &txn.writes).filter_map(Write::key) {
+            assert!(written.insert(key.clone()), "etcd takes no key twice in a commit: {key:?}");
         }
+        assert!(txns.iter().all(|txn| txn.guards.len() <= Txn::MAX_GUARDS));
         let failure = self.faults.lock().next_commit.take();
         if let Some(Failure::Late(delay)) = failure {
             let (cluster, txns) = (self.cluster.clone(), txns.to_vec());

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::PATIENCE;
 use crate::{
     model::{Entry, Key},
-    store::{Txn, Write, codec},
+    store::{Txn, Verdict, Write, codec},
 };
 
 /// Every transaction also writes this key. So its revision is the newest that concerns us, and
@@ -83,7 +83,7 @@ impl Link {
         result
     }
 
-    pub async fn commit(&self, txns: &[Txn]) -> anyhow::Result<Vec<bool>> {
+    pub async fn commit(&self, txns: &[Txn]) -> anyhow::Result<Vec<Verdict>> {
         let (mut calls, mut ops, mut bytes) = (Vec::new(), Vec::new(), 0);
         for txn in txns {
             if ops.len() == TXNS_PER_CALL || bytes > BYTES_PER_CALL {
@@ -96,13 +96,15 @@ impl Link {
         Ok(try_join_all(calls).await?.concat())
     }
 
-    /// Tells for each nested transaction whether its guards held.
-    async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<bool>> {
+    /// Gives the verdict of each nested transaction.
+    async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<Verdict>> {
         ops.push(TxnOp::put(self.key(HEAD_KEY), [], None));
         self.mirrored(async {
             let reply = self.kv.clone().txn(etcd_client::Txn::new().and_then(ops)).await?;
             let held = reply.op_responses().into_iter().filter_map(|response| match response {
-                TxnOpResponse::Txn(nested) => Some(nested.succeeded()),
+                TxnOpResponse::Txn(nested) => {
+                    Some(if nested.succeeded() { Verdict::Committed } else { Verdict::Conflicted })
+                }
                 _ => None,
             });
             Ok((held.collect(), revision(reply.header())?))

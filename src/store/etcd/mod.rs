@@ -8,11 +8,15 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::sync::CancellationToken;
 
-use self::{follower::Follower, link::Link};
-use super::{Mirror, Store, StoreError, Txn};
+use self::{
+    follower::{Follower, Session},
+    link::Link,
+};
+use super::{Mirror, Store, StoreError, Txn, Verdict};
 
 /// How long etcd may take over one call, or to bring a write back through the watch.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -61,16 +65,22 @@ impl Settings {
 pub struct EtcdStore {
     /// The newest link, which may have ended. None only while opening.
     link: watch::Receiver<Option<Arc<Link>>>,
-    follower: AbortOnDropHandle<()>,
+    /// Until [`Store::follow`] takes them.
+    follower: Mutex<Option<(Follower, Session)>>,
+    closed: CancellationToken,
 }
 
 impl EtcdStore {
-    /// Returns once `mirror` is loaded, and keeps it current from then on.
+    /// Returns once `mirror` is loaded.
     pub async fn open(settings: Settings, mirror: Arc<dyn Mirror>) -> anyhow::Result<Self> {
         let (sender, link) = watch::channel(None);
         let mut follower = Follower::new(settings.connect_options()?, settings, mirror, sender);
         let session = follower.first_session().await?;
-        Ok(Self { link, follower: AbortOnDropHandle::new(tokio::spawn(follower.run(session))) })
+        Ok(Self {
+            link,
+            follower: Some((follower, session)).into(),
+            closed: CancellationToken::new(),
+        })
     }
 
     fn link(&self) -> anyhow::Result<Arc<Link>> {
@@ -88,7 +98,7 @@ fn describe(error: &anyhow::Error) -> String {
 
 #[async_trait::async_trait]
 impl Store for EtcdStore {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
         let result = async { self.link()?.commit(txns).await }.await;
         result.map_err(|error| StoreError(format!("cannot write to etcd: {}", describe(&error))))
     }
@@ -97,7 +107,12 @@ impl Store for EtcdStore {
         async { self.link()?.catch_up().await }.await.is_ok()
     }
 
+    async fn follow(&self) {
+        let Some((follower, session)) = self.follower.lock().take() else { return };
+        self.closed.run_until_cancelled(follower.run(session)).await;
+    }
+
     async fn close(&self) {
-        self.follower.abort();
+        self.closed.cancel();
     }
 }

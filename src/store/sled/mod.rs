@@ -17,7 +17,7 @@ use prost::Message;
 
 use self::database::Database;
 use super::{
-    Mirror, Store, StoreError, Txn, Write,
+    Mirror, Store, StoreError, Txn, Verdict, Write,
     codec::{self, META_KEY, Meta},
 };
 
@@ -172,7 +172,7 @@ impl Writer {
 
 #[async_trait::async_trait]
 impl Store for SledStore {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<bool>, StoreError> {
+    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
         let (mut batch, mut writes) = (sled::Batch::default(), 0);
         for write in txns.iter().flat_map(|txn| &txn.writes) {
             match write {
@@ -193,7 +193,7 @@ impl Store for SledStore {
             None => Err(StoreError("the store is closed".into())),
         });
         commit.await.map_err(|error| StoreError(error.to_string()))??;
-        Ok(vec![true; txns.len()])
+        Ok(vec![Verdict::Committed; txns.len()])
     }
 
     async fn close(&self) {

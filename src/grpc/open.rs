@@ -1,0 +1,60 @@
+//! Health and reflection, which need no token.
+
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tonic::{Status, body::Body, service::Routes};
+use tonic_health::{
+    pb::health_server::HealthServer,
+    server::{HealthReporter, HealthService},
+};
+use tower::ServiceExt;
+
+use crate::{
+    net::{OPEN_STREAMS_PER_CONNECTION, Peer},
+    proto,
+};
+
+const REQUEST_BYTES: usize = 4096;
+const CHECK: &str = "/grpc.health.v1.Health/Check";
+
+pub struct Open(Routes);
+
+impl Open {
+    pub fn new(health: HealthReporter) -> anyhow::Result<Self> {
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_reflection::pb::v1::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(
+                    tonic_reflection::pb::v1alpha::FILE_DESCRIPTOR_SET,
+                )
+                .include_reflection_service(false)
+        };
+        let health = HealthServer::new(HealthService::from_health_reporter(health));
+        let routes = Routes::new(health.max_decoding_message_size(REQUEST_BYTES))
+            .add_service(reflection().build_v1()?.max_decoding_message_size(REQUEST_BYTES))
+            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(REQUEST_BYTES));
+        Ok(Self(routes.prepare()))
+    }
+
+    pub async fn answer(
+        &self,
+        request: http::Request<Incoming>,
+        peer: &Arc<Peer>,
+    ) -> Result<http::Response<Body>, Status> {
+        let full = |_| {
+            Status::resource_exhausted(format!(
+                "a connection carries at most {OPEN_STREAMS_PER_CONNECTION} health and reflection streams"
+            ))
+        };
+        let is_stream = request.uri().path() != CHECK;
+        let place = is_stream.then(|| peer.open_streams.clone().try_acquire_owned());
+        let place = place.transpose().map_err(full)?;
+        let Ok(response) = self.0.clone().oneshot(request).await;
+        // The body keeps the place for as long as the stream lasts.
+        Ok(response.map(|body| Body::new(body.map_err(move |status| (&place, status).1))))
+    }
+}

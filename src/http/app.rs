@@ -1,0 +1,14 @@
+//! What every route can reach.
+
+use std::sync::Arc;
+
+use super::relay::Relay;
+use crate::{auth::Auth, grpc::AdminService, metrics::Metrics, registry::Registry};
+
+pub struct App {
+    pub registry: Arc<Registry>,
+    pub admin: Arc<AdminService>,
+    pub auth: Arc<Auth>,
+    pub metrics: Arc<Metrics>,
+    pub relay: Option<Relay>,
+}

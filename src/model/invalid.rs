@@ -1,0 +1,53 @@
+//! Input that breaks a rule.
+
+use std::fmt;
+
+/// A field of a request. It prints as the proto files spell it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Field {
+    Group,
+    Appname,
+    Address,
+    Addresses,
+    InstanceId,
+    Labels,
+    Selector,
+    TtlSeconds,
+    GraceSeconds,
+    PageToken,
+    Instances,
+    Items,
+    Kind,
+    RegisteredAt,
+    LastHeartbeat,
+}
+
+/// The text names the field and the rule, and never repeats the input.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{field} {rule}")]
+pub struct Invalid {
+    field: Field,
+    rule: String,
+}
+
+impl Invalid {
+    pub fn field(&self) -> Field {
+        self.field
+    }
+}
+
+impl Field {
+    /// `rule` goes on from the field's name, as in "must not be blank".
+    pub fn breaks(self, rule: impl fmt::Display) -> Invalid {
+        Invalid { field: self, rule: rule.to_string() }
+    }
+
+    pub fn check(self, holds: bool, rule: impl fmt::Display) -> Result<(), Invalid> {
+        if holds { Ok(()) } else { Err(self.breaks(rule)) }
+    }
+
+    pub(super) fn check_printable(self, text: &str) -> Result<(), Invalid> {
+        self.check(!text.chars().any(char::is_control), "must not contain a control character")
+    }
+}

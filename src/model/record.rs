@@ -1,0 +1,121 @@
+//! What an executor asks the registry to keep, and what is kept of it.
+
+use std::{net::IpAddr, num::NonZeroU64, sync::Arc};
+
+use super::{
+    labels::Labels,
+    names::{InstanceId, InstanceKey},
+    time::WallTime,
+};
+
+/// How an instance registered. The numbers are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::IntoStaticStr, strum::FromRepr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Via {
+    #[default]
+    Grpc = 0,
+    Attach = 1,
+    XxlJob = 2,
+    Import = 3,
+}
+
+/// Names one Attach stream, on any replica.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Session(pub NonZeroU64);
+
+impl Session {
+    pub fn random() -> Self {
+        Self(NonZeroU64::MIN.saturating_add(fastrand::u64(..)))
+    }
+}
+
+/// Who else has a claim to an address. Most records have none, and pay one pointer for this.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Claims(Option<Arc<ClaimLists>>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct ClaimLists {
+    replaced: Box<[InstanceId]>,
+    sessions: Box<[Session]>,
+}
+
+impl Claims {
+    pub fn new(replaced: &[InstanceId], sessions: &[Session]) -> Self {
+        let lists = || ClaimLists { replaced: replaced.into(), sessions: sessions.into() };
+        Self((!replaced.is_empty() || !sessions.is_empty()).then(|| Arc::new(lists())))
+    }
+
+    /// The ids from which the address was taken, oldest first.
+    pub fn replaced(&self) -> &[InstanceId] {
+        self.0.as_ref().map_or(&[], |lists| &lists.replaced)
+    }
+
+    /// The Attach streams that hold the instance, newest first.
+    pub fn sessions(&self) -> &[Session] {
+        self.0.as_ref().map_or(&[], |lists| &lists.sessions)
+    }
+}
+
+/// What is stored of an instance.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Record {
+    pub registered_at: WallTime,
+    pub last_heartbeat: WallTime,
+    /// 0 takes the server's default.
+    pub ttl_seconds: u32,
+    /// No heartbeat has come since `last_heartbeat` was stored. sled is not told of ordinary
+    /// heartbeats, so without this flag the time on disk may be long out of date.
+    pub silent: bool,
+    /// The instance was overdue, and had not been heard from since the server started. After the
+    /// next start it gets only half a timeout.
+    pub probation: bool,
+    pub via: Via,
+    pub peer: Option<IpAddr>,
+    pub labels: Labels,
+    pub id: Option<InstanceId>,
+    pub claims: Claims,
+}
+
+impl Record {
+    /// Whether `id` lost the address to a later id, which has it still.
+    pub fn fences(&self, id: &InstanceId) -> bool {
+        self.id.is_some() && self.claims.replaced().contains(id)
+    }
+}
+
+/// One Register or Attach call.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    pub key: InstanceKey,
+    pub labels: Labels,
+    pub ttl_seconds: u32,
+    pub id: Option<InstanceId>,
+    pub via: Via,
+    pub peer: Option<IpAddr>,
+}
+
+impl Registration {
+    pub fn new(key: InstanceKey, via: Via, peer: Option<IpAddr>) -> Self {
+        Self { key, labels: Labels::default(), ttl_seconds: 0, id: None, via, peer }
+    }
+
+    /// Whether it asks for just what `record` has already.
+    pub fn repeats(&self, record: &Record) -> bool {
+        (&self.id, self.ttl_seconds, &self.labels)
+            == (&record.id, record.ttl_seconds, &record.labels)
+    }
+
+    /// The record of an instance that has no past.
+    pub fn record(&self, now: WallTime) -> Record {
+        Record {
+            registered_at: now,
+            last_heartbeat: now,
+            ttl_seconds: self.ttl_seconds,
+            via: self.via,
+            peer: self.peer,
+            labels: self.labels.clone(),
+            id: self.id.clone(),
+            ..Record::default()
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! Turns waiting commands into the transactions of one commit, and answers their callers.
+
+use std::collections::VecDeque;
+
+use indexmap::IndexMap;
+use tokio::sync::oneshot;
+
+use super::{
+    clock::Now,
+    command::Command,
+    error::Error,
+    fleet::Fleet,
+    plan::{Answer, Growth, plan},
+};
+use crate::{
+    model::{Entry, Key},
+    store::{Txn, Verdict, Write},
+};
+
+/// Subjects in one batch. Larger batches make sled hoard memory.
+const SUBJECTS: usize = 256;
+/// Commands planned in one hold of the roster's lock.
+const COMMANDS: usize = 1024;
+/// How often a command is planned again after losing a race with another replica.
+const ATTEMPTS: u32 = 32;
+
+/// A command, and the caller who waits for it.
+pub struct Job {
+    command: Command,
+    reply: oneshot::Sender<Answer>,
+    attempts: u32,
+}
+
+impl Job {
+    pub fn new(command: Command) -> (Self, oneshot::Receiver<Answer>) {
+        let (reply, answer) = oneshot::channel();
+        (Self { command, reply, attempts: 0 }, answer)
+    }
+
+    pub fn answer(self, answer: Answer) {
+        // The caller may have gone.
+        let _ = self.reply.send(answer);
+    }
+}
+
+/// The transaction about one subject, with the answers that hold if it is committed.
+#[derive(Default)]
+pub struct Draft {
+    txn: Txn,
+    callers: Vec<(Job, Answer)>,
+    /// A command had to wait for the next batch, so later ones on this subject must wait too.
+    full: bool,
+}
+
+impl Draft {
+    pub fn txn(&self) -> &Txn {
+        &self.txn
+    }
+
+    pub fn has_success(&self) -> bool {
+        self.callers.iter().any(|(_, answer)| answer.is_ok())
+    }
+
+    pub fn answer(self) {
+        self.callers.into_iter().for_each(|(job, answer)| job.answer(answer));
+    }
+
+    /// Gives `error` to each caller who has not been refused for a reason of their own.
+    pub fn refuse(self, error: &Error) {
+        self.callers
+            .into_iter()
+            .for_each(|(job, answer)| job.answer(answer.and(Err(error.clone()))));
+    }
+
+    /// Adds the next command's transaction, if one transaction can do the work of both.
+    fn absorb(&mut self, mut next: Txn) -> bool {
+        if self.callers.is_empty() {
+            self.txn = next;
+            return true;
+        }
+        next.guards.retain(|guard| !self.txn.guards.contains(guard));
+        if self.txn.guards.len() + next.guards.len() > Txn::MAX_GUARDS {
+            return false;
+        }
+        match (self.txn.writes.last_mut(), &next.writes[..]) {
+            (None, _) | (_, []) => self.txn.writes.append(&mut next.writes),
+            // A stream must see the record that names it, so that record is never skipped.
+            (Some(Write::Put(Entry::Instance(_, old))), [Write::Put(Entry::Instance(_, new))])
+                if old.claims.sessions().iter().all(|s| new.claims.sessions().contains(s)) =>
+            {
+                *old = new.clone();
+            }
+            _ => return false,
+        }
+        self.txn.guards.append(&mut next.guards);
+        true
+    }
+}
+
+/// Plans as many of the `backlog`'s commands as fit one batch, by subject. The rest keep their order.
+pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<Key, Draft> {
+    let (mut drafts, mut growth) = (IndexMap::<_, Draft>::new(), Growth::default());
+    let (mut planned, mut deferred) = (0, Vec::new());
+    while drafts.len() < SUBJECTS
+        && planned < COMMANDS
+        && let Some(job) = backlog.pop_front()
+    {
+        let draft = drafts.entry(job.command.subject()).or_default();
+        if !draft.full {
+            planned += 1;
+            let plan = plan(&job.command, fleet, &draft.txn.writes, &growth, now);
+            if draft.absorb(plan.txn) {
+                plan.addition.into_iter().for_each(|addition| growth.add(addition));
+                draft.callers.push((job, plan.answer));
+                continue;
+            }
+        }
+        draft.full = true;
+        deferred.push(job);
+    }
+    deferred.into_iter().rev().for_each(|job| backlog.push_front(job));
+    drafts
+}
+
+/// How many transactions of housekeeping may join `drafts` others. It gets at least as many
+/// places as commands do, or it could pile up.
+pub fn housekeeping_room(drafts: usize) -> usize {
+    drafts.max(SUBJECTS.saturating_sub(drafts))
+}
+
+/// One commit: first the housekeeping, for which nobody waits, and then what callers asked for.
+#[derive(Default)]
+pub struct Batch {
+    txns: Vec<Txn>,
+    /// One entry for each of the last transactions.
+    callers: Vec<Vec<(Job, Answer)>>,
+}
+
+impl Batch {
+    pub fn new(housekeeping: Vec<Txn>, drafts: impl IntoIterator<Item = Draft>) -> Self {
+        let mut batch = Self { txns: housekeeping, callers: Vec::new() };
+        for draft in drafts {
+            batch.txns.push(draft.txn);
+            batch.callers.push(draft.callers);
+        }
+        batch
+    }
+
+    pub fn txns(&self) -> &[Txn] {
+        &self.txns
+    }
+
+    /// Takes out the transactions that callers asked for.
+    pub fn take_requested(&mut self) -> Vec<Txn> {
+        self.txns.split_off(self.txns.len() - self.callers.len())
+    }
+
+    /// Answers the callers whose transactions went through, and puts the others back.
+    pub fn settle(self, verdicts: Vec<Verdict>, backlog: &mut VecDeque<Job>) {
+        for (callers, verdict) in self.callers.into_iter().rev().zip(verdicts.into_iter().rev()) {
+            for (mut job, answer) in callers.into_iter().rev() {
+                job.attempts += 1;
+                match verdict {
+                    Verdict::Committed => job.answer(answer),
+                    Verdict::Conflicted if job.attempts < ATTEMPTS => backlog.push_front(job),
+                    Verdict::Conflicted => job.answer(Err(Error::Contended)),
+                }
+            }
+        }
+    }
+
+    pub fn fail(self, error: &Error) {
+        self.callers.into_iter().flatten().for_each(|(job, _)| job.answer(Err(error.clone())));
+    }
+}

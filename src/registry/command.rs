@@ -1,0 +1,51 @@
+//! The changes that callers ask for, and what came of each.
+
+use crate::model::{
+    AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
+};
+
+pub enum Command {
+    /// With the session of the stream that is to hold the instance.
+    Register(Registration, Option<Session>),
+    Deregister(InstanceKey, Option<InstanceId>),
+    Drain(InstanceKey),
+    Undrain(InstanceKey),
+    Pin(AppKey, ManualList),
+    Unpin(AppKey),
+    Import(Entry),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// An instance has been added.
+    Joined,
+    /// A known instance has been registered again.
+    Renewed,
+    /// An instance has been removed.
+    Removed,
+    /// A drain or a manual list has been set or lifted.
+    Steered,
+    /// It was so already.
+    Unchanged,
+}
+
+impl Command {
+    pub fn subject(&self) -> Key {
+        match self {
+            Self::Register(Registration { key, .. }, _)
+            | Self::Deregister(key, _)
+            | Self::Drain(key)
+            | Self::Undrain(key) => Key::Instance(key.clone()),
+            Self::Pin(app, _) | Self::Unpin(app) => Key::Pin(app.clone()),
+            Self::Import(entry) => subject_of(&entry.key()),
+        }
+    }
+}
+
+/// Names what an entry is about. A batch has one transaction for each subject.
+pub fn subject_of(key: &Key) -> Key {
+    match key {
+        Key::Drain(key) | Key::Departed(key, _) => Key::Instance(key.clone()),
+        other => other.clone(),
+    }
+}

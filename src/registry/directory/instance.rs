@@ -1,0 +1,53 @@
+//! One instance in memory, and the changes to it that no list shows.
+
+use std::net::IpAddr;
+
+use super::table::Slot;
+use crate::{
+    model::{Record, Via, WallTime},
+    registry::clock::Time,
+};
+
+/// What this process knows of an instance's heartbeats.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Heard {
+    /// One has come since the server started.
+    Lately,
+    /// None has come since, and the record has the time of the last.
+    Earlier,
+    /// None has come since, and the last one was never stored.
+    Unknown,
+}
+
+pub struct Instance {
+    pub record: Record,
+    pub heard: Heard,
+}
+
+/// The right to renew one instance. It cannot reach the labels, on which lists depend.
+pub struct Lease<'a>(pub(super) &'a mut Slot<Instance>);
+
+impl Lease<'_> {
+    pub fn record(&self) -> &Record {
+        &self.0.value.record
+    }
+
+    /// Counts a sign of life at `wall`. The deadline only moves later.
+    pub fn renew(&mut self, deadline: Time, wall: WallTime) {
+        self.0.deadline = self.0.deadline.max(deadline);
+        let Instance { record, heard } = &mut self.0.value;
+        *heard = Heard::Lately;
+        (record.last_heartbeat, record.silent, record.probation) = (wall, false, false);
+    }
+
+    pub fn set_origin(&mut self, via: Via, peer: Option<IpAddr>) {
+        let record = &mut self.0.value.record;
+        (record.via, record.peer) = (via, peer);
+    }
+
+    /// Notes in the record that the instance is overdue, for the next start to find.
+    pub fn note_silence(&mut self) {
+        let Instance { record, heard } = &mut self.0.value;
+        (record.silent, record.probation) = (*heard != Heard::Unknown, *heard != Heard::Lately);
+    }
+}

@@ -1,0 +1,264 @@
+//! What is registered: instances, drains, manual lists and deregistered ids, with their timers.
+//!
+//! Every method that can change a list takes the watchers, and tells them what it did.
+
+mod exports;
+mod instance;
+mod table;
+
+use std::{sync::Arc, time::Duration};
+
+use self::{exports::Exports, table::Table};
+pub use self::{
+    instance::{Heard, Instance, Lease},
+    table::Slot,
+};
+use super::{
+    apps::{App, Apps},
+    clock::Time,
+    watchers::Watchers,
+};
+use crate::model::{AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Record, limits};
+
+/// A drain counts its instance's absence in steps of this.
+pub const HOUR: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Default)]
+pub struct Directory {
+    epoch: Arc<str>,
+    revision: u64,
+    /// Counts the changes to lists, and gives the apps their stamps.
+    list_changes: u64,
+    /// What `list_changes` was when the revision last moved.
+    list_changes_at_revision: u64,
+    instances: Table<InstanceKey, Instance>,
+    /// With the hours of absence so far. The deadline is the end of the current hour.
+    drains: Table<InstanceKey, u32>,
+    /// With the `ttl_seconds` for which each id is refused.
+    departed: Table<(InstanceKey, InstanceId), u32>,
+    apps: Apps,
+    manual_lists: usize,
+    exports: Exports,
+}
+
+impl Directory {
+    pub fn epoch(&self) -> &Arc<str> {
+        &self.epoch
+    }
+
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
+    pub fn apps(&self) -> &Apps {
+        &self.apps
+    }
+
+    pub fn app_of(&self, key: &InstanceKey) -> Option<&App> {
+        self.apps.get(key.app_str()).map(|app| &**app)
+    }
+
+    pub fn instance(&self, key: &InstanceKey) -> Option<&Slot<Instance>> {
+        self.instances.get(key)
+    }
+
+    pub fn record(&self, key: &InstanceKey) -> Option<&Record> {
+        self.instance(key).map(|slot| &slot.value.record)
+    }
+
+    pub fn drain(&self, key: &InstanceKey) -> Option<&Slot<u32>> {
+        self.drains.get(key)
+    }
+
+    pub fn departed(&self, key: &InstanceKey, id: &InstanceId) -> Option<&Slot<u32>> {
+        self.departed.get(&(key.clone(), id.clone()))
+    }
+
+    pub fn instance_count(&self) -> usize {
+        self.instances.len()
+    }
+
+    pub fn drain_count(&self) -> usize {
+        self.drains.len()
+    }
+
+    pub fn manual_list_count(&self) -> usize {
+        self.manual_lists
+    }
+
+    /// An entry as it stands in memory, with its version. Pages of events are the journal's.
+    pub fn entry(&self, key: &Key) -> Option<(Entry, u64)> {
+        match key {
+            Key::Instance(key) => (self.instance(key)).map(|slot| {
+                (Entry::Instance(key.clone(), slot.value.record.clone()), slot.version)
+            }),
+            Key::Drain(key) => {
+                self.drain(key).map(|slot| (Entry::Drain(key.clone(), slot.value), slot.version))
+            }
+            Key::Pin(app) => (self.apps.get(app)?.pin())
+                .map(|(list, version)| (Entry::Pin(app.clone(), list.clone()), *version)),
+            Key::Departed(key, id) => (self.departed(key, id))
+                .map(|slot| (Entry::Departed(key.clone(), id.clone(), slot.value), slot.version)),
+            Key::Events(_) => None,
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        let pinned = self.apps.iter().filter(|(_, app)| app.pin().is_some());
+        (self.instances.keys().cloned().map(Key::Instance))
+            .chain(self.drains.keys().cloned().map(Key::Drain))
+            .chain(pinned.map(|(app, _)| Key::Pin(app.clone())))
+            .chain(self.departed.keys().cloned().map(|(key, id)| Key::Departed(key, id)))
+    }
+
+    pub fn exports(&self) -> &Exports {
+        &self.exports
+    }
+
+    pub fn exports_mut(&mut self) -> &mut Exports {
+        &mut self.exports
+    }
+
+    pub fn lease(&mut self, key: &InstanceKey) -> Option<Lease<'_>> {
+        self.instances.get_mut(key).map(Lease)
+    }
+
+    pub fn put_instance(
+        &mut self,
+        key: &InstanceKey,
+        slot: Slot<Instance>,
+        watchers: &mut Watchers,
+    ) {
+        let new = slot.value.record.clone();
+        let old = self.instances.insert(key, slot).map(|old| old.record);
+        let exported =
+            |r: &Record| (r.registered_at, r.ttl_seconds, r.id.clone(), r.labels.clone());
+        // On a replica every heartbeat comes this way, and changes nothing that is exported or listed.
+        if old.as_ref().map(exported) != Some(exported(&new)) {
+            self.exports.note(old.as_ref().map(|old| (key, old)));
+            self.edit(key, watchers, |app| app.join(key, new.labels));
+        }
+    }
+
+    pub fn remove_instance(&mut self, key: &InstanceKey, now: Time, watchers: &mut Watchers) {
+        let Some(old) = self.instances.remove(key) else { return };
+        self.exports.note(Some((key, &old.record)));
+        self.edit(key, watchers, |app| app.leave(key));
+        // A drain's hours of absence count from the departure.
+        if let Some(drain) = self.drains.get_mut(key) {
+            drain.deadline = now + HOUR;
+        }
+    }
+
+    pub fn put_drain(&mut self, key: &InstanceKey, slot: Slot<u32>, watchers: &mut Watchers) {
+        if self.drains.insert(key, slot).is_none() {
+            self.exports.note(None);
+            self.edit(key, watchers, |app| app.drain(key));
+        }
+    }
+
+    pub fn remove_drain(&mut self, key: &InstanceKey, watchers: &mut Watchers) {
+        if self.drains.remove(key).is_some() {
+            self.exports.note(None);
+            self.edit(key, watchers, |app| app.undrain(key));
+        }
+    }
+
+    pub fn put_departed(&mut self, key: InstanceKey, id: InstanceId, slot: Slot<u32>) {
+        self.departed.insert(&(key, id), slot);
+    }
+
+    pub fn remove_departed(&mut self, key: InstanceKey, id: InstanceId) {
+        self.departed.remove(&(key, id));
+    }
+
+    pub fn set_pin(
+        &mut self,
+        key: &AppKey,
+        pin: Option<(ManualList, u64)>,
+        watchers: &mut Watchers,
+    ) {
+        let before = self.apps.get(key).cloned().unwrap_or_default();
+        let mut app = App::clone(&before);
+        app.set_pin(pin);
+        if app.pinned() != before.pinned() {
+            self.manual_lists += usize::from(app.pin().is_some());
+            self.manual_lists -= usize::from(before.pin().is_some());
+            self.list_changes += 1;
+            app.set_stamp(self.list_changes);
+            self.exports.note(None);
+            watchers.publish_replacement(key, &before);
+        }
+        match app.is_unused() {
+            true => self.apps.remove(key),
+            false => self.apps.insert(key.clone(), Arc::new(app)),
+        };
+    }
+
+    /// Makes a change that can affect only one address, and publishes what it did to the list.
+    fn edit(&mut self, key: &InstanceKey, watchers: &mut Watchers, change: impl FnOnce(&mut App)) {
+        let app = Arc::make_mut(match self.apps.get_mut(key.app_str()) {
+            Some(app) => app,
+            None => self.apps.entry(key.app()).or_default(),
+        });
+        let before = app.listing(key);
+        change(app);
+        let after = app.listing(key);
+        if before != after {
+            self.list_changes += 1;
+            app.set_stamp(self.list_changes);
+            watchers.publish(key, before.as_ref(), after.as_ref());
+        }
+        if app.is_unused() {
+            self.apps.remove(key.app_str());
+        }
+    }
+
+    /// Takes the next revision if a list has changed. sled reserves revisions for no more than that.
+    pub fn advance_revision(&mut self) {
+        let changed = self.list_changes != self.list_changes_at_revision;
+        self.set_revision(self.revision + u64::from(changed));
+    }
+
+    pub fn set_revision(&mut self, revision: u64) {
+        (self.revision, self.list_changes_at_revision) = (revision, self.list_changes);
+    }
+
+    pub fn set_epoch(&mut self, epoch: &str, watchers: &mut Watchers) {
+        if *self.epoch != *epoch {
+            watchers.end_all_for_new_epoch();
+            self.epoch = epoch.into();
+        }
+    }
+
+    pub fn next_timer(&self) -> Time {
+        self.instances.next_timer().min(self.drains.next_timer()).min(self.departed.next_timer())
+    }
+
+    /// Takes a timer that is due. Its entry has none until [`Self::set_timer`] gives it one.
+    pub fn pop_due(&mut self, now: Time) -> Option<Key> {
+        (self.instances.pop_due(now).map(Key::Instance))
+            .or_else(|| self.drains.pop_due(now).map(Key::Drain))
+            .or_else(|| self.departed.pop_due(now).map(|(key, id)| Key::Departed(key, id)))
+    }
+
+    pub fn set_timer(&mut self, key: &Key, timer: Time) {
+        match key {
+            Key::Instance(key) => self.instances.set_timer(key, timer),
+            Key::Drain(key) => self.drains.set_timer(key, timer),
+            Key::Departed(key, id) => self.departed.set_timer(&(key.clone(), id.clone()), timer),
+            Key::Pin(_) | Key::Events(_) => {}
+        }
+    }
+
+    /// When there are too many deregistered ids, makes up to `budget` of the oldest due now.
+    pub fn hasten_surplus_ids(&mut self, budget: usize, now: Time) {
+        let surplus = self.departed.len().saturating_sub(limits::DEPARTED_IDS).min(budget);
+        let oldest: Vec<_> =
+            (0..surplus).map_while(|_| self.departed.pop_due(Time::NEVER)).collect();
+        for key in oldest {
+            self.departed.get_mut(&key).into_iter().for_each(|slot| slot.deadline = now);
+            self.departed.set_timer(&key, now);
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The four parts that both modes have, and how a committed write reaches them.
+//!
+//! Each part guards its own state. What must agree between two parts is kept so here: the
+//! directory's lists can change only together with the watchers, and only this file has both.
+
+use std::{
+    collections::HashSet,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use super::{
+    clock::{Now, Time},
+    directory::{Directory, HOUR, Heard, Instance, Slot},
+    error::Error,
+    holds::{Held, Holds},
+    journal::Journal,
+    settings::Settings,
+    watchers::{Change, WatcherId, Watchers},
+};
+use crate::{
+    model::{
+        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Record, Session, Via, WallTime,
+    },
+    store::Write,
+};
+
+/// Watchers to tell in one hold of the roster's lock, at the end of a change.
+const VISITS_PER_HOLD: u64 = 20_000;
+
+pub struct Fleet {
+    settings: Settings,
+    directory: Directory,
+    watchers: Watchers,
+    holds: Holds,
+    journal: Journal,
+}
+
+/// How a mode restores one stored instance: what is known of its heartbeats, and how long it has.
+pub type Restore = (Heard, Duration);
+
+impl Fleet {
+    pub fn new(settings: Settings) -> Self {
+        let (directory, watchers, holds, journal) = Default::default();
+        Self { settings, directory, watchers, holds, journal }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn directory(&self) -> &Directory {
+        &self.directory
+    }
+
+    pub fn watchers(&self) -> &Watchers {
+        &self.watchers
+    }
+
+    pub fn holds(&self) -> &Holds {
+        &self.holds
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn directory_mut(&mut self) -> &mut Directory {
+        &mut self.directory
+    }
+
+    pub fn watchers_mut(&mut self) -> &mut Watchers {
+        &mut self.watchers
+    }
+
+    pub fn holds_mut(&mut self) -> &mut Holds {
+        &mut self.holds
+    }
+
+    pub fn journal_mut(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    pub fn timeout(&self, record: &Record) -> Duration {
+        self.settings.timeout(record.ttl_seconds)
+    }
+
+    pub fn held(&self, key: &InstanceKey) -> Option<Held> {
+        self.holds.has(key).then(|| self.holds.held(key, self.directory.record(key)?))?
+    }
+
+    /// Silent for half its timeout or more.
+    pub fn is_overdue(&self, key: &InstanceKey, now: Time) -> bool {
+        let late =
+            |slot: &Slot<Instance>| now + self.timeout(&slot.value.record) / 2 >= slot.deadline;
+        self.directory.instance(key).is_some_and(late) && self.held(key).is_none()
+    }
+
+    /// The time of an instance's last sign of life, if it is known. An open stream is one at
+    /// every moment.
+    pub fn last_heard(&self, key: &InstanceKey, now: Now) -> WallTime {
+        let known = self.directory.instance(key).filter(|slot| slot.value.heard != Heard::Unknown);
+        match self.held(key) {
+            Some(Held::Open) => now.wall,
+            _ => known.map(|slot| slot.value.record.last_heartbeat).unwrap_or_default(),
+        }
+    }
+
+    pub fn poll_changes(
+        &mut self,
+        id: WatcherId,
+        cx: &Context,
+    ) -> Poll<Result<Vec<(AppKey, Change)>, Error>> {
+        self.watchers.poll_changes(id, self.directory.apps(), cx)
+    }
+
+    /// See [`Holds::close`].
+    pub fn close_stream(
+        &mut self,
+        key: &InstanceKey,
+        session: Session,
+        grace: Option<Duration>,
+        now: Time,
+    ) -> bool {
+        self.holds.close(key, session, self.directory.record(key), grace, now)
+    }
+
+    /// Repeats `step` until it returns false, or has told as many watchers as one hold of the lock
+    /// should. True when it was cut short.
+    pub fn for_one_hold(&mut self, mut step: impl FnMut(&mut Self) -> bool) -> bool {
+        let limit = self.watchers.visits() + VISITS_PER_HOLD;
+        while step(self) {
+            if self.watchers.visits() >= limit {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Applies committed writes, which have `version` in a shared store. The mode then moves the
+    /// revision.
+    pub fn apply(&mut self, writes: Vec<Write>, version: u64, now: Time) {
+        // A departure's event comes just before its delete.
+        let mut cause = None;
+        for write in writes {
+            match write {
+                Write::Note(event) => {
+                    cause = Some(event.kind);
+                    self.journal.push(event);
+                }
+                Write::Put(Entry::Events(page, events)) => {
+                    cause = events.last().map(|event| event.kind);
+                    self.journal.add_page(page, events);
+                }
+                Write::Put(entry) => self.put(entry, version, now),
+                Write::Delete(key) => self.delete(key, cause.take(), now),
+            }
+        }
+    }
+
+    /// Replaces the state by what a store holds. Watchers hear only of the differences.
+    pub fn load(
+        &mut self,
+        epoch: &str,
+        revision: u64,
+        entries: &mut dyn Iterator<Item = (Entry, u64)>,
+        now: Time,
+        restore: impl Fn(&Self, &InstanceKey, &Record, u64) -> Restore,
+    ) {
+        self.directory.set_epoch(epoch, &mut self.watchers);
+        let mut gone: HashSet<Key> = self.directory.keys().collect();
+        for (entry, version) in entries {
+            if !gone.is_empty() {
+                gone.remove(&entry.key());
+            }
+            if let Entry::Instance(key, record) = entry {
+                let (heard, span) = restore(self, &key, &record, version);
+                self.put_instance(&key, Instance { record, heard }, version, now + span, now);
+            } else {
+                self.put(entry, version, now);
+            }
+        }
+        gone.into_iter().for_each(|key| self.delete(key, None, now));
+        self.directory.set_revision(revision);
+    }
+
+    fn put(&mut self, entry: Entry, version: u64, now: Time) {
+        match entry {
+            Entry::Instance(key, record) => {
+                let heard = if record.via == Via::Import { Heard::Earlier } else { Heard::Lately };
+                let deadline = now + self.timeout(&record);
+                self.put_instance(&key, Instance { record, heard }, version, deadline, now);
+            }
+            Entry::Drain(key, hours) => {
+                let slot = Slot::new(hours, version, now + HOUR, now + HOUR);
+                self.directory.put_drain(&key, slot, &mut self.watchers);
+            }
+            Entry::Pin(app, list) => {
+                self.directory.set_pin(&app, Some((list, version)), &mut self.watchers);
+            }
+            Entry::Departed(key, id, ttl_seconds) => {
+                let end = now + self.settings.timeout(ttl_seconds);
+                self.directory.put_departed(key, id, Slot::new(ttl_seconds, version, end, end));
+            }
+            Entry::Events(page, events) => self.journal.load_page(page, events),
+        }
+    }
+
+    fn put_instance(
+        &mut self,
+        key: &InstanceKey,
+        instance: Instance,
+        version: u64,
+        deadline: Time,
+        now: Time,
+    ) {
+        // Nothing is due before the instance is overdue, unless it has a stream. What that needs
+        // depends on the mode, so its timer is due at once.
+        let mut timer = deadline - self.timeout(&instance.record) / 2;
+        if self.holds.has(key) {
+            self.holds.record_changed(key, self.directory.record(key), &instance.record, now);
+            timer = now;
+        }
+        let slot = Slot::new(instance, version, deadline, timer);
+        self.directory.put_instance(key, slot, &mut self.watchers);
+    }
+
+    fn delete(&mut self, key: Key, cause: Option<EventKind>, now: Time) {
+        match key {
+            Key::Instance(key) => {
+                self.directory.remove_instance(&key, now, &mut self.watchers);
+                let deregistered = cause == Some(EventKind::Left(Departure::Deregistered));
+                let reason = if deregistered { Error::Deregistered } else { Error::Lapsed };
+                self.holds.instance_left(&key, &reason);
+            }
+            Key::Drain(key) => self.directory.remove_drain(&key, &mut self.watchers),
+            Key::Pin(app) => self.directory.set_pin(&app, None, &mut self.watchers),
+            Key::Departed(key, id) => self.directory.remove_departed(key, id),
+            Key::Events(page) => self.journal.remove_page(page),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The Attach streams on this server, and the instances that they hold.
+//!
+//! A stream begins to hold its instance when the record names the stream's session. It is ended
+//! once, with its reason, when the instance leaves or passes to another process. Streams with
+//! the same instance id do not end each other: the instance stays while any of them is open.
+
+use std::{collections::HashMap, time::Duration};
+
+use tokio::sync::oneshot;
+
+use super::{clock::Time, error::Error};
+use crate::model::{InstanceKey, Record, Session, Via, limits};
+
+/// A proxy that has hung delivers the attempts that a client gave up meanwhile, each followed by
+/// its close. So a stream that attaches a known instance again must last this long before its
+/// close is taken for a crash.
+const PROOF: Duration = Duration::from_secs(1);
+/// The most sessions that a record names. Only a client that leaks streams comes near it.
+const SESSIONS: usize = 16;
+
+struct Stream {
+    session: Session,
+    ending: oneshot::Sender<Error>,
+    /// From when its close means a crash. None until its registration has been applied.
+    proven_at: Option<Time>,
+}
+
+impl Stream {
+    fn is_holding(&self) -> bool {
+        self.proven_at.is_some()
+    }
+
+    fn end(self, reason: Error) {
+        let _ = self.ending.send(reason);
+    }
+}
+
+#[derive(Default)]
+struct Hold {
+    /// Oldest first.
+    streams: Vec<Stream>,
+    /// The sessions that the record still names, though their streams here are over.
+    closed: Vec<Session>,
+    /// Set when the executor has closed its last stream here: the end of its grace.
+    leaves_at: Option<Time>,
+}
+
+impl Hold {
+    fn holding(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| stream.is_holding())
+    }
+
+    fn is_over(&self) -> bool {
+        self.streams.is_empty() && self.closed.is_empty()
+    }
+}
+
+/// What decides an instance's fate in place of its deadline.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Held {
+    /// An open stream keeps it alive.
+    Open,
+    /// The executor has closed its streams, and the instance leaves at this time.
+    Closing(Time),
+}
+
+#[derive(Default)]
+pub struct Holds {
+    by_instance: HashMap<InstanceKey, Hold>,
+    streams: usize,
+}
+
+impl Holds {
+    pub fn streams(&self) -> usize {
+        self.streams
+    }
+
+    pub fn has(&self, key: &InstanceKey) -> bool {
+        self.by_instance.contains_key(key)
+    }
+
+    pub fn held(&self, key: &InstanceKey, record: &Record) -> Option<Held> {
+        let hold = self.by_instance.get(key)?;
+        if hold.holding().next().is_some() {
+            return Some(Held::Open);
+        }
+        // Any other session in the record is a stream that is open at another replica.
+        let all_closed = record.claims.sessions().iter().all(|named| hold.closed.contains(named));
+        hold.leaves_at.filter(|_| all_closed).map(Held::Closing)
+    }
+
+    /// The sessions that `record` must name for other replicas to know which streams are open
+    /// here, if it names others now.
+    pub fn corrected_sessions(&self, key: &InstanceKey, record: &Record) -> Option<Vec<Session>> {
+        let (hold, named) = (self.by_instance.get(key)?, record.claims.sessions());
+        let open = named.iter().copied().filter(|session| !hold.closed.contains(session));
+        let missing = hold.holding().map(|stream| stream.session).filter(|s| !named.contains(s));
+        let sessions: Vec<_> = open.chain(missing).take(SESSIONS).collect();
+        (!sessions.is_empty() && sessions != named).then_some(sessions)
+    }
+
+    /// Adds a stream whose registration is still to be made. The receiver gets its ending.
+    pub fn open(&mut self, key: &InstanceKey, session: Session) -> oneshot::Receiver<Error> {
+        let (ending, ended) = oneshot::channel();
+        self.by_instance.entry(key.clone()).or_default();
+        self.edit(key, |hold| hold.streams.push(Stream { session, ending, proven_at: None }));
+        ended
+    }
+
+    /// Takes a stream away. With a `grace`, its executor closed it. True if it held the instance.
+    pub fn close(
+        &mut self,
+        key: &InstanceKey,
+        session: Session,
+        record: Option<&Record>,
+        grace: Option<Duration>,
+        now: Time,
+    ) -> bool {
+        let mut was_holding = false;
+        self.edit(key, |hold| {
+            let stream = hold.streams.extract_if(.., |stream| stream.session == session).next();
+            let Some(proven_at) = stream.and_then(|stream| stream.proven_at) else { return };
+            was_holding = true;
+            if record.is_some_and(|record| record.claims.sessions().contains(&session)) {
+                hold.closed.push(session);
+            }
+            let crashed = hold.streams.is_empty() && proven_at <= now;
+            hold.leaves_at = grace.filter(|_| crashed).map(|grace| now + grace);
+        });
+        was_holding
+    }
+
+    /// Follows an instance's record from `old` to `new`.
+    pub fn record_changed(
+        &mut self,
+        key: &InstanceKey,
+        old: Option<&Record>,
+        new: &Record,
+        now: Time,
+    ) {
+        let named = |session: &Session| new.claims.sessions().contains(session);
+        let old = old.filter(|old| old.id == new.id);
+        let same_process = old.is_some() && new.id.is_some();
+        let proof =
+            if old.is_some_and(|old| old.via == Via::Attach) { PROOF } else { Duration::ZERO };
+        self.edit(key, |hold| {
+            for stream in hold.streams.iter_mut().filter(|stream| named(&stream.session)) {
+                stream.proven_at.get_or_insert(now + proof);
+            }
+            let replaced = |stream: &mut Stream| {
+                stream.is_holding() && !same_process && !named(&stream.session)
+            };
+            hold.streams.extract_if(.., replaced).for_each(|stream| stream.end(Error::Replaced));
+            let surplus = hold.holding().count().saturating_sub(limits::STREAMS_PER_INSTANCE);
+            for stream in hold.streams.extract_if(.., |stream| stream.is_holding()).take(surplus) {
+                hold.closed.push(stream.session);
+                stream.end(Error::Reattached);
+            }
+            hold.closed.retain(named);
+            // A heartbeat within the grace buys a whole timeout, like any other.
+            if hold.closed.is_empty() || new.via != Via::Attach {
+                hold.leaves_at = None;
+            }
+        });
+    }
+
+    pub fn instance_left(&mut self, key: &InstanceKey, reason: &Error) {
+        self.edit(key, |hold| {
+            let holding = hold.streams.extract_if(.., |stream| stream.is_holding());
+            holding.for_each(|stream| stream.end(reason.clone()));
+            (hold.closed, hold.leaves_at) = (Vec::new(), None);
+        });
+    }
+
+    /// Ends every stream, and leaves each instance to its timeout.
+    pub fn end_all(&mut self, reason: &Error) {
+        let streams = std::mem::take(self).by_instance.into_values().flat_map(|hold| hold.streams);
+        streams.for_each(|stream| stream.end(reason.clone()));
+    }
+
+    /// Changes an instance's hold if it has one, and keeps the count of streams.
+    fn edit(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Hold)) {
+        let Some(hold) = self.by_instance.get_mut(key) else { return };
+        self.streams -= hold.streams.len();
+        change(hold);
+        self.streams += hold.streams.len();
+        if hold.is_over() {
+            self.by_instance.remove(key);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Makes a watcher's messages: first the initial state, page by page, and then the changes.
+
+use std::{future::poll_fn, sync::Arc};
+
+use super::{lists::List, pages::Pages};
+use crate::{
+    model::{AppKey, InstanceKey, Scope},
+    registry::{
+        error::Error,
+        roster::Roster,
+        watchers::{Change, Edit, Form, MESSAGE_BYTES, WatcherId},
+    },
+};
+
+/// One message for a watcher. All of it is exact as of `revision`.
+#[derive(Default, PartialEq)]
+pub struct Update {
+    pub revision: u64,
+    pub lists: Vec<Arc<List>>,
+    pub deltas: Vec<Delta>,
+    pub synced: bool,
+    pub stale: bool,
+    /// Set in the first message.
+    pub epoch: Option<Arc<str>>,
+}
+
+#[derive(PartialEq)]
+pub struct Delta {
+    pub app: AppKey,
+    pub added: Vec<InstanceKey>,
+    pub removed: Vec<InstanceKey>,
+}
+
+impl Delta {
+    /// An address's edits alternate, so an even number of them is no change.
+    fn net(app: AppKey, mut edits: Vec<(InstanceKey, Edit)>) -> Self {
+        edits.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut delta = Self { app, added: Vec::new(), removed: Vec::new() };
+        for run in edits.chunk_by(|a, b| a.0 == b.0).filter(|run| run.len() % 2 == 1) {
+            match run[0].clone() {
+                (key, Edit::Added) => delta.added.push(key),
+                (key, Edit::Removed) => delta.removed.push(key),
+            }
+        }
+        delta
+    }
+}
+
+/// A watcher's place in the roster, which it gives up when the last copy of this is dropped.
+struct Place {
+    roster: Arc<Roster>,
+    id: WatcherId,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.roster.remove_watcher(self.id);
+    }
+}
+
+enum Phase {
+    /// The initial state has been sent up to and including this app.
+    Initial(Option<AppKey>),
+    Synced,
+}
+
+pub struct Watch {
+    place: Arc<Place>,
+    pages: Pages,
+    scope: Arc<Scope>,
+    phase: Phase,
+    /// As the last message had it.
+    stale: bool,
+}
+
+impl Watch {
+    pub(in crate::registry) fn new(
+        roster: Arc<Roster>,
+        pages: Pages,
+        scope: Scope,
+        form: Form,
+    ) -> Self {
+        let scope = Arc::new(scope);
+        let place = Arc::new(Place { id: roster.add_watcher(scope.clone(), form), roster });
+        Self { place, pages, scope, phase: Phase::Initial(None), stale: false }
+    }
+
+    /// Waits for the next message. After an error, or a call that was cancelled while it made a
+    /// message, the watch is of no more use.
+    pub async fn next(&mut self) -> Result<Update, Error> {
+        let update = match &self.phase {
+            Phase::Initial(sent) => Box::pin(self.initial(sent.clone())).await?,
+            Phase::Synced => self.changes().await?,
+        };
+        self.stale = update.stale;
+        Ok(update)
+    }
+
+    async fn initial(&mut self, mut after: Option<AppKey>) -> Result<Update, Error> {
+        let first = after.is_none();
+        loop {
+            let place = self.place.clone();
+            let snapshot = move || place.roster.snapshot_for(place.id);
+            let limits = (usize::MAX, MESSAGE_BYTES);
+            let page = self.pages.read(snapshot, self.scope.clone(), after, limits).await?;
+            after = page.resume_after;
+            if let Some(last) = &after {
+                self.place.roster.told_up_to(self.place.id, last.clone())?;
+            }
+            let synced = after.is_none();
+            if synced || !page.lists.is_empty() {
+                self.phase = if synced { Phase::Synced } else { Phase::Initial(after) };
+                return Ok(Update {
+                    revision: page.as_of.revision,
+                    lists: page.lists,
+                    deltas: Vec::new(),
+                    synced,
+                    stale: page.as_of.stale,
+                    epoch: first.then_some(page.as_of.epoch),
+                });
+            }
+        }
+    }
+
+    async fn changes(&self) -> Result<Update, Error> {
+        let Place { roster, id } = &*self.place;
+        let (lists, selector) = (self.pages.lists(), &self.scope.selector);
+        loop {
+            let (changes, as_of) = poll_fn(|cx| roster.poll_watcher(*id, self.stale, cx)).await?;
+            let (revision, stale) = (as_of.revision, as_of.stale);
+            let mut update = Update { revision, stale, synced: true, ..Update::default() };
+            for (key, change) in changes {
+                match change {
+                    Change::Edits(edits) => update.deltas.push(Delta::net(key, edits)),
+                    Change::List(app) => update.lists.push(lists.get(&key, app, selector).await),
+                    Change::ListIfNew { app, before, difference } => {
+                        let had =
+                            lists.get(&key, before, selector).await.fingerprint() ^ difference;
+                        let list = lists.get(&key, app, selector).await;
+                        update.lists.extend((list.fingerprint() != had).then_some(list));
+                    }
+                }
+            }
+            if !update.lists.is_empty() || !update.deltas.is_empty() || stale != self.stale {
+                return Ok(update);
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What the operator chooses about the registry's rules.
+
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Settings {
+    pub dead_timeout: Duration,
+    pub monitor_interval: Duration,
+    pub max_instances: usize,
+}
+
+impl Settings {
+    /// The timeout of an instance that asked for `ttl_seconds`.
+    pub fn timeout(&self, ttl_seconds: u32) -> Duration {
+        if ttl_seconds == 0 { self.dead_timeout } else { Duration::from_secs(ttl_seconds.into()) }
+    }
+}
