@@ -8,6 +8,7 @@ mod load;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/harness/process.rs"]
 mod process;
+mod reads;
 mod scale;
 mod server;
 mod wire;

@@ -26,6 +26,8 @@ use crate::{
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Trial {
     Million,
+    Labelled,
+    Reads,
     Burst,
     Expiry,
     Fill,
@@ -38,6 +40,8 @@ pub async fn run(only: Vec<Trial>) {
     for trial in if only.is_empty() { Trial::value_variants() } else { &only } {
         match trial {
             Trial::Million => million().await,
+            Trial::Labelled => labelled().await,
+            Trial::Reads => crate::reads::run().await,
             Trial::Burst => burst().await,
             Trial::Expiry => expiry().await,
             Trial::Fill => fill().await,
@@ -86,6 +90,28 @@ async fn million() {
         large.peak_mib()
     );
     load::heartbeats(&large, MILLION).await;
+}
+
+async fn labelled() {
+    const COUNT: usize = 500_000;
+    let (server, to) = start("--dead-timeout 1h").await;
+    let labelled = |n| {
+        let n = scattered(n, COUNT);
+        let labels = [
+            ("environment", "production".into()),
+            ("host", format!("worker-{n:06}.example.com")),
+            ("team", format!("team-{}", n / 100 % 50)),
+            ("version", format!("1.{}.0", n % 7)),
+            ("zone", format!("eu-west-{}", n % 3)),
+        ];
+        let labels = labels.map(|(name, value)| (name.to_owned(), value)).into();
+        RegisterRequest { labels, instance_id: format!("{n:032x}"), ..instance(n) }
+    };
+    load::fill(&to, 0..COUNT, labelled).await;
+    println!(
+        "500,000 instances, each with a 32-byte id and five labels: peak memory {:.0} MiB",
+        server.peak_mib()
+    );
 }
 
 async fn burst() {

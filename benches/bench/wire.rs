@@ -73,8 +73,7 @@ impl Connection {
     ) -> Result<Reply, String> {
         let mut stream = self.start(path, request, true).await?;
         let reply = stream.next().await;
-        while stream.body.data().await.is_some() {}
-        assert_eq!(stream.body.trailers().await.unwrap().unwrap()["grpc-status"], "0");
+        stream.finish().await;
         Ok(reply)
     }
 
@@ -90,6 +89,14 @@ impl Connection {
 impl Stream {
     pub fn send(&mut self, message: &impl Message) {
         self.send.send_data(frame(message), false).unwrap();
+    }
+
+    /// Skips the messages that are left, and checks that the call succeeded.
+    pub async fn finish(mut self) {
+        while let Some(data) = self.body.data().await {
+            self.body.flow_control().release_capacity(data.unwrap().len()).unwrap();
+        }
+        assert_eq!(self.body.trailers().await.unwrap().unwrap()["grpc-status"], "0");
     }
 
     pub async fn next<Reply: Message + Default>(&mut self) -> Reply {

@@ -36,7 +36,11 @@ fn instance_row(instance: Instance) -> [String; 9] {
         instance.address,
         instance.state,
         if instance.listed { "yes" } else { "no" }.into(),
-        if instance.registered { instance.last_heartbeat } else { "not seen".into() },
+        match instance.last_heartbeat {
+            _ if !instance.registered => "not seen".into(),
+            time if time.is_empty() => "unknown".into(),
+            time => time,
+        },
         if instance.registered { left.to_string() } else { String::new() },
         instance.via,
         instance.peer,

@@ -83,6 +83,7 @@ impl Serve {
         loop {
             tokio::select! {
                 () = &mut stop => break,
+                error = server.failed() => return Err(error.into()),
                 _ = hangup.recv() => if let Err(error) = server.reload_tokens() {
                     tracing::error!(%error, "the old tokens stay in force");
                 },

@@ -98,7 +98,6 @@ impl Registry {
         *self.staleness().borrow()
     }
 
-    #[allow(dead_code)]
     /// Resolves if one of the registry's tasks panics. Its answers cannot be trusted after that.
     pub async fn crashed(&self) -> Crashed {
         self.tasks.crashed().await

@@ -47,3 +47,18 @@ impl Tasks {
         self.running.wait().await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    #[tokio::test]
+    async fn only_a_panic_counts_as_a_crash() {
+        let tasks = super::Tasks::default();
+        tasks.spawn("the store's watch", async {});
+        tasks.finished().await;
+        assert!(tasks.crashed().now_or_never().is_none());
+        tasks.spawn("the monitor", async { panic!("a bug") });
+        assert!(tasks.crashed().await.to_string().starts_with("the monitor has stopped"));
+    }
+}

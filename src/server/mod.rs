@@ -18,6 +18,8 @@
 //! ```
 
 mod config;
+#[cfg(test)]
+mod tests;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -26,7 +28,7 @@ use tokio::{
     net::{TcpListener, TcpSocket},
     time::{Instant, timeout_at},
 };
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 pub use self::config::Config;
@@ -48,7 +50,7 @@ const SPARE_FILES: u64 = 128;
 /// A whole fleet may connect in the same second. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
 
-/// Why the server cannot start or reload. The text is one line that says what to do.
+/// Why the server cannot start, reload or go on. The text is one line that says what to do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:#}")]
 pub struct Error(anyhow::Error);
@@ -61,18 +63,30 @@ pub struct Server {
     auth: Arc<Auth>,
     connections: Arc<Connections>,
     health: HealthReporter,
-    stop: DropGuard,
+    stop: CancellationToken,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // In this order, or the streams that the stop ends would count as crashes.
+        self.registry.begin_stop();
+        self.stop.cancel();
+    }
 }
 
 impl Server {
     /// Binds the listeners, restores the store, and serves in tasks of the current runtime.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        Self::assemble(config).await.map_err(Error)
+        Self::assemble(config, open_registry).await.map_err(Error)
     }
 
-    async fn assemble(config: Config) -> anyhow::Result<Self> {
+    async fn assemble(
+        config: Config,
+        open: impl AsyncFnOnce(&Config, &Arc<Metrics>) -> anyhow::Result<Registry>,
+    ) -> anyhow::Result<Self> {
         config.check()?;
         let stop = CancellationToken::new();
+        let until_started = stop.clone().drop_guard();
         let auth =
             Arc::new(Auth::new(config.token.as_deref(), config.token_file.as_deref(), &stop)?);
         let pair = config.tls_cert.as_ref().zip(config.tls_key.as_ref());
@@ -89,11 +103,15 @@ impl Server {
         let grpc_address = grpc_listener.local_addr()?;
         let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
-        let registry = Arc::new(open_registry(&config, &metrics).await?);
+        let registry = Arc::new(open(&config, &metrics).await?);
         let health = HealthReporter::new();
         report(&health, ServingStatus::Serving).await;
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(follow_health(registry.clone(), health.clone())),
+        );
+
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(stop_on_crash(registry.clone(), stop.clone())),
         );
 
         let settings = grpc::Settings {
@@ -142,7 +160,7 @@ impl Server {
             auth,
             connections,
             health,
-            stop: stop.drop_guard(),
+            stop: until_started.disarm(),
         })
     }
 
@@ -164,13 +182,19 @@ impl Server {
         Ok(())
     }
 
+    /// Resolves if a task that the registry depends on has panicked. The server has then stopped
+    /// serving, since it would drop nobody, or store nothing. Start a new one.
+    pub async fn failed(&self) -> Error {
+        Error(self.registry.crashed().await.into())
+    }
+
     /// Reports NOT_SERVING, ends every stream and closes the store. No instance is removed.
     pub async fn shutdown(mut self) {
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         tracing::info!("shutting down");
         self.registry.begin_stop();
         report(&self.health, ServingStatus::NotServing).await;
-        drop(self.stop);
+        self.stop.cancel();
         // A health Watch stays open until its name is cleared.
         for name in ["", SERVICE_NAME] {
             self.health.clear_service_status(name).await;
@@ -210,12 +234,13 @@ fn connection_limit(config: &Config) -> anyhow::Result<usize> {
     Ok(limit as usize)
 }
 
+fn settings(config: &Config) -> registry::Settings {
+    let Config { dead_timeout, monitor_interval, max_instances, .. } = *config;
+    registry::Settings { dead_timeout, monitor_interval, max_instances }
+}
+
 async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<Registry> {
-    let settings = registry::Settings {
-        dead_timeout: config.dead_timeout,
-        monitor_interval: config.monitor_interval,
-        max_instances: config.max_instances,
-    };
+    let settings = settings(config);
     let (registry, from) = if config.etcd.is_empty() {
         let roster = Roster::local(settings, metrics.clone());
         let (dir, mirror) = (config.data_dir.clone(), roster.clone());
@@ -267,4 +292,10 @@ async fn follow_health(registry: Arc<Registry>, health: HealthReporter) {
         report(&health, if cut_off { ServingStatus::NotServing } else { ServingStatus::Serving })
             .await;
     }
+}
+
+async fn stop_on_crash(registry: Arc<Registry>, stop: CancellationToken) {
+    registry.crashed().await;
+    registry.begin_stop();
+    stop.cancel();
 }

@@ -4,7 +4,11 @@
 use std::time::Duration;
 
 use etcd_client::{Certificate, ConnectOptions, Identity, Permission, TlsOptions};
-use livelist::client::{Client, Query};
+use futures_util::future::try_join_all;
+use livelist::{
+    client::{Client, Query},
+    proto::RegisterRequest,
+};
 use rustix::process::Signal;
 use tokio::time::sleep;
 use tonic::Code;
@@ -133,15 +137,43 @@ async fn all_replicas_stop_for_longer_than_the_timeout() {
 
 #[tokio::test]
 async fn history_is_compacted_past_a_replicas_watch() {
-    let cluster = Cluster::start().await;
-    cluster.nodes[0].add("app", A).await;
-    cluster.proxies.iter().for_each(|proxy| proxy.forward(false));
-    cluster.nodes[1].deregister(instance("app", A)).await.unwrap();
-    let revision = cluster.nodes[1].page("app").await.unwrap().apps[0].revision;
-    cluster.etcd.client(0).await.compact(revision as i64, None).await.unwrap();
-    cluster.proxies.iter().for_each(|proxy| proxy.forward(true));
-    cluster.nodes[0].comes_to_list("app", &[]).await;
-    cluster.finish().await;
+    let etcd = Etcd::start(1).await;
+    let (mut slow, other) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
+    let client = etcd.client(0).await;
+    // If the freeze falls on a call to etcd, that call's timeout cuts the replica off first.
+    eventually("etcd to cancel the watch", async || {
+        slow.add("app", A).await;
+        slow.process().signal(Signal::STOP);
+        // These fill the connection, and then etcd's queue, after which the watch falls behind.
+        let put = async |bytes| client.clone().put("/livelist//head", vec![0; bytes], None).await;
+        try_join_all((0..12).map(|_| put(500_000))).await.unwrap();
+        try_join_all((0..1500).map(|_| put(1))).await.unwrap();
+        other.deregister(instance("app", A)).await.unwrap();
+        let revision = put(0).await.unwrap().header().unwrap().revision();
+        client.clone().compact(revision, None).await.unwrap();
+        slow.process().signal(Signal::CONT);
+        slow.comes_to_list("app", &[]).await;
+        slow.process().output().contains("the watch was cancelled")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_crowd_of_watchers_with_a_selector_cuts_no_replica_off() {
+    let etcd = Etcd::start(1).await;
+    let mut nodes = [Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await];
+    for first in (0..20_000).step_by(1000) {
+        let batch = (first..first + 1000)
+            .map(|n| RegisterRequest { ttl_seconds: 3600, ..instance(&n.to_string(), A) });
+        nodes[0].batch(batch.collect()).await.unwrap();
+    }
+    let client = Client::new(&format!("{},{}", nodes[0].grpc, nodes[1].grpc)).unwrap();
+    let mut views: Vec<_> =
+        (0..150).map(|_| client.watch(Query::all_apps().select("zone", "b"))).collect();
+    soon("every view", try_join_all(views.iter_mut().map(|view| view.synced()))).await.unwrap();
+    for node in &mut nodes {
+        assert!(!node.add("0", A).await && !node.process().output().contains("cut off"));
+    }
 }
 
 #[tokio::test]

@@ -95,3 +95,56 @@ async fn a_full_disk_stops_only_changes_and_heals_by_itself() {
 async fn a_disk_that_fills_thirty_times_heals_each_time() {
     survive_a_full_disk(30).await;
 }
+
+/// A file system in a file, which is unmounted with its handle.
+#[cfg(target_os = "linux")]
+struct Mounted(tempfile::TempDir);
+
+#[cfg(target_os = "linux")]
+impl Mounted {
+    /// ext4 then writes its journal only when it is told to sync.
+    async fn new(image: &str) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        run(command("mount", &format!("-o loop,commit=600 {image} {}", dir.path().display())))
+            .await
+            .ok();
+        Self(dir)
+    }
+
+    async fn serve(&self) -> Node {
+        let mut node = Node::new("").await;
+        let dir = node.dir.path().to_str().unwrap();
+        let args = node.serve_args().replace(dir, self.0.path().join("data").to_str().unwrap());
+        node.up_by(command(BINARY, &args)).await;
+        node
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = command("umount", "--lazy").arg(self.0.path()).status();
+    }
+}
+
+/// A copy of a mounted image holds just what has reached the disk, as after a power cut.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "mounting needs root"]
+async fn a_power_cut_loses_nothing_acknowledged() {
+    let dir = tempfile::tempdir().unwrap();
+    let [image, copy] = ["image", "copy"].map(|name| dir.path().join(name).display().to_string());
+    run(command("mkfs.ext4", &format!("-q -b 4096 {image} 64M"))).await.ok();
+    let disk = Mounted::new(&image).await;
+    let mut node = disk.serve().await;
+    for round in 1..=5 {
+        let batch = (0..300).map(|n| instance("app", &format!("{round}-{n}")));
+        node.batch(batch.collect()).await.unwrap();
+        node.process().signal(Signal::STOP);
+        std::fs::copy(&image, &copy).unwrap();
+        node.process().signal(Signal::CONT);
+        let after = Mounted::new(&copy).await;
+        assert_eq!(after.serve().await.list("app").await.len(), 300 * round);
+        std::fs::remove_file(&copy).unwrap();
+    }
+}

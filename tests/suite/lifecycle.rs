@@ -156,3 +156,26 @@ async fn metrics_and_discovery_describe_the_instances() {
     assert_eq!(targets[0]["targets"][0], "a.example.com:9999");
     assert_eq!(targets[0]["labels"]["__meta_livelist_label_a_b"], "c");
 }
+
+#[tokio::test]
+async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
+    let node = Node::start("").await;
+    let files =
+        protox::compile(["livelist/v1/registry.proto", "livelist/v1/admin.proto"], ["proto"]);
+    for service in files.unwrap().file.into_iter().flat_map(|file| file.service) {
+        for method in service.method.iter().map(|method| method.name()) {
+            let path = format!("/livelist.v1.{}/{method}", service.name()).parse().unwrap();
+            let mut client = tonic::client::Grpc::new(node.0.clone());
+            client.ready().await.unwrap();
+            let codec = tonic_prost::ProstCodec::<(), ()>::default();
+            let reply = client.server_streaming(tonic::Request::new(()), path, codec).await;
+            let code = match reply.map_err(|status| status.code()) {
+                Ok(_) => "OK",
+                Err(Code::InvalidArgument) => "INVALID_ARGUMENT",
+                Err(code) => panic!("{method}: {code}"),
+            };
+            let calls = format!(r#"livelist_calls_total{{method="{method}",code="{code}"}}"#);
+            assert_eq!(node.metric(&calls).await, 1.0);
+        }
+    }
+}

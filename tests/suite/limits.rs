@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures_util::future::join_all;
+use futures_util::{future::try_join_all, stream};
 use livelist::proto::*;
 use prost::Message;
 use tokio::{
@@ -10,6 +10,8 @@ use tokio::{
     net::TcpStream,
 };
 use tonic::Code;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 
 use crate::harness::*;
 
@@ -131,13 +133,6 @@ async fn requests_stop_at_their_size() {
     };
     padded(1 << 20).await.unwrap();
     assert!(refused(padded((1 << 20) + 1).await, Code::ResourceExhausted).contains("1 MiB"));
-    let flood = join_all((0..300).map(|_| padded(1 << 20))).await;
-    assert!(
-        flood
-            .iter()
-            .filter_map(|result| result.as_ref().err())
-            .all(|status| status.code() == Code::ResourceExhausted)
-    );
 
     let xxl = |bytes: usize| {
         let body = xxl_body("app", A);
@@ -145,6 +140,107 @@ async fn requests_stop_at_their_size() {
     };
     assert_eq!(xxl(64 << 10).await["code"], 200);
     assert_eq!(xxl((64 << 10) + 1).await["msg"], "the body must be at most 64 KiB");
+}
+
+#[tokio::test]
+async fn large_requests_in_progress_stop_at_their_budget() {
+    let node = capped("").await;
+    let (sender, connection) =
+        h2::client::handshake(TcpStream::connect(&node.grpc).await.unwrap()).await.unwrap();
+    tokio::spawn(connection);
+    let mut unfinished = Vec::new();
+    for _ in 0..64 {
+        let uri = format!("http://{}/livelist.v1.Registry/Register", node.grpc);
+        let request = http::Request::post(uri).header("content-type", "application/grpc");
+        let mut ready = sender.clone().ready().await.unwrap();
+        let (reply, mut body) = ready.send_request(request.body(()).unwrap(), false).unwrap();
+        // The prefix of a message of 1 MiB.
+        body.send_data(vec![0, 0, 16, 0, 0].into(), false).unwrap();
+        unfinished.push((reply, body));
+    }
+    let large = || node.register(instance("app", &format!("{A}{}", " ".repeat(5000))));
+    eventually("the budget to run out", async || large().await.is_err()).await;
+    assert!(refused(large().await, Code::ResourceExhausted).contains("too many large requests"));
+    assert!(node.add("app", B).await);
+    unfinished.pop();
+    eventually("room again", async || large().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn health_and_reflection_streams_stop_at_sixteen_on_a_connection() {
+    let node = capped("--token secret").await;
+    let health = || HealthClient::new(node.0.clone());
+    let watch = async || health().watch(HealthCheckRequest::default()).await;
+    let reflect = async || {
+        ServerReflectionClient::new(node.0.clone()).server_reflection_info(stream::pending()).await
+    };
+    let mut watches = try_join_all((0..15).map(|_| watch())).await.unwrap();
+    let _reflecting = reflect().await.unwrap();
+    assert!(refused(watch().await, Code::ResourceExhausted).contains("16"));
+    refused(reflect().await, Code::ResourceExhausted);
+    health().check(HealthCheckRequest::default()).await.unwrap();
+    watches.pop();
+    eventually("room for a stream", async || watch().await.is_ok()).await;
+}
+
+/// Each name is as long as it may be, and so are the labels.
+fn largest(n: usize) -> RegisterRequest {
+    RegisterRequest {
+        group: "G".repeat(50),
+        appname: "a".repeat(192),
+        address: format!("{n:0255}"),
+        labels: (0..32).map(|n| (format!("{n:032}"), "v".repeat(32))).collect(),
+        instance_id: "i".repeat(64),
+        ttl_seconds: 86_400,
+    }
+}
+
+#[tokio::test]
+async fn the_largest_admin_replies_can_be_read_by_a_default_client() {
+    let node = capped("").await;
+    for first in (0..4000).step_by(250) {
+        node.batch((first..first + 250).map(largest).collect()).await.unwrap();
+    }
+    let (group, mut admin) = (largest(0).group, node.admin());
+    let request =
+        ListInstancesRequest { group: group.clone(), page_size: u32::MAX, ..Default::default() };
+    let page = admin.list_instances(request).await.unwrap().into_inner();
+    assert!(page.instances.len() == 1000 && page.encoded_len() > 2 << 20);
+    let request = ListEventsRequest { group, limit: u32::MAX, ..Default::default() };
+    let events = admin.list_events(request.clone()).await.unwrap().into_inner();
+    assert!(events.events.len() == 4000 && events.encoded_len() > 2 << 20);
+    let mut followed = admin.watch_events(request).await.unwrap().into_inner();
+    assert_eq!(followed.message().await.unwrap().unwrap(), events);
+
+    // The exports stall, since nothing reads them.
+    let export = async || Api::new(&node.grpc, None).await.admin().export(ExportRequest {}).await;
+    let mut exports = try_join_all((0..4).map(|_| export())).await.unwrap();
+    assert!(refused(export().await, Code::ResourceExhausted).contains("4 exports"));
+    let mut items = 0;
+    while let Some(message) = exports[0].get_mut().message().await.unwrap() {
+        items += message.items.len();
+    }
+    assert_eq!(items, 4000);
+    export().await.unwrap();
+}
+
+#[tokio::test]
+async fn selectors_that_match_nothing_leave_no_memory_behind() {
+    let node = capped("").await;
+    for first in (0..20_000).step_by(1000) {
+        node.batch((first..first + 1000).map(|n| instance(&n.to_string(), A)).collect())
+            .await
+            .unwrap();
+    }
+    // If each app kept each selector, these would take more than the server may hold.
+    for n in 0..8 {
+        let selector = [(n.to_string(), "x".repeat(2000))].into();
+        let page =
+            node.registry().list_group(ListGroupRequest { selector, ..Default::default() }).await;
+        assert_eq!(page.unwrap().into_inner().apps, []);
+    }
+    let targets = json_of(node.request("GET", "/discovery")).await;
+    assert_eq!(targets.as_array().unwrap().len(), 20_000);
 }
 
 async fn is_closed(socket: &mut TcpStream) -> String {

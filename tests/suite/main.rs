@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod faults;
 mod harness;
+mod layout;
 mod lifecycle;
 mod limits;
 mod released;

@@ -211,7 +211,7 @@ function showInstances(instances) {
       app: appname ? "" : instance.appname,
       state: instance.state,
       unlisted: instance.listed ? "" : "not listed",
-      heartbeat: instance.last_heartbeat ? clock(instance.last_heartbeat) : "not seen",
+      heartbeat: instance.last_heartbeat ? clock(instance.last_heartbeat) : instance.registered ? "unknown" : "not seen",
       left: instance.registered ? `${Math.ceil(instance.millis_left / 1000)} s` : "",
       origin: [instance.via, instance.peer].filter(Boolean).join(" from "),
       labels: Object.entries(instance.labels).map((label) => label.join("=")).join(", "),

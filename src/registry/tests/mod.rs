@@ -2,13 +2,22 @@
 //!
 //! Here `sleep` lets time pass, while `advance` freezes the process.
 
+mod bounds;
 mod model;
 mod replicas;
 mod rules;
 mod shared;
 mod watching;
 
-use std::{future::poll_fn, ops::Deref, sync::Arc, time::Duration};
+use std::{
+    future::poll_fn,
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use tempfile::TempDir;
@@ -37,11 +46,13 @@ enum Disk {
     Dead,
 }
 
-struct Faulty(SledStore, watch::Receiver<Disk>);
+/// With the number of commits.
+struct Faulty(SledStore, watch::Receiver<Disk>, Arc<AtomicUsize>);
 
 #[async_trait::async_trait]
 impl Store for Faulty {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+        self.2.fetch_add(1, Relaxed);
         let disk = *self.1.clone().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
         let held = if disk == Disk::Dead { Vec::new() } else { self.0.commit(txns).await? };
         if disk == Disk::Fine { Ok(held) } else { Err(StoreError("no space".into())) }
@@ -61,6 +72,7 @@ struct Node {
 struct Rig {
     node: Node,
     disk: watch::Sender<Disk>,
+    commits: Arc<AtomicUsize>,
     dir: TempDir,
 }
 
@@ -93,6 +105,10 @@ fn defaults() -> Settings {
 
 fn beat(app: &str, address: &str) -> Registration {
     Registration::new(key(app, address), Via::Grpc, None)
+}
+
+fn with_id(address: &str, id: &str) -> Registration {
+    Registration { id: InstanceId::new(id).unwrap(), ..beat("app", address) }
 }
 
 fn scope(app: &str) -> Scope {
@@ -132,8 +148,18 @@ impl Rig {
     fn open(dir: TempDir) -> Self {
         let (roster, disk) =
             (Roster::local(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
-        let store = Faulty(SledStore::open(dir.path(), &*roster).unwrap(), disk.subscribe());
-        Self { node: Node { registry: Registry::start(roster, Arc::new(store)) }, disk, dir }
+        let commits = Arc::<AtomicUsize>::default();
+        let store = Faulty(
+            SledStore::open(dir.path(), &*roster).unwrap(),
+            disk.subscribe(),
+            commits.clone(),
+        );
+        Self {
+            node: Node { registry: Registry::start(roster, Arc::new(store)) },
+            disk,
+            commits,
+            dir,
+        }
     }
 
     async fn restart(self, downtime: u64) -> Self {

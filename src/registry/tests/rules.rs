@@ -201,14 +201,13 @@ async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
 #[tokio::test(start_paused = true)]
 async fn nothing_is_left_of_departed_apps_and_ids() {
     let rig = Rig::new();
-    let with_id = || Registration { id: InstanceId::new("1").unwrap(), ..beat("app", "a") };
     let watch = rig.registry.watch(scope("app"), Form::Deltas).await;
-    rig.registry.register(with_id()).await.unwrap();
+    rig.registry.register(with_id("a", "1")).await.unwrap();
     rig.registry.register(beat("other", "a")).await.unwrap();
     rig.deregister("a").await.unwrap();
     drop(watch);
     pass(89).await;
-    assert!(matches!(rig.registry.register(with_id()).await, Err(Error::Deregistered)));
+    assert!(matches!(rig.registry.register(with_id("a", "1")).await, Err(Error::Deregistered)));
     pass(2).await;
     let sizes = |fleet: &Fleet, _| {
         [fleet.directory().keys().count(), fleet.directory().apps().len(), fleet.watchers().len()]
@@ -248,4 +247,85 @@ fn a_drain_is_forgotten_after_a_days_absence() {
     }
     assert!(fleet.directory().apps().is_empty());
     assert_eq!(fleet.journal().newest(&scope(""), 1).0[0].kind, EventKind::DrainForgotten);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_deregister_leaves_the_ids_own_timeout_in_force() {
+    let rig = Rig::new();
+    let call = Registration { ttl_seconds: 200, ..with_id("a", "1") };
+    rig.beat(call.clone()).await.unwrap();
+    for _ in 0..2 {
+        rig.change(Command::Deregister(call.key.clone(), call.id.clone())).await.unwrap();
+    }
+    pass(199).await;
+    assert!(matches!(rig.beat(call.clone()).await, Err(Error::Deregistered)));
+    pass(2).await;
+    assert!(rig.beat(call).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restart_the_last_heartbeat_is_true_or_unknown() {
+    let rig = Rig::new();
+    for address in ["beating", "revived", "silent"] {
+        rig.register(address).await.unwrap();
+    }
+    // The sweep at 60 s stores the two that are overdue by then.
+    for address in ["beating", "revived"] {
+        pass(31).await;
+        rig.register(address).await.unwrap();
+    }
+    let last_heartbeats = async |rig: &Rig| -> Vec<_> {
+        let (rows, _) = rig.registry.inspect().instances(scope("app"), None, 3).await;
+        rows.into_iter().map(|row| row.record.unwrap().0.last_heartbeat).collect()
+    };
+    let expected = [WallTime(0), WallTime(0), last_heartbeats(&rig).await[2]];
+    assert_ne!(expected[2], WallTime(0));
+    let rig = rig.restart(0).await;
+    assert_eq!(last_heartbeats(&rig).await, expected);
+    pass(91).await;
+    let (mut departures, _) = rig.registry.inspect().events(scope("app"), 3).await;
+    departures.sort_by_key(|event| event.instance.clone());
+    assert!(departures.iter().map(|event| event.last_heartbeat).eq(expected));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_dead_leave_a_server_that_runs_only_a_fifth_of_the_time() {
+    let rig = Rig::new();
+    let call = |address| Registration { ttl_seconds: 3, ..beat("app", address) };
+    rig.beat(call("dead")).await.unwrap();
+    rig.beat(call("live")).await.unwrap();
+    for _ in 0..40 {
+        tokio::time::advance(Duration::from_millis(400)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        assert!(!rig.beat(call("live")).await.unwrap());
+    }
+    assert_eq!(rig.list().await, ["live"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_known_instance_attaches_again_while_the_disk_is_full() {
+    let rig = Rig::new();
+    let mut first = rig.attach(with_id("a", "1")).await.unwrap();
+    rig.disk.send_replace(Disk::Dead);
+    rig.register("new").await.unwrap_err();
+    first.closed_by_executor(Duration::from_secs(5));
+    drop(first);
+    pass(2).await;
+    let mut second = rig.attach(with_id("a", "1")).await.unwrap();
+    pass(200).await;
+    assert!(rig.list().await == ["a"] && ending(&mut second).is_none());
+}
+
+/// This is the bound that guarantee 5 states.
+#[tokio::test(start_paused = true)]
+async fn runs_too_short_for_a_sweep_drop_nobody_and_two_longer_ones_drop_the_dead() {
+    let mut rig = Rig::new();
+    rig.register("dead").await.unwrap();
+    for seconds in [0, 59, 59, 59, 61] {
+        pass(seconds).await;
+        rig = rig.crash().await;
+        assert_eq!(rig.list().await, ["dead"]);
+    }
+    pass(46).await;
+    assert_eq!(rig.list().await, NONE);
 }

@@ -1,0 +1,206 @@
+//! No caller can stall the rest, or make the registry hold memory without bound.
+
+use futures_util::{StreamExt, TryStreamExt, future::join_all};
+use tokio::task::yield_now;
+
+use super::*;
+use crate::{
+    model::{AppFilter, Entry, InstanceKey, ManualList, Record, limits},
+    store::Mirror,
+};
+
+/// A registry whose memory has `entries`. They are not on its disk, which saves the test time.
+fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
+    let rig = Rig::new();
+    rig.registry.roster.load("epoch", 1, &mut entries.map(|entry| (entry, 0)));
+    rig
+}
+
+fn instance(app: impl ToString, address: impl ToString) -> Entry {
+    Entry::Instance(key(&app.to_string(), &address.to_string()), Record::default())
+}
+
+fn pin(app: &str, address: &str) -> Command {
+    let app = key(app, "a").app();
+    Command::Pin(app.clone(), ManualList::new(&app, &[address.into()]).unwrap())
+}
+
+/// Counts the times that another task gets to run while `work` does.
+async fn pauses_in(work: impl Future) -> usize {
+    let mut pauses = 0;
+    let other = async {
+        loop {
+            yield_now().await;
+            pauses += 1;
+        }
+    };
+    tokio::select! {
+        _ = work => {}
+        _ = other => {}
+    }
+    pauses
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_long_read_lets_others_run_after_each_few_thousand_visits() {
+    const SIZE: usize = 40_000;
+    let rig = loaded((0..SIZE).flat_map(|n| [instance(n, "a"), instance("large", n)]));
+    let (registry, inspect) = (&rig.registry, rig.registry.inspect());
+    let nothing = |app| Scope { selector: zone("none"), ..scope(app) };
+    let narrow = AppFilter::new(&["none".into()]);
+    let export = async { registry.export(AppFilter::default()).await.unwrap().count().await };
+    let reads = [
+        ("a group's lists", registry.list(nothing(""), None, 9).map(drop).boxed()),
+        ("one list", registry.list(scope("large"), None, 1).map(drop).boxed()),
+        (
+            "a watch",
+            async { drop(registry.watch(nothing(""), Form::Deltas).await.next().await) }.boxed(),
+        ),
+        ("a search", inspect.apps(scope(""), "none", None, 9).map(drop).boxed()),
+        ("groups", inspect.groups(narrow.clone()).map(drop).boxed()),
+        (
+            "instances",
+            inspect.instances(Scope { filter: narrow, ..scope("") }, None, 9).map(drop).boxed(),
+        ),
+        (
+            "an app's hint",
+            inspect.near_match(key("none", "a"), AppFilter::default()).map(drop).boxed(),
+        ),
+        (
+            "an address's hint",
+            inspect.near_match(key("large", "x"), AppFilter::default()).map(drop).boxed(),
+        ),
+        ("an export", export.map(drop).boxed()),
+    ];
+    for (name, read) in reads {
+        assert!(pauses_in(read).await >= SIZE / 4000, "{name}");
+    }
+    // Readers take turns, so ten of them do no more between two pauses than one.
+    let crowd = join_all((0..10).map(|_| registry.list(nothing(""), None, 9)));
+    assert!(pauses_in(crowd).await >= 10 * SIZE / 4000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_is_not_polled_blocks_no_other() {
+    let rig = loaded((0..10_000).map(|n| instance(n, "a")));
+    let mut stalled = Box::pin(rig.page(scope("")));
+    assert!((&mut stalled).now_or_never().is_none());
+    let other = tokio::time::timeout(Duration::from_secs(1), rig.page(scope("")));
+    assert_eq!(other.await.unwrap().lists.len(), 10_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_ends_early_resumes_where_it_ended() {
+    let wanted = Record { labels: zone("east"), ..Record::default() };
+    let others = (0..140_000).map(|n| instance(n, "a"));
+    let rig = loaded(others.chain([Entry::Instance(key("last", "a"), wanted)]));
+    let east = Scope { selector: zone("east"), ..scope("") };
+    let first = rig.page(east.clone()).await;
+    assert!(first.lists.is_empty() && first.resume_after.is_some());
+    let second = rig.registry.list(east.clone(), first.resume_after, 9).await.unwrap();
+    assert!(second.lists.len() == 1 && second.resume_after.is_none());
+    let update = rig.registry.watch(east, Form::Deltas).await.next().await.unwrap();
+    assert!(update.synced && update.epoch.is_some() && update.lists.len() == 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_made_while_an_initial_state_is_being_read_reaches_the_watcher() {
+    let rig = loaded((0..20_000).map(|n| instance(n, "a")));
+    let mut watch =
+        rig.registry.watch(Scope { selector: zone("east"), ..scope("") }, Form::Deltas).await;
+    let mut first = Box::pin(watch.next());
+    assert!((&mut first).now_or_never().is_none());
+    yield_now().await;
+    rig.beat(Registration { labels: zone("east"), ..beat("0", "a") }).await.unwrap();
+    assert!(first.await.unwrap().lists.is_empty());
+    assert_eq!(unread(&mut watch).await.unwrap().deltas[0].added, [key("0", "a")]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_watchers_are_told_of_a_batch_in_several_holds_of_the_lock() {
+    let rig = Rig::new();
+    let _watchers =
+        join_all((0..1000).map(|_| rig.registry.watch(scope("app"), Form::Deltas))).await;
+    let before = rig.revision().await;
+    rig.registry.register_all((0..200).map(|n| beat("app", &n.to_string())).collect()).await;
+    // Each hold takes a revision of its own.
+    assert_eq!((rig.commits.load(Relaxed), rig.revision().await - before), (1, 10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_instance_a_thousand_times_in_a_batch_takes_one_commit() {
+    let calls = |vary: bool| {
+        let name = move |n: usize| if vary { n.to_string() } else { String::new() };
+        (0..1000).map(move |n| Registration { labels: zone(&name(n)), ..with_id("a", "1") })
+    };
+    for vary in [false, true] {
+        let (rig, [replica]) = (Rig::new(), Replica::cluster());
+        for node in [&rig.node, &replica.node] {
+            let answers = node.registry.register_all(calls(vary).collect()).await;
+            let joins = answers.into_iter().map(|answer| answer.unwrap() == Outcome::Joined);
+            assert!(joins.eq((0..1000).map(|n| n == 0)));
+            let last = Scope { selector: calls(vary).next_back().unwrap().labels, ..scope("app") };
+            assert_eq!(addresses(&node.page(last).await.lists[0]), ["a"]);
+        }
+        assert_eq!((rig.commits.load(Relaxed), replica.cluster.revision()), (1, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_that_cannot_share_a_commit_do_not_hold_up_other_subjects() {
+    let rig = Rig::new();
+    let mut pins =
+        Box::pin(rig.registry.change_all((0..400).map(|n| pin("app", &n.to_string())).collect()));
+    assert!((&mut pins).now_or_never().is_none());
+    rig.beat(beat("other", "a")).await.unwrap();
+    assert!(rig.commits.load(Relaxed) <= 3);
+    pins.await;
+    assert_eq!(rig.list().await, ["399"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn drains_and_manual_lists_stop_at_their_limits() {
+    let drain = |n: usize| Entry::Drain(key("app", &n.to_string()), 0);
+    let manual = |n: usize| {
+        let app = key(&n.to_string(), "a").app();
+        Entry::Pin(app.clone(), ManualList::new(&app, &["a".into()]).unwrap())
+    };
+    let rig = loaded((1..limits::DRAINS).map(drain).chain((1..limits::MANUAL_LISTS).map(manual)));
+    for (last, surplus, what) in [
+        (drain(0), drain(limits::DRAINS), "100000 drains"),
+        (manual(0), manual(limits::MANUAL_LISTS), "10000 manual lists"),
+    ] {
+        let answers = rig.registry.change_all([last, surplus].map(Command::Import).into()).await;
+        assert!(matches!(&answers[..], [Ok(_), Err(full)] if full.to_string().ends_with(what)));
+    }
+    assert!(rig.change(pin("1", "other")).await.unwrap());
+    rig.change(Command::Unpin(key("1", "a").app())).await.unwrap();
+    assert!(rig.change(pin("new", "a")).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_export_is_as_of_its_start_however_slowly_it_is_read() {
+    let rig = loaded((1000..5000).map(|n| instance("app", n)));
+    let export = rig.registry.export(AppFilter::default()).await.unwrap();
+    rig.deregister("4999").await.unwrap();
+    rig.beat(Registration { labels: zone("east"), ..with_id("4998", "1") }).await.unwrap();
+    rig.register("5000").await.unwrap();
+    rig.change(Command::Drain(key("app", "4997"))).await.unwrap();
+    let mut entries: Vec<_> = export.try_concat().await.unwrap();
+    // Only heartbeat times may be later.
+    if let Entry::Instance(_, record) = &mut entries[3998] {
+        record.last_heartbeat = Default::default();
+    }
+    assert!(entries.into_iter().eq((1000..5000).map(|n| instance("app", n))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_export_that_too_many_changes_overtake_is_aborted() {
+    let keys =
+        || (0..limits::EXPORT_CHANGES + 9).map(|n| key(&(n / 100).to_string(), &n.to_string()));
+    let rig = loaded(keys().map(|key: InstanceKey| Entry::Instance(key, Record::default())));
+    let export = rig.registry.export(AppFilter::default()).await.unwrap();
+    rig.disk.send_replace(Disk::Dead);
+    pass(91).await;
+    assert!(matches!(export.try_concat().await, Err(Error::Overtaken)));
+}
