@@ -6,7 +6,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files = ["livelist/v1/registry.proto", "livelist/v1/admin.proto"];
+    let files =
+        ["livelist/v1/registry.proto", "livelist/v1/liveness.proto", "livelist/v1/admin.proto"];
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;

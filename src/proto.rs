@@ -4,6 +4,14 @@
 
 tonic::include_proto!("livelist.v1");
 
+/// The trailer that marks a status as livelist's own. Any other status may have been made by a
+/// proxy on the way. Its value is [`REFUSAL_REPLACED`], [`REFUSAL_DEREGISTERED`] or `other`.
+pub const REFUSAL_TRAILER: &str = "livelist-refusal";
+/// Another process has taken the address.
+pub const REFUSAL_REPLACED: &str = "replaced";
+/// This instance id has been deregistered.
+pub const REFUSAL_DEREGISTERED: &str = "deregistered";
+
 pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -121,6 +121,7 @@ impl Events {
             group: self.remote.group,
             appname: self.app.unwrap_or_default(),
             limit: self.limit,
+            pulses: true,
         };
         if self.follow {
             let mut stream = call!(client, AdminClient.watch_events(request))?;

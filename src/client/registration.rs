@@ -211,7 +211,8 @@ impl Keeper {
     /// It has no deadline: giving up on a slow server would look to that server like a crash.
     async fn attach(&mut self, to: Connection) -> Result<Infallible, Status> {
         let Executor { request, grace_seconds } = self.executor.clone();
-        let request = AttachRequest { instance: Some(request), grace_seconds };
+        let request =
+            AttachRequest { instance: Some(request), grace_seconds, ..Default::default() };
         let mut stream = RegistryClient::new(to).attach(request).await?.into_inner();
         while stream.message().await?.is_some() {
             self.succeeded();

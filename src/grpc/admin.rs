@@ -9,6 +9,7 @@ use tonic::Status;
 
 use super::{
     items,
+    pulse::{self, Spoken, pulsed},
     registry::{bad_page_token, resume_after},
     reply::Messages,
     request::Caller,
@@ -138,6 +139,7 @@ fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
     };
     ListEventsResponse {
         events: events.iter().filter(|e| scope.covers(&e.app)).map(event).collect(),
+        pulse_millis: 0,
     }
 }
 
@@ -215,7 +217,13 @@ impl AdminService {
         let first = stream::iter([Ok(events(&scope, &newest))]);
         let later =
             self.registry.inspect().follow(Some(position)).map_ok(move |new| events(&scope, &new));
-        Ok(place.fill(first.chain(later.try_filter(|new| future::ready(!new.events.is_empty())))))
+        let messages = first.chain(later.try_filter(|new| future::ready(!new.events.is_empty())));
+        let period = request.pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
+        let pulse_millis = period.unwrap_or_default().as_millis() as u32;
+        Ok(place.fill(pulsed(messages, period).map_ok(move |spoken| match spoken {
+            Spoken::Message(message) => ListEventsResponse { pulse_millis, ..message },
+            Spoken::Pulse => ListEventsResponse { pulse_millis, events: Vec::new() },
+        })))
     }
 
     pub async fn drain(

@@ -72,7 +72,7 @@ pub fn frame(lists: &[Arc<List>], revision: u64, rest: &impl Message) -> Framed 
     Framed(pieces)
 }
 
-fn frame_update(update: &Update) -> Framed {
+pub fn frame_update(update: &Update, pulse_millis: u32) -> Framed {
     let delta = |delta: &Delta| AddressDelta {
         group: delta.app.group().into(),
         appname: delta.app.appname().into(),
@@ -85,6 +85,7 @@ fn frame_update(update: &Update) -> Framed {
         synced: update.synced,
         deltas: update.deltas.iter().map(delta).collect(),
         stale: update.stale,
+        pulse_millis,
         epoch: update.epoch.as_deref().unwrap_or_default().into(),
     };
     frame(&update.lists, update.revision, &rest)
@@ -101,7 +102,7 @@ impl LastUpdate {
         {
             return framed.clone();
         }
-        let framed = frame_update(&update);
+        let framed = frame_update(&update, 0);
         *self.0.lock() = Some((update, framed.clone()));
         framed
     }

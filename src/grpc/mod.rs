@@ -4,9 +4,12 @@
 //! connection from a silent one, or finish a shutdown by a deadline.
 
 mod admin;
+mod attach;
 mod frames;
+mod health;
 mod items;
 mod open;
+mod pulse;
 mod registry;
 mod reply;
 mod request;
@@ -24,11 +27,10 @@ use std::{
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::rt::TokioTimer;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::timeout_at};
 use tonic::{Code, Status, body::Body};
-use tonic_health::server::HealthReporter;
 
-pub use self::{admin::AdminService, request::Caller, status::code_name};
+pub use self::{admin::AdminService, health::Health, request::Caller, status::code_name};
 use self::{
     open::Open,
     registry::RegistryService,
@@ -38,7 +40,7 @@ use self::{
 use crate::{
     auth::Auth,
     metrics::Metrics,
-    net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION},
+    net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, TrustedProxies},
     registry::Registry,
 };
 
@@ -46,6 +48,7 @@ pub struct Settings {
     pub attach_grace: Duration,
     pub ping_interval: Duration,
     pub max_streams: usize,
+    pub proxies: TrustedProxies,
 }
 
 pub struct Grpc {
@@ -53,6 +56,7 @@ pub struct Grpc {
     open: Open,
     auth: Arc<Auth>,
     metrics: Arc<Metrics>,
+    proxies: TrustedProxies,
     large_requests: Semaphore,
     ping_interval: Duration,
 }
@@ -62,7 +66,7 @@ impl Grpc {
         registry: &Arc<Registry>,
         auth: Arc<Auth>,
         metrics: Arc<Metrics>,
-        health: HealthReporter,
+        health: &Health,
         settings: &Settings,
     ) -> anyhow::Result<Self> {
         let streams = Streams::new(settings.max_streams);
@@ -81,6 +85,7 @@ impl Grpc {
             open: Open::new(health)?,
             auth,
             metrics,
+            proxies: settings.proxies.clone(),
             large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES),
             ping_interval,
         })
@@ -95,6 +100,9 @@ impl Grpc {
         request: http::Request<Incoming>,
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Status> {
+        if let Some(refusal) = request::refuse_if_not_grpc(&request) {
+            return Ok(refusal);
+        }
         let Some(rpc) = Rpc::at(request.uri().path()) else {
             return Box::pin(self.open.answer(request, &peer)).await;
         };
@@ -111,10 +119,18 @@ impl Grpc {
         request: http::Request<Incoming>,
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Status> {
-        let grant = self.auth.bearer(request.headers())?;
-        let (message, _room) = request::read(request.into_body(), &self.large_requests).await?;
+        let (http::request::Parts { headers, .. }, body) = request.into_parts();
+        let (grant, deadline) = (self.auth.bearer(&headers)?, request::deadline(&headers));
+        let origin = self.proxies.origin(peer.ip, &headers);
+        let (message, _room) = request::read(body, &headers, &self.large_requests).await?;
         let _call = peer.call();
-        self.services.call(rpc, Caller { grant, peer }, message).await
+        let call = self.services.call(rpc, Caller { grant, peer, origin, deadline }, message);
+        match deadline {
+            Some(deadline) => {
+                timeout_at(deadline, call).await.map_err(|_| request::deadline_passed())?
+            }
+            None => call.await,
+        }
     }
 }
 
@@ -128,9 +144,12 @@ impl hyper::service::Service<http::Request<Incoming>> for Session {
 
     fn call(&self, request: http::Request<Incoming>) -> Self::Future {
         let (grpc, peer) = (self.0.clone(), self.1.clone());
-        Box::pin(
-            async move { Ok(grpc.answer(request, peer).await.unwrap_or_else(Status::into_http)) },
-        )
+        Box::pin(async move {
+            Ok(grpc
+                .answer(request, peer)
+                .await
+                .unwrap_or_else(|status| status::ours(status).into_http()))
+        })
     }
 }
 

@@ -4,25 +4,21 @@ use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tonic::{Status, body::Body, service::Routes};
-use tonic_health::{
-    pb::health_server::HealthServer,
-    server::{HealthReporter, HealthService},
-};
+use tonic::{Status, body::Body, codec::CompressionEncoding::Gzip, service::Routes};
 use tower::ServiceExt;
 
+use super::health::{Health, REQUEST_BYTES};
 use crate::{
     net::{OPEN_STREAMS_PER_CONNECTION, Peer},
     proto,
 };
 
-const REQUEST_BYTES: usize = 4096;
 const CHECK: &str = "/grpc.health.v1.Health/Check";
 
 pub struct Open(Routes);
 
 impl Open {
-    pub fn new(health: HealthReporter) -> anyhow::Result<Self> {
+    pub fn new(health: &Health) -> anyhow::Result<Self> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
@@ -33,10 +29,19 @@ impl Open {
                 )
                 .include_reflection_service(false)
         };
-        let health = HealthServer::new(HealthService::from_health_reporter(health));
-        let routes = Routes::new(health.max_decoding_message_size(REQUEST_BYTES))
-            .add_service(reflection().build_v1()?.max_decoding_message_size(REQUEST_BYTES))
-            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(REQUEST_BYTES));
+        let routes = Routes::new(health.service())
+            .add_service(
+                reflection()
+                    .build_v1()?
+                    .accept_compressed(Gzip)
+                    .max_decoding_message_size(REQUEST_BYTES),
+            )
+            .add_service(
+                reflection()
+                    .build_v1alpha()?
+                    .accept_compressed(Gzip)
+                    .max_decoding_message_size(REQUEST_BYTES),
+            );
         Ok(Self(routes.prepare()))
     }
 

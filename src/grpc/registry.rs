@@ -1,17 +1,14 @@
-//! `livelist.v1.Registry`: parses requests, calls the registry, and words its answers.
+//! `livelist.v1.Registry` and `Liveness`: parses requests, calls the registry, and words its answers.
 
-use std::{
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 
 use super::{
+    attach::Attached,
     frames::{self, LastUpdate},
+    pulse::{self, Spoken, pulsed},
     reply::{Framed, Messages},
     request::Caller,
     streams::Streams,
@@ -19,12 +16,11 @@ use super::{
 use crate::{
     auth::Right,
     model::{
-        AppKey, Field, InstanceId, InstanceKey, Invalid, Labels, Registration, Scope, Via, limits,
-        seconds,
+        AppKey, Field, InstanceId, InstanceKey, Invalid, Labels, Life, Registration, Scope,
+        Standing, Via, limits, seconds,
     },
-    net::Peer,
     proto::*,
-    registry::{Attachment, Command, Error, Form, Outcome, Registry},
+    registry::{Command, Error, Form, Outcome, Registry},
 };
 
 pub struct RegistryService {
@@ -32,7 +28,7 @@ pub struct RegistryService {
     streams: Streams,
     last_update: Arc<LastUpdate>,
     attach_grace: Duration,
-    /// See [`Peer::ended_it`].
+    /// See [`Attached::recently`].
     recently: Duration,
 }
 
@@ -47,29 +43,43 @@ impl RegistryService {
         Self { registry, streams, last_update: Arc::default(), attach_grace, recently }
     }
 
-    fn registered(&self, outcome: Outcome, ttl_seconds: u32) -> RegisterResponse {
-        let millis = self.registry.settings().timeout(ttl_seconds).as_millis() as u32;
+    fn timeout(&self, request: &RegisterRequest) -> Duration {
+        self.registry.settings().timeout(request.ttl_seconds)
+    }
+
+    fn registration(
+        &self,
+        caller: &Caller,
+        request: &RegisterRequest,
+        via: Via,
+    ) -> Result<Registration, Status> {
+        let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
+        caller.grant.permit(Right::Register, request.appname.trim())?;
+        caller.peer.speaks_for(self.timeout(request));
+        Ok(Registration {
+            labels: Labels::new(Field::Labels, &request.labels)?,
+            ttl_seconds: seconds(Field::TtlSeconds, request.ttl_seconds)?,
+            id: InstanceId::new(&request.instance_id)?,
+            ..Registration::new(key, via, Some(caller.origin))
+        })
+    }
+
+    fn registered(
+        &self,
+        key: &InstanceKey,
+        request: &RegisterRequest,
+        outcome: Outcome,
+    ) -> RegisterResponse {
+        let millis = self.timeout(request).as_millis() as u32;
+        let Standing { drained, off_manual_list } = self.registry.standing(key);
         RegisterResponse {
             created: outcome == Outcome::Joined,
             ttl_seconds: millis.div_ceil(1000),
             heartbeat_millis: millis / 3,
+            drained,
+            off_manual_list,
         }
     }
-}
-
-fn registration(
-    caller: &Caller,
-    request: &RegisterRequest,
-    via: Via,
-) -> Result<Registration, Status> {
-    let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
-    caller.grant.permit(Right::Register, request.appname.trim())?;
-    Ok(Registration {
-        labels: Labels::new(Field::Labels, &request.labels)?,
-        ttl_seconds: seconds(Field::TtlSeconds, request.ttl_seconds)?,
-        id: InstanceId::new(&request.instance_id)?,
-        ..Registration::new(key, via, Some(caller.peer.ip))
-    })
 }
 
 pub fn bad_page_token() -> Invalid {
@@ -92,8 +102,10 @@ impl RegistryService {
         caller: Caller,
         request: RegisterRequest,
     ) -> Result<RegisterResponse, Status> {
-        let outcome = self.registry.register(registration(&caller, &request, Via::Grpc)?).await?;
-        Ok(self.registered(outcome, request.ttl_seconds))
+        let call = self.registration(&caller, &request, Via::Grpc)?;
+        let key = call.key.clone();
+        let outcome = self.registry.register(call).await?;
+        Ok(self.registered(&key, &request, outcome))
     }
 
     pub async fn register_batch(
@@ -108,15 +120,18 @@ impl RegistryService {
             .check(instances.len() <= max, format_args!("must hold at most {max} entries"))?;
         let mut valid = Vec::with_capacity(instances.len());
         let check = |entry| {
-            registration(&caller, entry, Via::Grpc)
-                .map(|r| valid.push(r))
-                .map(|()| entry.ttl_seconds)
+            let call = self.registration(&caller, entry, Via::Grpc)?;
+            Ok((valid.push_mut(call).key.clone(), entry))
         };
         let checked: Vec<_> = instances.iter().map(check).collect();
-        let mut outcomes = self.registry.register_all(valid).await.into_iter();
-        let result = |checked: Result<u32, Status>| {
-            let outcome = checked.and_then(|ttl| {
-                Ok(self.registered(outcomes.next().unwrap_or(Err(Error::ShuttingDown))?, ttl))
+        let mut answers = self.registry.register_all(valid).await.into_iter();
+        let result = |checked: Result<_, Status>| {
+            let outcome = checked.and_then(|(key, entry)| {
+                Ok(self.registered(
+                    &key,
+                    entry,
+                    answers.next().unwrap_or(Err(Error::ShuttingDown))?,
+                ))
             });
             match outcome {
                 Ok(response) => {
@@ -130,6 +145,18 @@ impl RegistryService {
             }
         };
         Ok(RegisterBatchResponse { results: checked.into_iter().map(result).collect() })
+    }
+
+    pub async fn renew(
+        &self,
+        caller: Caller,
+        request: RenewRequest,
+    ) -> Result<RenewResponse, Status> {
+        let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
+        caller.grant.permit(Right::Register, key.appname())?;
+        self.registry.renew(key.clone(), InstanceId::new(&request.instance_id)?).await?;
+        let Standing { drained, off_manual_list } = self.registry.standing(&key);
+        Ok(RenewResponse { drained, off_manual_list })
     }
 
     pub async fn deregister(
@@ -172,11 +199,18 @@ impl RegistryService {
         let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
         let place = self.streams.admit(&caller)?;
         let form = if request.deltas { Form::Deltas } else { Form::WholeLists };
-        let state = (self.registry.watch(scope, form).await, self.last_update.clone());
-        let messages = stream::unfold(state, async |(mut watch, last)| {
-            Some((watch.next().await.map(|update| last.frame(update)), (watch, last)))
-        });
-        Ok(place.fill(messages.boxed()))
+        let watch = self.registry.watch(scope, form).await;
+        let updates = stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)));
+        let period = request.pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
+        let (last, mut pulse) = (self.last_update.clone(), WatchGroupResponse::default());
+        Ok(place.fill(pulsed(updates.boxed(), period).map_ok(move |spoken| {
+            let Spoken::Message(update) = spoken else { return pulse.clone().into() };
+            (pulse.synced, pulse.stale) = (update.synced, update.stale);
+            match period.filter(|_| update.epoch.is_some()) {
+                Some(period) => frames::frame_update(&update, period.as_millis() as u32),
+                None => last.frame(update),
+            }
+        })))
     }
 
     pub async fn attach(
@@ -184,52 +218,35 @@ impl RegistryService {
         caller: Caller,
         request: AttachRequest,
     ) -> Result<Messages<AttachResponse>, Status> {
-        let registration =
-            registration(&caller, &request.instance.unwrap_or_default(), Via::Attach)?;
+        let instance = request.instance.unwrap_or_default();
+        let call = self.registration(&caller, &instance, Via::Attach)?;
         let grace = match request.grace_seconds {
             Some(grace) => Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()),
             None => self.attach_grace,
         };
-        let place = self.streams.admit(&caller)?;
+        let life = if request.renews { Life::Renewals } else { Life::Stream };
+        let (place, key) = (self.streams.admit(&caller)?, call.key.clone());
         let (registry, recently) = (self.registry.clone(), self.recently);
         // A task of its own sees the registration through. If the executor dies meanwhile, the
         // stream is still made, and its drop removes the instance.
         let attaching = tokio::spawn(async move {
-            let (outcome, attachment) = registry.attach(registration).await?;
-            let created = outcome == Outcome::Joined;
-            Ok(place.fill(Attached { created: Some(created), attachment, grace, caller, recently }))
+            let (outcome, attachment) = registry.attach(call, life).await?;
+            Ok((place, Attached { outcome: Some(outcome), attachment, grace, caller, recently }))
         });
-        attaching.await.unwrap_or(Err(Error::ShuttingDown)).map_err(Status::from)
-    }
-}
+        let (place, attached) = attaching.await.unwrap_or(Err(Error::ShuttingDown))?;
 
-struct Attached {
-    /// Until it has been sent.
-    created: Option<bool>,
-    attachment: Attachment,
-    grace: Duration,
-    caller: Caller,
-    recently: Duration,
-}
-
-impl Stream for Attached {
-    type Item = Result<AttachResponse, Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
-        match self.created.take() {
-            Some(created) => Poll::Ready(Some(Ok(AttachResponse { created }))),
-            None => self.attachment.poll_ended(cx).map(|reason| Some(Err(reason))),
-        }
-    }
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        if self.caller.grant.withdrawn().is_none()
-            && Peer::ended_it(&self.caller.peer, self.recently)
-        {
-            self.attachment.closed_by_executor(self.grace);
-        }
+        let (registry, timeout) = (self.registry.clone(), self.timeout(&instance));
+        let period = request.pulses.then(|| pulse::period(timeout));
+        let mut message = AttachResponse {
+            renew_millis: if request.renews { timeout.as_millis() as u32 / 3 } else { 0 },
+            pulse_millis: period.unwrap_or_default().as_millis() as u32,
+            ..AttachResponse::default()
+        };
+        Ok(place.fill(pulsed(attached, period).map_ok(move |spoken| {
+            message.created |= matches!(spoken, Spoken::Message(Outcome::Joined));
+            let Standing { drained, off_manual_list } = registry.standing(&key);
+            AttachResponse { drained, off_manual_list, ..message }
+        })))
     }
 }
 

@@ -11,6 +11,8 @@ use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use http_body::Frame;
 use tonic::{Status, body::Body, metadata::GRPC_CONTENT_TYPE};
 
+use super::status::ours;
+
 /// Before each gRPC message: a compression flag and a length.
 pub const PREFIX: usize = 5;
 
@@ -79,7 +81,7 @@ impl http_body::Body for Reply {
             let next = self.later.as_mut().map_or(Poll::Ready(None), |l| l.poll_next_unpin(cx));
             match ready!(next) {
                 Some(Ok(message)) => self.sending = message,
-                Some(Err(status)) => break status.add_header(&mut trailers)?,
+                Some(Err(status)) => break ours(status).add_header(&mut trailers)?,
                 None => break drop(trailers.insert(Status::GRPC_STATUS, 0.into())),
             }
         }

@@ -27,6 +27,8 @@ macro_rules! routes {
             $($($rpc,)*)*
         }
 
+        pub const SERVICES: &[&str] = &[$($path,)*];
+
         impl Rpc {
             pub fn at(path: &str) -> Option<Self> {
                 match path {
@@ -62,6 +64,9 @@ routes! {
         ListGroup => unary(list_group),
         WatchGroup => streaming(watch_group),
         Attach => streaming(attach),
+    }
+    registry "livelist.v1.Liveness" {
+        Renew => unary(renew),
     }
     admin "livelist.v1.Admin" {
         GetOverview => unary(get_overview),

@@ -1,8 +1,25 @@
 //! The one mapping from our errors to gRPC codes.
 
-use tonic::{Code, Status};
+use tonic::{Code, Status, metadata::MetadataValue};
 
-use crate::{auth::Denied, model::Invalid, registry::Error};
+use crate::{
+    auth::Denied,
+    model::Invalid,
+    proto::{REFUSAL_DEREGISTERED, REFUSAL_REPLACED, REFUSAL_TRAILER},
+    registry::Error,
+};
+
+fn marked(mut status: Status, reason: &'static str) -> Status {
+    if !status.metadata().contains_key(REFUSAL_TRAILER) {
+        status.metadata_mut().insert(REFUSAL_TRAILER, MetadataValue::from_static(reason));
+    }
+    status
+}
+
+/// Marks a status as ours. Every status goes through here on its way out.
+pub fn ours(status: Status) -> Status {
+    marked(status, "other")
+}
 
 impl From<Invalid> for Status {
     fn from(invalid: Invalid) -> Self {
@@ -14,7 +31,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::Invalid(_) => Code::InvalidArgument,
-            Error::Unknown(_) => Code::NotFound,
+            Error::Unknown(_) | Error::NotRegistered => Code::NotFound,
             Error::Full(_) => Code::ResourceExhausted,
             Error::Deregistered | Error::Replaced => Code::FailedPrecondition,
             Error::Behind
@@ -26,7 +43,12 @@ impl From<Error> for Status {
                 Code::Unavailable
             }
         };
-        Self::new(code, error.to_string())
+        let status = Self::new(code, error.to_string());
+        match error {
+            Error::Replaced => marked(status, REFUSAL_REPLACED),
+            Error::Deregistered => marked(status, REFUSAL_DEREGISTERED),
+            _ => status,
+        }
     }
 }
 

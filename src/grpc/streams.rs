@@ -6,10 +6,16 @@ use std::{
 };
 
 use futures_util::{FutureExt, Stream, StreamExt, stream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, sleep_until},
+};
 use tonic::Status;
 
-use super::{reply::Messages, request::Caller};
+use super::{
+    reply::Messages,
+    request::{Caller, deadline_passed},
+};
 use crate::{
     auth::Grant,
     net::{Call, STREAMS_PER_CONNECTION},
@@ -22,6 +28,7 @@ pub struct Streams(Arc<Semaphore>);
 /// The right to keep one stream open.
 pub struct Place {
     grant: Arc<Grant>,
+    deadline: Option<Instant>,
     _call: Call,
     _permits: [OwnedSemaphorePermit; 2],
 }
@@ -41,17 +48,23 @@ impl Streams {
         let full =
             |_| Status::resource_exhausted("the server is at its limit of streams (--max-streams)");
         let _permits = [on_connection, self.0.clone().try_acquire_owned().map_err(full)?];
-        Ok(Place { grant: caller.grant.clone(), _call: caller.peer.call(), _permits })
+        Ok(Place {
+            grant: caller.grant.clone(),
+            deadline: caller.deadline,
+            _call: caller.peer.call(),
+            _permits,
+        })
     }
 }
 
 impl Place {
-    /// Passes `items` on until their first error, or until the caller's grant is over.
+    /// Passes `items` on until their first error, or until the caller's grant or time is over.
     pub fn fill<T: 'static>(
         self,
         items: impl Stream<Item = Result<T, Error>> + Send + Unpin + 'static,
     ) -> Messages<T> {
         let mut over = Box::pin(self.grant.over());
+        let mut deadline = self.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         let mut open = Some((self, items));
         stream::poll_fn(move |cx| {
             let Some((place, items)) = &mut open else { return Poll::Ready(None) };
@@ -60,6 +73,11 @@ impl Place {
                     .grant
                     .withdrawn()
                     .map_or(Error::ShuttingDown.into(), Status::from))),
+                Poll::Pending
+                    if deadline.as_mut().is_some_and(|at| at.poll_unpin(cx).is_ready()) =>
+                {
+                    Some(Err(deadline_passed()))
+                }
                 Poll::Pending => {
                     ready!(items.poll_next_unpin(cx)).map(|item| item.map_err(Status::from))
                 }

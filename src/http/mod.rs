@@ -14,7 +14,7 @@ use std::{pin::Pin, sync::Arc};
 
 use axum::{
     Router,
-    extract::Extension,
+    extract::{Extension, State},
     middleware,
     routing::{get, post},
 };
@@ -22,7 +22,7 @@ use hyper::server::conn::http1;
 use hyper_util::{rt::TokioTimer, service::TowerToHyperService};
 use tower::Layer;
 
-pub use self::{app::App, relay::XxlAdmin};
+pub use self::{app::App, prometheus::healthz, relay::XxlAdmin};
 use crate::net::{Calls, Io, Peer, Protocol, READ_TIMEOUT};
 
 /// The request line and headers.
@@ -35,7 +35,7 @@ impl Http {
     pub fn new(app: App, local_only: bool) -> Self {
         let router = dashboard::files()
             .route("/admin/{method}", post(dashboard::call))
-            .route("/healthz", get(prometheus::health))
+            .route("/healthz", get(async |app: State<Arc<App>>| healthz(&app.health)))
             .route("/metrics", get(prometheus::metrics))
             .route("/discovery", get(prometheus::discovery))
             // xxl-job's routes come under any prefix.

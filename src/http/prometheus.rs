@@ -14,14 +14,15 @@ use serde::{Deserialize, Serialize};
 use super::{app::App, refusal::Refusal};
 use crate::{
     auth::Right,
+    grpc::Health,
     model::{Scope, limits},
     registry::Details,
 };
 
-pub async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
-    match app.registry.is_stale() {
-        true => (StatusCode::SERVICE_UNAVAILABLE, "NOT_SERVING\n"),
-        false => (StatusCode::OK, "SERVING\n"),
+pub fn healthz(health: &Health) -> (StatusCode, &'static str) {
+    match health.is_serving() {
+        true => (StatusCode::OK, "SERVING\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "NOT_SERVING\n"),
     }
 }
 

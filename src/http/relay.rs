@@ -194,7 +194,7 @@ impl Relay {
     async fn run_lane(self, mut queue: mpsc::UnboundedReceiver<Repeat>, registry: Arc<Registry>) {
         while let Some(repeat) = queue.recv().await {
             // Checked only now, so that no beat can follow the remove that its drain sent.
-            if repeat.remove || !registry.inspect().is_drained(&repeat.key) {
+            if repeat.remove || !registry.standing(&repeat.key).drained {
                 self.report(self.deliver(repeat).await);
             }
         }

@@ -108,7 +108,8 @@ async fn register(
         match remove {
             true => app.registry.change(Command::Deregister(key, None)).await,
             false => {
-                app.registry.register(Registration::new(key, Via::XxlJob, Some(peer.ip))).await
+                let origin = app.proxies.origin(peer.ip, &parts.headers);
+                app.registry.register(Registration::new(key, Via::XxlJob, Some(origin))).await
             }
         }
     };

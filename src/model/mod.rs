@@ -16,7 +16,7 @@ pub use self::{
     invalid::{Field, Invalid},
     labels::Labels,
     names::{AppKey, InstanceId, InstanceKey, ManualList},
-    record::{Claims, Record, Registration, Session, Via},
+    record::{Claims, Life, Record, Registration, Session, Standing, Via},
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},
 };

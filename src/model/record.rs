@@ -29,6 +29,22 @@ impl Session {
     }
 }
 
+/// What shows that an attached executor is alive.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Life {
+    /// Its open stream.
+    Stream,
+    /// Its renewals. The stream only shows when it crashes.
+    Renewals,
+}
+
+/// Why schedulers do not get a registered address.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Standing {
+    pub drained: bool,
+    pub off_manual_list: bool,
+}
+
 /// Who else has a claim to an address. Most records have none, and pay one pointer for this.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Claims(Option<Arc<ClaimLists>>);

@@ -1,7 +1,9 @@
-//! Accepts connections for both listeners: their limit, TLS, and when to close them.
+//! Accepts connections for the listeners: their limit, TLS, and when to close them.
 
 mod calls;
+mod origin;
 mod peer;
+mod shedding;
 pub mod tls;
 
 use std::{io, pin::Pin, sync::Arc, time::Duration};
@@ -19,7 +21,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     calls::Calls,
+    origin::TrustedProxies,
     peer::{Call, OPEN_STREAMS_PER_CONNECTION, Peer, STREAMS_PER_CONNECTION},
+    shedding::Shedding,
 };
 use crate::metrics::Metrics;
 
@@ -36,9 +40,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 pub type Io = TokioIo<Box<dyn Socket>>;
 
-/// gRPC or HTTP.
+/// What a listener speaks.
 pub trait Protocol: Send + Sync + 'static {
-    type Connection: Future<Output = hyper::Result<()>> + Send;
+    type Connection: Future<Output: Send> + Send;
 
     fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection;
 
@@ -53,6 +57,7 @@ pub struct Connections {
     /// A connection from which nothing is read for this long is dropped. Pings close most such
     /// connections first, but not those stuck in a handshake or a write.
     silence: Duration,
+    shedding: Shedding,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
     tasks: TaskTracker,
@@ -62,6 +67,7 @@ impl Connections {
     pub fn new(
         limit: usize,
         silence: Duration,
+        shedding: Shedding,
         metrics: Arc<Metrics>,
         stop: CancellationToken,
     ) -> Arc<Self> {
@@ -70,6 +76,7 @@ impl Connections {
             room,
             crowded: Notify::new(),
             silence,
+            shedding,
             metrics,
             stop,
             tasks: TaskTracker::new(),
@@ -156,10 +163,12 @@ impl Connections {
 
     /// Resolves when a connection should close.
     async fn dismissed(&self, peer: &Peer) {
+        let mut shed = std::pin::pin!(self.shedding.is_due(peer));
         loop {
             let left = self.silence.saturating_sub(peer.silent_for());
             tokio::select! {
                 () = self.stop.cancelled() => return,
+                () = &mut shed => return,
                 () = self.crowded.notified() => if peer.idle_for() >= IDLE { return },
                 () = sleep(left) => if peer.silent_for() >= self.silence { return },
             }

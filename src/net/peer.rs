@@ -32,6 +32,8 @@ pub struct Peer {
     /// In milliseconds since `opened`.
     last_read: AtomicU64,
     last_call: AtomicU64,
+    /// The shortest timeout of the instances registered here, in milliseconds.
+    timeout: AtomicU64,
     calls: AtomicUsize,
     hung_up: AtomicBool,
     dismissed: AtomicBool,
@@ -58,6 +60,7 @@ impl Peer {
             opened: Instant::now(),
             last_read,
             last_call,
+            timeout: u64::MAX.into(),
             calls,
             hung_up,
             dismissed,
@@ -76,6 +79,15 @@ impl Peer {
     pub fn call(self: &Arc<Self>) -> Call {
         self.calls.fetch_add(1, SeqCst);
         Call(self.clone())
+    }
+
+    /// Notes that an instance with this timeout depends on the connection.
+    pub fn speaks_for(&self, timeout: Duration) {
+        self.timeout.fetch_min(timeout.as_millis() as u64, SeqCst);
+    }
+
+    pub(super) fn shortest_timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout.load(SeqCst))
     }
 
     pub fn idle_for(&self) -> Duration {

@@ -7,6 +7,7 @@ use crate::model::{
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
     Register(Registration, Option<Session>),
+    Renew(InstanceKey, Option<InstanceId>),
     Deregister(InstanceKey, Option<InstanceId>),
     Drain(InstanceKey),
     Undrain(InstanceKey),
@@ -19,7 +20,7 @@ pub enum Command {
 pub enum Outcome {
     /// An instance has been added.
     Joined,
-    /// A known instance has been registered again.
+    /// A known instance has been registered again, or renewed.
     Renewed,
     /// An instance has been removed.
     Removed,
@@ -33,6 +34,7 @@ impl Command {
     pub fn subject(&self) -> Key {
         match self {
             Self::Register(Registration { key, .. }, _)
+            | Self::Renew(key, _)
             | Self::Deregister(key, _)
             | Self::Drain(key)
             | Self::Undrain(key) => Key::Instance(key.clone()),

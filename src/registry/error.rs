@@ -24,6 +24,8 @@ pub enum Error {
     Invalid(#[from] Invalid),
     #[error("app {:?} has no address {:?}", .0.appname(), .0.address())]
     Unknown(InstanceKey),
+    #[error("no such instance is registered with this instance_id: attach again")]
+    NotRegistered,
     #[error(transparent)]
     Full(Limit),
     #[error("this instance has been deregistered: a new run needs a new instance_id")]

@@ -47,7 +47,9 @@ fn instance(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
     let (time, why) = match fleet.held(key) {
         Some(Held::Open) => return None,
         Some(Held::Closing(time)) => (time, Departure::Disconnected),
-        None => (fleet.directory().instance(key)?.deadline, Departure::Expired),
+        None | Some(Held::Renewing) => {
+            (fleet.directory().instance(key)?.deadline, Departure::Expired)
+        }
     };
     Some(at(time, now, || departure(fleet, key, why, now)))
 }

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     model::{
-        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Record, Session, Via, WallTime,
+        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Life, Record, Session, WallTime,
     },
     store::Write,
 };
@@ -89,15 +89,19 @@ impl Fleet {
         self.holds.has(key).then(|| self.holds.held(key, self.directory.record(key)?))?
     }
 
+    pub fn lives_by_deadline(&self, key: &InstanceKey) -> bool {
+        matches!(self.held(key), None | Some(Held::Renewing))
+    }
+
     /// Silent for half its timeout or more.
     pub fn is_overdue(&self, key: &InstanceKey, now: Time) -> bool {
         let late =
             |slot: &Slot<Instance>| now + self.timeout(&slot.value.record) / 2 >= slot.deadline;
-        self.directory.instance(key).is_some_and(late) && self.held(key).is_none()
+        self.directory.instance(key).is_some_and(late) && self.lives_by_deadline(key)
     }
 
-    /// The time of an instance's last sign of life, if it is known. An open stream is one at
-    /// every moment.
+    /// The time of an instance's last sign of life, if it is known. A stream that promised no
+    /// renewals is one at every moment.
     pub fn last_heard(&self, key: &InstanceKey, now: Now) -> WallTime {
         let known = self.directory.instance(key).filter(|slot| slot.value.heard != Heard::Unknown);
         match self.held(key) {
@@ -121,7 +125,7 @@ impl Fleet {
         session: Session,
         grace: Option<Duration>,
         now: Time,
-    ) -> bool {
+    ) -> Option<Life> {
         self.holds.close(key, session, self.directory.record(key), grace, now)
     }
 
@@ -187,7 +191,7 @@ impl Fleet {
     fn put(&mut self, entry: Entry, version: u64, now: Time) {
         match entry {
             Entry::Instance(key, record) => {
-                let heard = if record.via == Via::Import { Heard::Earlier } else { Heard::Lately };
+                let heard = if record.silent { Heard::Earlier } else { Heard::Lately };
                 let deadline = now + self.timeout(&record);
                 self.put_instance(&key, Instance { record, heard }, version, deadline, now);
             }

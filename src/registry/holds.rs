@@ -9,7 +9,7 @@ use std::{collections::HashMap, time::Duration};
 use tokio::sync::oneshot;
 
 use super::{clock::Time, error::Error};
-use crate::model::{InstanceKey, Record, Session, Via, limits};
+use crate::model::{InstanceKey, Life, Record, Session, Via, limits};
 
 /// A proxy that has hung delivers the attempts that a client gave up meanwhile, each followed by
 /// its close. So a stream that attaches a known instance again must last this long before its
@@ -20,6 +20,7 @@ const SESSIONS: usize = 16;
 
 struct Stream {
     session: Session,
+    life: Life,
     ending: oneshot::Sender<Error>,
     /// From when its close means a crash. None until its registration has been applied.
     proven_at: Option<Time>,
@@ -55,11 +56,13 @@ impl Hold {
     }
 }
 
-/// What decides an instance's fate in place of its deadline.
+/// What the streams here mean for an instance.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Held {
     /// An open stream keeps it alive.
     Open,
+    /// A stream is open, and the instance lives by its deadline all the same.
+    Renewing,
     /// The executor has closed its streams, and the instance leaves at this time.
     Closing(Time),
 }
@@ -82,7 +85,8 @@ impl Holds {
     pub fn held(&self, key: &InstanceKey, record: &Record) -> Option<Held> {
         let hold = self.by_instance.get(key)?;
         if hold.holding().next().is_some() {
-            return Some(Held::Open);
+            let renews = hold.holding().all(|stream| stream.life == Life::Renewals);
+            return Some(if renews { Held::Renewing } else { Held::Open });
         }
         // Any other session in the record is a stream that is open at another replica.
         let all_closed = record.claims.sessions().iter().all(|named| hold.closed.contains(named));
@@ -100,14 +104,20 @@ impl Holds {
     }
 
     /// Adds a stream whose registration is still to be made. The receiver gets its ending.
-    pub fn open(&mut self, key: &InstanceKey, session: Session) -> oneshot::Receiver<Error> {
+    pub fn open(
+        &mut self,
+        key: &InstanceKey,
+        session: Session,
+        life: Life,
+    ) -> oneshot::Receiver<Error> {
         let (ending, ended) = oneshot::channel();
         self.by_instance.entry(key.clone()).or_default();
-        self.edit(key, |hold| hold.streams.push(Stream { session, ending, proven_at: None }));
+        self.edit(key, |hold| hold.streams.push(Stream { session, life, ending, proven_at: None }));
         ended
     }
 
-    /// Takes a stream away. With a `grace`, its executor closed it. True if it held the instance.
+    /// Takes a stream away. With a `grace`, its executor closed it. If it held the instance,
+    /// returns what showed the executor's life.
     pub fn close(
         &mut self,
         key: &InstanceKey,
@@ -115,19 +125,19 @@ impl Holds {
         record: Option<&Record>,
         grace: Option<Duration>,
         now: Time,
-    ) -> bool {
-        let mut was_holding = false;
+    ) -> Option<Life> {
+        let mut held_by = None;
         self.edit(key, |hold| {
             let stream = hold.streams.extract_if(.., |stream| stream.session == session).next();
-            let Some(proven_at) = stream.and_then(|stream| stream.proven_at) else { return };
-            was_holding = true;
+            let Some(Stream { life, proven_at: Some(proven_at), .. }) = stream else { return };
+            held_by = Some(life);
             if record.is_some_and(|record| record.claims.sessions().contains(&session)) {
                 hold.closed.push(session);
             }
             let crashed = hold.streams.is_empty() && proven_at <= now;
             hold.leaves_at = grace.filter(|_| crashed).map(|grace| now + grace);
         });
-        was_holding
+        held_by
     }
 
     /// Follows an instance's record from `old` to `new`.

@@ -44,7 +44,10 @@ pub use self::{
 };
 use self::{batch::Job, committer::Committer, plan::Answer, read::Pages, tasks::Tasks};
 use crate::{
-    model::{AppFilter, AppKey, Entry, Registration, Scope, Session, limits},
+    model::{
+        AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Scope, Session,
+        Standing, limits,
+    },
     store::Store,
 };
 
@@ -159,10 +162,26 @@ impl Registry {
         answers
     }
 
-    /// Registers an instance that needs no heartbeats while the attachment lives.
-    pub async fn attach(&self, call: Registration) -> Result<(Outcome, Attachment), Error> {
+    /// Moves the deadline of a registered instance. It never adds one, or calls off a grace.
+    pub async fn renew(&self, key: InstanceKey, id: Option<InstanceId>) -> Answer {
+        match self.roster.renew_in_memory(&key, &id) {
+            Some(answer) => answer,
+            None => self.change(Command::Renew(key, id)).await,
+        }
+    }
+
+    pub fn standing(&self, key: &InstanceKey) -> Standing {
+        self.roster.standing(key)
+    }
+
+    /// Registers an instance, and holds it for as long as the attachment lives.
+    pub async fn attach(
+        &self,
+        call: Registration,
+        life: Life,
+    ) -> Result<(Outcome, Attachment), Error> {
         let session = Session::random();
-        let (ended, registered) = self.roster.open_stream(&call, session);
+        let (ended, registered) = self.roster.open_stream(&call, session, life);
         let attachment = Attachment::new(self.roster.clone(), call.key.clone(), session, ended);
         if registered {
             return Ok((Outcome::Renewed, attachment));

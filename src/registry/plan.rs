@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         AppKey, By, Claims, Departure, Entry, Event, EventKind, InstanceId, InstanceKey, Key,
-        ManualList, Record, Registration, Session, limits,
+        ManualList, Record, Registration, Session, Via, limits,
     },
     store::{Txn, Write},
 };
@@ -66,6 +66,7 @@ pub fn plan(
     let mut planner = Planner { fleet, earlier, growth, now, txn: Txn::default(), addition: None };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
+        Command::Renew(key, id) => planner.renew(key, id),
         Command::Deregister(key, id) => Ok(planner.deregister(key, id.as_ref())),
         Command::Drain(key) => planner.known(key).and_then(|()| planner.drain(key, By::Operator)),
         Command::Undrain(key) => planner.known(key).map(|()| planner.undrain(key)),
@@ -150,6 +151,17 @@ impl Planner<'_> {
             if stays_attached { old.claims.sessions() } else { session.as_slice() },
         );
         self.put(Entry::Instance(new.key.clone(), record));
+        Ok(Outcome::Renewed)
+    }
+
+    fn renew(&mut self, key: &InstanceKey, id: &Option<InstanceId>) -> Answer {
+        let old = self.record(key).filter(|old| old.id == *id).ok_or(Error::NotRegistered)?;
+        // A record that came by anything but a stream would call off that stream's grace.
+        let via = if old.claims.sessions().is_empty() { old.via } else { Via::Attach };
+        self.put(Entry::Instance(
+            key.clone(),
+            Record { last_heartbeat: self.now.wall, silent: false, via, ..old },
+        ));
         Ok(Outcome::Renewed)
     }
 

@@ -21,13 +21,16 @@ use super::{
     error::Error,
     fleet::Fleet,
     mode::{Local, Mode, Replica},
+    plan::Answer,
     report::report,
     settings::Settings,
     watchers::{Change, Form, Told, WatcherId},
 };
 use crate::{
     metrics::Metrics,
-    model::{AppKey, Entry, InstanceKey, Key, Registration, Scope, Session},
+    model::{
+        AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Scope, Session, Standing,
+    },
     store::{Mirror, Txn, Write},
 };
 
@@ -210,14 +213,27 @@ impl Roster {
         })
     }
 
+    /// None when the renewal has to be committed.
+    pub fn renew_in_memory(&self, key: &InstanceKey, id: &Option<InstanceId>) -> Option<Answer> {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Local(local) => Some(local.renew(fleet, key, id, now)),
+            Mode::Replica(_) => None,
+        })
+    }
+
+    pub fn standing(&self, key: &InstanceKey) -> Standing {
+        self.locked.lock().0.fleet.directory().standing(key)
+    }
+
     /// Returns where the stream's ending will come, and whether memory alone has registered it.
     pub fn open_stream(
         &self,
         call: &Registration,
         session: Session,
+        life: Life,
     ) -> (oneshot::Receiver<Error>, bool) {
         self.with(|Locked { fleet, mode, .. }, now| {
-            let ended = fleet.holds_mut().open(&call.key, session);
+            let ended = fleet.holds_mut().open(&call.key, session, life);
             let registered = match mode {
                 Mode::Local(local) => local.register(fleet, call, Some(session), now),
                 Mode::Replica(_) => false,
@@ -229,11 +245,13 @@ impl Roster {
     /// With a `grace`, the executor closed the stream.
     pub fn close_stream(&self, key: &InstanceKey, session: Session, grace: Option<Duration>) {
         self.with(|Locked { fleet, mode, stopping }, now| {
-            // After a freeze, or in a stop, it is our own fault that executors hang up.
-            let grace = grace.filter(|_| !now.after_freeze && !*stopping);
-            if fleet.close_stream(key, session, grace, now.time) {
+            // After a freeze or a cut-off, or in a stop, it is our own fault that executors hang up.
+            let recovering =
+                matches!(mode, Mode::Replica(replica) if replica.is_recovering(now.time));
+            let grace = grace.filter(|_| !now.after_freeze && !recovering && !*stopping);
+            if let Some(life) = fleet.close_stream(key, session, grace, now.time) {
                 match mode {
-                    Mode::Local(local) => local.stream_closed(fleet, key, now),
+                    Mode::Local(local) => local.stream_closed(fleet, key, life, now),
                     Mode::Replica(replica) => {
                         replica.on_timer(fleet, Key::Instance(key.clone()), now)
                     }

@@ -1,9 +1,14 @@
 //! The server's settings, which are also the flags of `livelist serve`.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+    time::Duration,
+};
 
 use anyhow::ensure;
 use clap::{Args, Command, FromArgMatches};
+use ipnet::IpNet;
 
 use crate::model::limits;
 
@@ -19,15 +24,23 @@ pub struct Config {
     #[arg(
         long,
         env = "LIVELIST_LISTEN",
-        value_name = "IP:PORT",
-        default_value = "127.0.0.1:50051"
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:50051", value_parser = listen_address
     )]
     pub listen: SocketAddr,
 
     /// Where to serve the dashboard, metrics and xxl-job routes, or "off"
-    #[arg(long, env = "LIVELIST_HTTP_LISTEN", value_name = "IP:PORT", default_value = "127.0.0.1:50080",
-        value_parser = |text: &str| or_off(text, str::parse::<SocketAddr>))]
+    #[arg(long, env = "LIVELIST_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:50080",
+        value_parser = |text: &str| or_off(text, listen_address))]
     pub http_listen: OrOff<SocketAddr>,
+
+    /// Where to serve nothing but health, over HTTP and gRPC, with no TLS
+    #[arg(long, env = "LIVELIST_HEALTH_LISTEN", value_name = "HOST:PORT", value_parser = listen_address)]
+    pub health_listen: Option<SocketAddr>,
+
+    /// Proxies whose X-Forwarded-For is believed, for showing where an executor is
+    #[arg(long, env = "LIVELIST_TRUSTED_PROXIES", value_name = "IP[/BITS],...", value_delimiter = ',', value_parser = network)]
+    pub trusted_proxies: Vec<IpNet>,
 
     /// Where the store is kept
     #[arg(long, env = "LIVELIST_DATA_DIR", value_name = "DIR", default_value = "./livelist-data")]
@@ -173,6 +186,22 @@ pub struct Config {
     /// That certificate's PEM private key
     #[arg(long, env = "LIVELIST_ETCD_KEY", value_name = "FILE", help_heading = "etcd")]
     pub etcd_key: Option<PathBuf>,
+}
+
+/// No host means every IPv4 interface. Of a name's addresses, an IPv4 one is preferred.
+fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
+    let found =
+        format!("{host}{text}").to_socket_addrs().map_err(|e| format!("give HOST:PORT ({e})"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let single = text.trim().parse::<IpAddr>().map(|ip| ip.to_canonical().into());
+    single
+        .or_else(|_| text.trim().parse())
+        .map_err(|_| "give an IP address, or a network such as 10.0.0.0/8")
 }
 
 fn or_off<T, E>(text: &str, parse: fn(&str) -> Result<T, E>) -> Result<OrOff<T>, E> {

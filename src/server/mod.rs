@@ -18,6 +18,7 @@
 //! ```
 
 mod config;
+mod probes;
 #[cfg(test)]
 mod tests;
 
@@ -29,16 +30,15 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
-use tonic_health::{ServingStatus, server::HealthReporter};
 
 pub use self::config::Config;
+use self::probes::Probes;
 use crate::{
     auth::Auth,
-    grpc::{self, Grpc},
+    grpc::{self, Grpc, Health},
     http::{App, Http, XxlAdmin},
     metrics::Metrics,
-    net::{self, Connections, tls},
-    proto::registry_server::SERVICE_NAME,
+    net::{self, Connections, Shedding, TrustedProxies, tls},
     registry::{self, Registry, Roster},
     store::{Store, sled::SledStore},
 };
@@ -46,7 +46,8 @@ use crate::{
 /// Leaves the process a second of the five in which it promises to exit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(3500);
 /// Open files that connections may not use up: the store needs some to recover.
-const SPARE_FILES: u64 = 128;
+const SPARE_FILES: u64 = 128 + PROBE_CONNECTIONS as u64;
+const PROBE_CONNECTIONS: usize = 64;
 /// A whole fleet may connect in the same second. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
 
@@ -59,10 +60,12 @@ pub struct Error(anyhow::Error);
 pub struct Server {
     grpc_address: SocketAddr,
     http_address: Option<SocketAddr>,
+    health_address: Option<SocketAddr>,
     registry: Arc<Registry>,
     auth: Arc<Auth>,
     connections: Arc<Connections>,
-    health: HealthReporter,
+    /// Apart from the others, so that a server at its limit still answers its probes.
+    probes: Arc<Connections>,
     stop: CancellationToken,
 }
 
@@ -100,16 +103,14 @@ impl Server {
         let grpc_listener = bind("--listen", config.listen)?;
         let http_listener =
             config.http_listen.map(|address| bind("--http-listen", address)).transpose()?;
+        let health_listener =
+            config.health_listen.map(|address| bind("--health-listen", address)).transpose()?;
+        let health_address = health_listener.as_ref().map(TcpListener::local_addr).transpose()?;
         let grpc_address = grpc_listener.local_addr()?;
         let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
         let registry = Arc::new(open(&config, &metrics).await?);
-        let health = HealthReporter::new();
-        report(&health, ServingStatus::Serving).await;
-        tokio::spawn(
-            stop.clone().run_until_cancelled_owned(follow_health(registry.clone(), health.clone())),
-        );
-
+        let health = Health::new(registry.staleness(), stop.clone());
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(stop_on_crash(registry.clone(), stop.clone())),
         );
@@ -118,17 +119,20 @@ impl Server {
             attach_grace: config.attach_grace,
             ping_interval: config.ping_interval,
             max_streams: config.max_streams,
+            proxies: TrustedProxies::new(&config.trusted_proxies),
         };
-        let grpc = Arc::new(Grpc::new(
-            &registry,
-            auth.clone(),
-            metrics.clone(),
-            health.clone(),
-            &settings,
-        )?);
+        let grpc =
+            Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings)?);
         let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
-        let connections =
-            Connections::new(connection_limit(&config)?, silence, metrics.clone(), stop.clone());
+        let pool = |limit| {
+            let shedding =
+                Shedding { cut_off: registry.staleness(), dead_timeout: config.dead_timeout };
+            Connections::new(limit, silence, shedding, metrics.clone(), stop.clone())
+        };
+        let (connections, probes) = (pool(connection_limit(&config)?), pool(PROBE_CONNECTIONS));
+        if let Some(listener) = health_listener {
+            probes.listen(listener, None, Arc::new(Probes::new(health.clone())));
+        }
         if let Some(listener) = http_listener {
             let relay = xxl_admin.map(|admin| admin.start(&registry, &metrics, &stop));
             let local_only =
@@ -140,6 +144,8 @@ impl Server {
                     auth: auth.clone(),
                     metrics,
                     relay,
+                    health,
+                    proxies: settings.proxies,
                 },
                 local_only,
             );
@@ -159,7 +165,8 @@ impl Server {
             registry,
             auth,
             connections,
-            health,
+            probes,
+            health_address,
             stop: until_started.disarm(),
         })
     }
@@ -172,6 +179,11 @@ impl Server {
     /// Where HTTP is served, unless it is off.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
+    }
+
+    /// Where health alone is served, if anywhere.
+    pub fn health_address(&self) -> Option<SocketAddr> {
+        self.health_address
     }
 
     /// Reads the token file again, and ends the streams of the tokens that it no longer holds.
@@ -189,17 +201,12 @@ impl Server {
     }
 
     /// Reports NOT_SERVING, ends every stream and closes the store. No instance is removed.
-    pub async fn shutdown(mut self) {
+    pub async fn shutdown(self) {
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         tracing::info!("shutting down");
         self.registry.begin_stop();
-        report(&self.health, ServingStatus::NotServing).await;
         self.stop.cancel();
-        // A health Watch stays open until its name is cleared.
-        for name in ["", SERVICE_NAME] {
-            self.health.clear_service_status(name).await;
-        }
-        self.connections.closed().await;
+        tokio::join!(self.connections.closed(), self.probes.closed());
         if timeout_at(deadline, self.registry.stop()).await.is_err() {
             tracing::warn!(
                 "the store did not finish its housekeeping; all that was acknowledged is stored"
@@ -276,22 +283,6 @@ async fn open_etcd(_: &Config, _: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>>
         "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"
     )
-}
-
-async fn report(health: &HealthReporter, status: ServingStatus) {
-    for name in ["", SERVICE_NAME] {
-        health.set_service_status(name, status).await;
-    }
-}
-
-/// A failing disk leaves the server SERVING, since heartbeats and reads go on. Losing etcd does not.
-async fn follow_health(registry: Arc<Registry>, health: HealthReporter) {
-    let mut stale = registry.staleness();
-    while stale.changed().await.is_ok() {
-        let cut_off = *stale.borrow_and_update();
-        report(&health, if cut_off { ServingStatus::NotServing } else { ServingStatus::Serving })
-            .await;
-    }
 }
 
 async fn stop_on_crash(registry: Arc<Registry>, stop: CancellationToken) {

@@ -77,7 +77,12 @@ async fn a_change_is_listed_and_pushed_at_once(fleet: Fleet) {
     let reply = a.registry().register(instance(" app ", B)).await.unwrap().into_inner();
     assert_eq!(
         reply,
-        RegisterResponse { created: true, ttl_seconds: 90, heartbeat_millis: 30_000 }
+        RegisterResponse {
+            created: true,
+            ttl_seconds: 90,
+            heartbeat_millis: 30_000,
+            ..Default::default()
+        }
     );
     assert_eq!(b.list("app").await, [B]);
     assert_eq!(next_list(&mut watch).await, [B]);

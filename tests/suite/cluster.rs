@@ -35,7 +35,7 @@ impl Cluster {
         let proxied: Vec<_> = proxies.iter().map(|proxy| &*proxy.address).collect();
         let mut nodes = Vec::new();
         for flag in [format!("--etcd {}", proxied.join(",")), etcd.flag(), etcd.flag()] {
-            nodes.push(Node::start(&format!("{flag} --ping-interval 1s")).await);
+            nodes.push(Node::start(&format!("{flag} --ping-interval 1s --dead-timeout 1h")).await);
         }
         Self { traffic: Traffic::start(&Vec::from_iter(&nodes), TTL).await, nodes, proxies, etcd }
     }

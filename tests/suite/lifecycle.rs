@@ -84,7 +84,7 @@ async fn both_versions_of_reflection_describe_every_service() {
             else {
                 panic!()
             };
-            assert_eq!(list.service.len(), 5, "{list:?}");
+            assert_eq!(list.service.len(), 6, "{list:?}");
             for service in list.service {
                 let answer = ask(MessageRequest::FileContainingSymbol(service.name)).await;
                 assert!(matches!(answer, MessageResponse::FileDescriptorResponse(_)));
@@ -160,8 +160,10 @@ async fn metrics_and_discovery_describe_the_instances() {
 #[tokio::test]
 async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
     let node = Node::start("").await;
-    let files =
-        protox::compile(["livelist/v1/registry.proto", "livelist/v1/admin.proto"], ["proto"]);
+    let files = protox::compile(
+        ["livelist/v1/registry.proto", "livelist/v1/liveness.proto", "livelist/v1/admin.proto"],
+        ["proto"],
+    );
     for service in files.unwrap().file.into_iter().flat_map(|file| file.service) {
         for method in service.method.iter().map(|method| method.name()) {
             let path = format!("/livelist.v1.{}/{method}", service.name()).parse().unwrap();

@@ -49,6 +49,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
             api.batch(vec![instance("mail", A)]).await.map_or_else(|s| s.code(), |codes| codes[0]),
         ),
         ("Attach", true, code(api.attach(instance("mail", C), None).await)),
+        ("Renew", true, code(api.renew(instance("mail", A)).await)),
         ("ListGroup", true, code(api.page("mail").await)),
         ("WatchGroup", true, code(api.watch("mail").await)),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),

@@ -34,7 +34,9 @@ pub async fn call(
     Path(method): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let caller = Caller { grant: app.auth.bearer(request.headers())?, peer };
+    let (grant, origin) =
+        (app.auth.bearer(request.headers())?, app.proxies.origin(peer.ip, request.headers()));
+    let caller = Caller { grant, peer, origin, deadline: None };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
     let (_call, admin) = (caller.peer.call(), &*app.admin);
     match &*method {

@@ -18,7 +18,9 @@ use super::{
     clock::Time,
     watchers::Watchers,
 };
-use crate::model::{AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Record, limits};
+use crate::model::{
+    AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Record, Standing, limits,
+};
 
 /// A drain counts its instance's absence in steps of this.
 pub const HOUR: Duration = Duration::from_secs(60 * 60);
@@ -72,6 +74,15 @@ impl Directory {
 
     pub fn departed(&self, key: &InstanceKey, id: &InstanceId) -> Option<&Slot<u32>> {
         self.departed.get(&(key.clone(), id.clone()))
+    }
+
+    /// Every heartbeat asks this, so it looks nothing up in a registry that nobody has steered.
+    pub fn standing(&self, key: &InstanceKey) -> Standing {
+        let off = |app: &App| app.pin().is_some() && !app.is_pinned(key);
+        Standing {
+            drained: self.drain_count() > 0 && self.drain(key).is_some(),
+            off_manual_list: self.manual_lists > 0 && self.app_of(key).is_some_and(off),
+        }
     }
 
     pub fn instance_count(&self) -> usize {

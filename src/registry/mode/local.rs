@@ -9,17 +9,17 @@ use std::{collections::VecDeque, time::Duration};
 use indexmap::IndexSet;
 
 use crate::{
-    model::{Entry, Event, EventKind, InstanceKey, Key, Registration, Session},
+    model::{Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Registration, Session},
     registry::{
         batch::{self, Batch, Job},
         clock::{Now, Time},
-        command::Command,
+        command::{Command, Outcome},
         directory::{Heard, Lease},
         error::Error,
         expiry::{Due, due},
         fleet::Fleet,
         holds::Held,
-        plan::{Growth, plan},
+        plan::{Answer, Growth, plan},
         settings::Settings,
     },
     store::{Txn, Write},
@@ -65,7 +65,9 @@ impl Local {
         // A call without an id takes the instance from its stream, and so does any call once the
         // stream is closing. The planner knows how.
         let plain = session.is_none()
-            && fleet.held(key).is_none_or(|held| held == Held::Open && call.id.is_some());
+            && fleet
+                .held(key)
+                .is_none_or(|held| !matches!(held, Held::Closing(_)) && call.id.is_some());
         let Some(mut lease) = fleet.directory_mut().lease(key) else { return false };
         let repeats = call.repeats(lease.record());
         if repeats && plain {
@@ -73,7 +75,7 @@ impl Local {
                 self.unwritten.insert(Key::Instance(key.clone()));
             }
             lease.set_origin(call.via, call.peer);
-            self.renew(key, lease, &settings, now);
+            self.extend(key, lease, &settings, now);
             return true;
         }
         let command = Command::Register(call.clone(), session);
@@ -86,12 +88,12 @@ impl Local {
             self.write_behind(fleet, Key::Instance(key.clone()), plan.txn.writes, now.time);
         } else if let Some(lease) = fleet.directory_mut().lease(key) {
             // A call that needs the disk is still a sign of life, and the disk may be failing.
-            self.renew(key, lease, &settings, now);
+            self.extend(key, lease, &settings, now);
         }
         repeats
     }
 
-    fn renew(&mut self, key: &InstanceKey, mut lease: Lease, settings: &Settings, now: Now) {
+    fn extend(&mut self, key: &InstanceKey, mut lease: Lease, settings: &Settings, now: Now) {
         let record = lease.record();
         if record.silent || record.probation {
             self.unwritten.insert(Key::Instance(key.clone()));
@@ -99,11 +101,24 @@ impl Local {
         lease.renew(now.time + settings.timeout(record.ttl_seconds), now.wall);
     }
 
-    /// A stream that held the instance has gone. It was a sign of life until now.
-    pub fn stream_closed(&mut self, fleet: &mut Fleet, key: &InstanceKey, now: Now) {
+    pub fn renew(
+        &mut self,
+        fleet: &mut Fleet,
+        key: &InstanceKey,
+        id: &Option<InstanceId>,
+        now: Now,
+    ) -> Answer {
         let settings = *fleet.settings();
-        if let Some(lease) = fleet.directory_mut().lease(key) {
-            self.renew(key, lease, &settings, now);
+        let lease = fleet.directory_mut().lease(key).filter(|lease| lease.record().id == *id);
+        self.extend(key, lease.ok_or(Error::NotRegistered)?, &settings, now);
+        Ok(Outcome::Renewed)
+    }
+
+    /// A stream that held the instance has gone. If it showed the executor's life, it did so until now.
+    pub fn stream_closed(&mut self, fleet: &mut Fleet, key: &InstanceKey, life: Life, now: Now) {
+        let settings = *fleet.settings();
+        if let Some(lease) = fleet.directory_mut().lease(key).filter(|_| life == Life::Stream) {
+            self.extend(key, lease, &settings, now);
         }
         self.on_timer(fleet, Key::Instance(key.clone()), now);
     }
@@ -120,7 +135,7 @@ impl Local {
             let overdue_at = slot.deadline - fleet.timeout(&slot.value.record) / 2;
             if fleet.is_overdue(key, now.time) {
                 self.overdue.insert(key.clone());
-            } else if fleet.held(key).is_none() {
+            } else if fleet.lives_by_deadline(key) {
                 timer = overdue_at;
             }
         }

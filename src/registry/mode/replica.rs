@@ -17,6 +17,7 @@ use crate::{
         error::Error,
         expiry::{Due, due},
         fleet::Fleet,
+        holds::Held,
     },
     store::{Txn, Write},
 };
@@ -25,6 +26,8 @@ use crate::{
 const PROPOSE_AGAIN: Duration = Duration::from_millis(500);
 /// After a failed commit, nothing is proposed for this long.
 const RETRY: Duration = Duration::from_secs(1);
+/// For this long after a cut-off, clients and balancers may still be moving away from this replica.
+const AFTER_CUT_OFF: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Replica {
@@ -34,6 +37,7 @@ pub struct Replica {
     retry_at: Time,
     /// Memory may be out of date, so time stands still and changes are refused.
     cut_off: bool,
+    recovered_at: Time,
 }
 
 impl Replica {
@@ -54,7 +58,9 @@ impl Replica {
             (heard, fleet.timeout(record))
         });
         self.drop_old_events(fleet);
-        self.cut_off = false;
+        if std::mem::take(&mut self.cut_off) {
+            self.recovered_at = now + AFTER_CUT_OFF;
+        }
         fleet.watchers_mut().wake_all();
     }
 
@@ -77,6 +83,11 @@ impl Replica {
 
     pub fn is_cut_off(&self) -> bool {
         self.cut_off
+    }
+
+    /// Whether a cut-off can explain why a stream is being closed.
+    pub fn is_recovering(&self, now: Time) -> bool {
+        self.cut_off || now < self.recovered_at
     }
 
     pub fn cut_off(&mut self, fleet: &mut Fleet) {
@@ -145,14 +156,15 @@ fn proposal(fleet: &Fleet, key: &Key, now: Now) -> Due {
 }
 
 /// Other replicas cannot see the streams here. So this one writes the record of a held instance
-/// again after a third of its timeout, and whenever the record is wrong about those streams.
+/// again after a third of its timeout, unless its executor renews, and whenever the record is wrong
+/// about those streams.
 fn for_streams(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
     let slot = fleet.directory().instance(key)?;
     let mut record = slot.value.record.clone();
     match fleet.holds().corrected_sessions(key, &record) {
         Some(sessions) => record.claims = Claims::new(record.claims.replaced(), &sessions),
         None => {
-            fleet.held(key)?;
+            fleet.held(key).filter(|held| *held != Held::Renewing)?;
             let renew_at = slot.deadline - fleet.timeout(&record) * 2 / 3;
             if now.time < renew_at {
                 return Some(Due::NotBefore(renew_at));

@@ -78,7 +78,7 @@ fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
         let left = match fleet.held(key) {
             Some(Held::Open) => fleet.timeout(record),
             Some(Held::Closing(leaves_at)) => now.time.until(leaves_at),
-            None => now.time.until(slot.deadline),
+            None | Some(Held::Renewing) => now.time.until(slot.deadline),
         };
         (Record { last_heartbeat: fleet.last_heard(key, now), ..record.clone() }, left)
     });
@@ -144,10 +144,6 @@ impl Inspector {
 
     pub fn history(&self) -> History {
         self.history.borrow().clone()
-    }
-
-    pub fn is_drained(&self, key: &InstanceKey) -> bool {
-        self.roster.read(|fleet, _| fleet.directory().drain(key).is_some())
     }
 
     /// The groups in which `filter` allows an app.

@@ -2,6 +2,7 @@
 //!
 //! Here `sleep` lets time pass, while `advance` freezes the process.
 
+mod attaching;
 mod bounds;
 mod model;
 mod replicas;
@@ -29,7 +30,7 @@ use super::{
     Watch, read::inspect::State,
 };
 use crate::{
-    model::{Departure, EventKind, Field, InstanceId, Labels, Registration, Scope, Via},
+    model::{Departure, EventKind, Field, InstanceId, Labels, Life, Registration, Scope, Via},
     server::Config,
     store::{Store, StoreError, Txn, Verdict, sled::SledStore},
     testing::key,
@@ -208,7 +209,11 @@ impl Node {
     }
 
     async fn attach(&self, registration: Registration) -> Result<Attachment, Error> {
-        Ok(self.registry.attach(Registration { via: Via::Attach, ..registration }).await?.1)
+        self.attach_by(Life::Stream, registration).await
+    }
+
+    async fn attach_by(&self, life: Life, call: Registration) -> Result<Attachment, Error> {
+        Ok(self.registry.attach(Registration { via: Via::Attach, ..call }, life).await?.1)
     }
 
     /// True when the command changed something.

@@ -174,13 +174,7 @@ async fn of_concurrent_registrations_only_one_creates() {
 #[tokio::test(start_paused = true)]
 async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
     let rig = Rig::new();
-    let attach = async |address| {
-        rig.registry
-            .attach(Registration { via: Via::Attach, ..beat("app", address) })
-            .await
-            .unwrap()
-            .1
-    };
+    let attach = async |address| rig.attach(beat("app", address)).await.unwrap();
     let (mut closed, silent, mut thawed) =
         (attach("closed").await, attach("silent").await, attach("thawed").await);
     pass(1000).await;

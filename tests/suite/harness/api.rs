@@ -4,7 +4,10 @@ use std::fmt::Debug;
 
 use livelist::{
     client::{Client, Connection},
-    proto::{admin_client::AdminClient, registry_client::RegistryClient, *},
+    proto::{
+        admin_client::AdminClient, liveness_client::LivenessClient,
+        registry_client::RegistryClient, *,
+    },
 };
 use tonic::{Code, Response, Status, Streaming};
 
@@ -86,6 +89,12 @@ impl Api {
         Ok(reply.get_ref().results.iter().map(|result| result.code.into()).collect())
     }
 
+    pub async fn renew(&self, request: RegisterRequest) -> Result<RenewResponse, Status> {
+        let RegisterRequest { group, appname, address, instance_id, .. } = request;
+        let request = RenewRequest { group, appname, address, instance_id };
+        Ok(LivenessClient::new(self.0.clone()).renew(request).await?.into_inner())
+    }
+
     pub async fn deregister(&self, request: RegisterRequest) -> Result<bool, Status> {
         let RegisterRequest { group, appname, address, instance_id, .. } = request;
         Ok(self
@@ -103,7 +112,7 @@ impl Api {
     ) -> Result<Streaming<AttachResponse>, Status> {
         let mut stream = self
             .registry()
-            .attach(AttachRequest { instance: Some(instance), grace_seconds })
+            .attach(AttachRequest { instance: Some(instance), grace_seconds, ..Default::default() })
             .await?
             .into_inner();
         stream.message().await?.unwrap();
