@@ -4,7 +4,6 @@ mod cli;
 
 use std::{io, process::ExitCode, thread};
 
-use clap::Parser;
 use tokio::runtime;
 
 /// With the system's allocator, a quarter of the server's time goes to allocating.
@@ -14,7 +13,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     // By default it keeps freed memory for seconds, and for good if the server then falls idle.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-    let command = cli::Command::parse();
+    let command = cli::Command::from_environment();
     // On one core, a worker thread only adds hand-overs. The other commands need no more than one.
     let parallel =
         command.is_serve() && thread::available_parallelism().is_ok_and(|cores| cores.get() > 1);

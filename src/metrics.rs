@@ -28,6 +28,7 @@ pub struct Metrics {
     monitor_lag: Gauge<f64, AtomicU64>,
     refused_connections: Counter,
     relay_failures: Counter,
+    pass_through_refusals: Counter,
 }
 
 /// From 100 µs to 6.5 s.
@@ -47,6 +48,7 @@ impl Default for Metrics {
             monitor_lag: Gauge::default(),
             refused_connections: Counter::default(),
             relay_failures: Counter::default(),
+            pass_through_refusals: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
         for reason in Departure::VARIANTS {
@@ -88,6 +90,10 @@ impl Metrics {
         self.relay_failures.inc();
     }
 
+    pub fn pass_through_refusal(&self) {
+        self.pass_through_refusals.inc();
+    }
+
     /// The OpenMetrics text, with `gauges` (name, help, value) as they stand now.
     pub fn render(&self, gauges: &[(&str, &str, usize)]) -> String {
         let mut all = Registry::with_prefix("livelist");
@@ -118,6 +124,11 @@ impl Metrics {
             "xxl_relay_failures",
             "Calls not repeated to the admin",
             self.relay_failures.clone(),
+        );
+        all.register(
+            "xxl_pass_through_refusals",
+            "Job results and other calls that reached no admin",
+            self.pass_through_refusals.clone(),
         );
         let mut text = String::new();
         // Writing to a String cannot fail.

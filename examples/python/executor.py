@@ -2,10 +2,15 @@
 
 import socketserver
 import threading
+import time
 import uuid
+from collections.abc import Callable
 
-from connection import connect, keep_calling
+from connection import connect, keep_calling, while_alive
+from livelist.v1.liveness_pb2 import RenewRequest
+from livelist.v1.liveness_pb2_grpc import LivenessStub
 from livelist.v1.registry_pb2 import AttachRequest, DeregisterRequest, RegisterRequest
+from livelist.v1.registry_pb2_grpc import RegistryStub
 
 
 class Job(socketserver.StreamRequestHandler):
@@ -21,12 +26,27 @@ def main() -> None:
     address, run = f"127.0.0.1:{jobs.server_address[1]}", uuid.uuid4().hex
     print(f"taking jobs at {address}", flush=True)
 
-    registry = connect()
+    channel = connect()
+    registry, liveness = RegistryStub(channel), LivenessStub(channel)
     me = RegisterRequest(group="EXECUTOR", appname="billing", address=address, instance_id=run)
+    renewal = RenewRequest(group=me.group, appname=me.appname, address=address, instance_id=run)
+    old_streams: list[Callable[[], bool]] = []
 
     def attach() -> None:
-        for _ in registry.Attach(AttachRequest(instance=me)):
-            print("registered", flush=True)
+        stream = registry.Attach(AttachRequest(instance=me, renews=True, pulses=True))
+        old_streams.append(stream.cancel)
+        renewed = None
+        # A pulse comes at least as often as a renewal is due.
+        for message in while_alive(stream):
+            if renewed is None:
+                print("registered", flush=True)
+                renewed = time.monotonic()
+                # Only now, since closing one's only stream looks like a crash.
+                while len(old_streams) > 1:
+                    old_streams.pop(0)()
+            elif time.monotonic() - renewed > (message.renew_millis - message.pulse_millis) / 1000:
+                liveness.Renew(renewal, timeout=message.pulse_millis / 1000)
+                renewed = time.monotonic()
 
     try:
         keep_calling(attach)

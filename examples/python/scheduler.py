@@ -5,8 +5,9 @@ import socket
 import threading
 import time
 
-from connection import connect, keep_calling
+from connection import connect, keep_calling, while_alive
 from livelist.v1.registry_pb2 import WatchGroupRequest
+from livelist.v1.registry_pb2_grpc import RegistryStub
 
 
 class View:
@@ -14,14 +15,19 @@ class View:
 
     def __init__(self, appname: str) -> None:
         self.addresses: list[str] = []
-        self.registry, self.request = connect(), WatchGroupRequest(appname=appname)
+        self.registry = RegistryStub(connect())
+        self.request = WatchGroupRequest(appname=appname, pulses=True)
 
     def follow(self) -> None:
-        for message in self.registry.WatchGroup(self.request):
-            if message.stale and self.addresses:
-                return
-            for app in message.apps:
-                self.addresses = list(app.addresses)
+        stream = self.registry.WatchGroup(self.request)
+        try:
+            for message in while_alive(stream):
+                if message.stale and self.addresses:
+                    return
+                for app in message.apps:
+                    self.addresses = list(app.addresses)
+        finally:
+            stream.cancel()
 
 
 def send(job: int, address: str) -> str:

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use livelist::{
     client::Error,
     proto::{Event, Instance, ListEventsRequest, ListInstancesRequest, admin_client::AdminClient},
 };
+use tokio::time::timeout;
 use tonic::Status;
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
@@ -125,7 +127,13 @@ impl Events {
         };
         if self.follow {
             let mut stream = call!(client, AdminClient.watch_events(request))?;
-            while let Some(news) = stream.message().await.map_err(Error::Refused)? {
+            let (mut silence, frozen) = (Duration::MAX, "the server has fallen silent");
+            while let Some(news) =
+                timeout(silence, stream.message()).await.context(frozen)?.map_err(Error::Refused)?
+            {
+                if news.pulse_millis > 0 {
+                    silence = 3 * Duration::from_millis(news.pulse_millis.into());
+                }
                 match self.remote.json {
                     true => json(news.events)?,
                     false => news

@@ -13,7 +13,7 @@ use livelist::{
 
 use super::{
     output::{json, say, table, tell},
-    remote::{Remote, call, label},
+    remote::{Remote, call, selector},
 };
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Lists {
     app: Option<String>,
 
     /// Only the instances with this label; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = selector)]
     selector: Vec<(String, String)>,
 
     #[command(flatten)]

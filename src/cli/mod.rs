@@ -11,7 +11,9 @@ mod transfer;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
 
 use self::remote::Remote;
 pub use self::{output::tell, remote::advice};
@@ -98,8 +100,8 @@ Example:
 
     /// Write the instances, drains and manual lists of every group as JSON Lines
     #[command(after_help = "Example:
-  livelist export > backup.jsonl")]
-    Export(Remote),
+  livelist export --output backup.jsonl")]
+    Export(transfer::Export),
 
     /// Check an exported file, then add what it holds
     #[command(after_help = "Examples:
@@ -113,12 +115,38 @@ Example:
     Health(Remote),
 }
 
+/// The variables of `serve` that are not taken as unset when they are empty. Without any of the
+/// first three the server would be open to more callers, so they are refused. The last draws a warning.
+const NEVER_UNSET: [&str; 4] = ["token", "token_file", "tls_client_ca", "etcd"];
+
 impl Command {
+    /// Reads the arguments and the environment. An empty variable, as a compose file leaves one
+    /// that has no value, counts as unset.
+    pub fn from_environment() -> Self {
+        let is_empty =
+            |flag: &Arg| flag.get_env().and_then(std::env::var_os).is_some_and(|v| v.is_empty());
+        let flags = Self::command().mut_subcommands(|command| {
+            let is_serve = command.get_name() == "serve";
+            command.mut_args(|flag| {
+                let kept = is_serve && NEVER_UNSET.contains(&flag.get_id().as_str());
+                if is_empty(&flag) && !kept { flag.env(None) } else { flag }
+            })
+        });
+        Self::from_arg_matches(&flags.get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub fn is_serve(&self) -> bool {
         matches!(self, Self::Serve(_))
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if !self.is_serve() {
+            // The client logs only what it cannot return, such as a bad renewed certificate.
+            let lines =
+                tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+            let ours = Targets::new().with_target("livelist", Level::WARN);
+            tracing_subscriber::registry().with(lines.without_time()).with(ours).init();
+        }
         match self {
             Self::Register(args) => return args.run().await,
             Self::Serve(args) => args.run().await?,
@@ -131,7 +159,7 @@ impl Command {
             Self::Undrain(args) => args.undrain().await?,
             Self::Pin(args) => args.run().await?,
             Self::Unpin(args) => args.run().await?,
-            Self::Export(remote) => transfer::export(&remote).await?,
+            Self::Export(args) => args.run().await?,
             Self::Import(args) => args.run().await?,
             Self::Health(remote) => inspect::health(&remote).await?,
         }

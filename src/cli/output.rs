@@ -27,7 +27,14 @@ pub fn tell(line: impl Display) {
 }
 
 pub fn json<T: Serialize>(objects: impl IntoIterator<Item = T>) -> io::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
+    json_to(io::stdout().lock(), objects)
+}
+
+pub fn json_to<T: Serialize>(
+    out: impl Write,
+    objects: impl IntoIterator<Item = T>,
+) -> io::Result<()> {
+    let mut out = io::BufWriter::new(out);
     for object in objects {
         serde_json::to_writer(&mut out, &object)?;
         writeln!(out)?;

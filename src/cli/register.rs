@@ -10,7 +10,10 @@ use std::{
 
 use anyhow::Context;
 use clap::Args;
-use livelist::client::{Client, Error, Executor, Registration};
+use livelist::{
+    address::Target,
+    client::{Client, Error, Executor, Registration},
+};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     net::TcpStream,
@@ -59,20 +62,6 @@ pub struct Register {
     remote: Remote,
 }
 
-/// The host and port in `host:port` or a URL, where IPv6 may lack its brackets.
-fn host_and_port(address: &str) -> Option<(String, u16)> {
-    let (scheme, rest) = address.trim().split_once("://").unwrap_or(("", address.trim()));
-    let authority = rest.split('/').next()?;
-    let (host, port) =
-        match (authority.rsplit_once(':').filter(|_| !authority.ends_with(']')), scheme) {
-            (Some((host, port)), _) => (host, port.parse().ok()?),
-            (None, "http") => (authority, 80),
-            (None, "https") => (authority, 443),
-            (None, _) => return None,
-        };
-    Some((host.trim_matches(['[', ']']).into(), port))
-}
-
 async fn exit_of(child: &mut Option<Child>) -> std::io::Result<ExitStatus> {
     match child {
         Some(child) => child.wait().await,
@@ -111,7 +100,12 @@ impl Register {
                 (Err(refusal), _) => return refusal,
                 (_, Some(problem)) => tell(format_args!("livelist: {problem}; still trying")),
                 (_, None) => {
-                    tell(format_args!("livelist: registered {} in {}", self.address, self.app))
+                    let but = match (registration.is_drained(), registration.is_off_manual_list()) {
+                        (true, _) => ", but it is drained and gets no work",
+                        (_, true) => ", but it is not on the app's manual list and gets no work",
+                        _ => "",
+                    };
+                    tell(format_args!("livelist: registered {} in {}{but}", self.address, self.app))
                 }
             }
         }
@@ -128,7 +122,8 @@ impl Register {
         let client = self.remote.client()?;
         let wait = !self.command.is_empty() && !self.no_wait;
         let port = wait.then(|| {
-            host_and_port(&self.address)
+            Target::parse(&self.address)
+                .and_then(|target| Some((target.host().to_owned(), target.port()?)))
                 .context("the address has no port to wait for: give --no-wait")
         });
         let port = port.transpose()?;
@@ -180,25 +175,6 @@ impl Register {
                     return Ok((status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8).into());
                 }
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_port_is_found_in_every_form_of_address() {
-        for (address, expected) in [
-            ("http://10.0.0.1:9999/job", Some(("10.0.0.1", 9999))),
-            ("a.example.com:9999", Some(("a.example.com", 9999))),
-            ("http://::1:9999/", Some(("::1", 9999))),
-            ("https://[::1]/", Some(("::1", 443))),
-            ("worker-7", None),
-        ] {
-            assert_eq!(
-                super::host_and_port(address),
-                expected.map(|(host, port)| (host.into(), port))
-            );
         }
     }
 }

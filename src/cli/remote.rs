@@ -1,8 +1,7 @@
 //! The flags that say which registry to call, and how.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
-use anyhow::Context;
 use clap::{Args, builder::BoolishValueParser};
 use livelist::client::{Client, Error};
 use tonic::Code;
@@ -46,24 +45,33 @@ pub struct Remote {
 
 impl Remote {
     pub fn client(&self) -> anyhow::Result<Client> {
-        let read = |path: &PathBuf| {
-            fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-        };
         let mut builder = Client::builder(&self.server);
         if let Some(token) = &self.token {
             builder = builder.token(token);
         }
         if let Some(ca) = &self.ca {
-            builder = builder.tls_ca(read(ca)?);
+            builder = builder.tls_ca_file(ca);
         }
         if let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
-            builder = builder.tls_identity(read(cert)?, read(key)?);
+            builder = builder.tls_identity_files(cert, key);
         }
         Ok(builder.build()?)
     }
 }
 
-/// Reads one `--label` or `--selector`.
+/// Reads one `--selector`. Other tools' operators would pass for part of a name or value, and
+/// match nothing.
+pub fn selector(text: &str) -> Result<(String, String), &'static str> {
+    let plain = |(name, value): &(String, String)| {
+        !name.trim_end().ends_with(['!', '<', '>']) && !value.starts_with(['=', '~'])
+    };
+    label(text).ok().filter(plain).ok_or(
+        "a selector can only ask that a label has one exact value: give NAME=VALUE, and repeat \
+         --selector to ask for several labels",
+    )
+}
+
+/// Reads one `--label`.
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
@@ -73,6 +81,9 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
 /// What to do about an error, where that takes a flag which the client does not know of.
 pub fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
+        Some(Error::Unreachable { cause, .. }) if cause.contains("expired") => {
+            ". Renew that certificate"
+        }
         Some(Error::Unreachable { .. }) => {
             ". Is `livelist serve` running? Check --server, and --ca if it uses TLS"
         }

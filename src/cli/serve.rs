@@ -29,7 +29,13 @@ enum LogFormat {
 #[derive(Args)]
 pub struct Serve {
     /// The form of log lines
-    #[arg(long, env = "LIVELIST_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "LIVELIST_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     log_format: LogFormat,
 
     /// off, error, warn, info, or debug, which shows each heartbeat
@@ -84,9 +90,12 @@ impl Serve {
             tokio::select! {
                 () = &mut stop => break,
                 error = server.failed() => return Err(error.into()),
-                _ = hangup.recv() => if let Err(error) = server.reload_tokens() {
-                    tracing::error!(%error, "the old tokens stay in force");
-                },
+                _ = hangup.recv() => {
+                    server.reload_certificates();
+                    if let Err(error) = server.reload_tokens() {
+                        tracing::error!(%error, "the old tokens stay in force");
+                    }
+                }
             }
         }
         server.shutdown().await;

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Read},
+    io::{self, Read, Write},
     path::PathBuf,
 };
 
@@ -14,9 +14,10 @@ use livelist::{
     proto::{ExportRequest, ImportRequest, Item, admin_client::AdminClient},
 };
 use prost::Message;
+use tempfile::NamedTempFile;
 
 use super::{
-    output::{json, say},
+    output::{json, json_to, say, tell},
     remote::{Remote, call},
 };
 
@@ -24,14 +25,43 @@ const BATCH_ITEMS: usize = 1000;
 /// No valid item is this large, so a batch stays under the 1 MiB of a request.
 const BATCH_BYTES: usize = 500 << 10;
 
-pub async fn export(remote: &Remote) -> anyhow::Result<()> {
-    let mut stream = call!(remote.client()?, AdminClient.export(ExportRequest {}))?;
-    while let Some(message) =
-        stream.message().await.map_err(Error::Refused).context("the export is incomplete")?
-    {
-        json(message.items)?;
+#[derive(Args)]
+pub struct Export {
+    /// Write to this file, which is replaced only by a whole export
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Export {
+    async fn write(&self, out: &mut impl Write) -> anyhow::Result<()> {
+        let mut stream = call!(self.remote.client()?, AdminClient.export(ExportRequest {}))?;
+        while let Some(message) =
+            stream.message().await.map_err(Error::Refused).context("the export is incomplete")?
+        {
+            json_to(&mut *out, message.items)?;
+        }
+        Ok(())
     }
-    Ok(())
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Some(path) = &self.output else { return self.write(&mut io::stdout()).await };
+        let cannot = || format!("cannot write {}", path.display());
+        // The rename at the end would replace a link or a device, and not write to it.
+        let path =
+            fs::canonicalize(path).or_else(|_| std::path::absolute(path)).with_context(cannot)?;
+        ensure!(path.is_file() || !path.exists(), "{}: it is no regular file", cannot());
+        let dir = path.parent().with_context(cannot)?;
+        let mut file = NamedTempFile::new_in(dir).with_context(cannot)?;
+        tokio::select! {
+            written = self.write(&mut file) => written?,
+            _ = tokio::signal::ctrl_c() => bail!("interrupted, so nothing was written"),
+        }
+        file.as_file().sync_all().with_context(cannot)?;
+        file.persist(&path).with_context(cannot)?;
+        fs::File::open(dir)?.sync_all().with_context(cannot)
+    }
 }
 
 #[derive(Args)]
@@ -120,6 +150,11 @@ impl Import {
         let batches = parse(&self.read().with_context(|| format!("cannot read {file}"))?)
             .with_context(untouched)?;
         let items: usize = batches.iter().map(|batch| batch.items.len()).sum();
+        if items == 0 {
+            tell(format_args!(
+                "warning: {file} holds no items. Did the export that wrote it fail?"
+            ));
+        }
         let progress = ProgressBar::new(items as u64);
         send(&client, &batches, true, &progress).await.with_context(untouched)?;
         progress.reset();

@@ -1,41 +1,22 @@
-//! A client's settings, and the connections made from them.
+//! A client's settings.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use tonic::{
-    Request, Status,
-    metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+use super::{
+    Client, Error,
+    dial::{Bearer, Dialer},
+    route::Route,
 };
-
-use super::{Client, Error};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-
-/// One server, for the generated clients. See [`Client::call`].
-pub type Connection = InterceptedService<Channel, Bearer>;
-
-/// Adds the client's token to each call.
-#[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
-        }
-        Ok(request)
-    }
-}
+use crate::pem::{Identity, PemFiles, Pems};
 
 /// Made by [`Client::builder`].
 #[must_use]
 pub struct Builder {
     servers: String,
     token: Option<String>,
-    authority: Option<Certificate>,
-    identity: Option<Identity>,
+    given: Pems,
+    authority_file: Option<PathBuf>,
+    identity_files: Option<(PathBuf, PathBuf)>,
     ping_interval: Duration,
 }
 
@@ -45,8 +26,9 @@ impl Builder {
         Self {
             servers: servers.into(),
             token: None,
-            authority: None,
-            identity: None,
+            given: Pems::default(),
+            authority_file: None,
+            identity_files: None,
             ping_interval,
         }
     }
@@ -57,13 +39,27 @@ impl Builder {
     }
 
     /// Uses TLS, and trusts this PEM authority in place of the system's.
-    pub fn tls_ca(self, pem: impl AsRef<[u8]>) -> Self {
-        Self { authority: Some(Certificate::from_pem(pem)), ..self }
+    pub fn tls_ca(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.given.authority = Some(pem.as_ref().into());
+        self
     }
 
     /// Uses TLS, and shows the server this PEM certificate.
-    pub fn tls_identity(self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        Self { identity: Some(Identity::from_pem(cert, key)), ..self }
+    pub fn tls_identity(mut self, cert: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.given.identity =
+            Some(Identity { cert: cert.as_ref().into(), key: key.as_ref().into() });
+        self
+    }
+
+    /// As [`Self::tls_ca`], from a file. It is read again whenever a connection has failed, so a
+    /// renewed one needs no restart. If it is bad by then, the old one stays in use.
+    pub fn tls_ca_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { authority_file: Some(path.into()), ..self }
+    }
+
+    /// As [`Self::tls_identity`], from files that are read like that of [`Self::tls_ca_file`].
+    pub fn tls_identity_files(self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        Self { identity_files: Some((cert.into(), key.into())), ..self }
     }
 
     /// Quiet after which the server is pinged; 10 s by default. A silent server is given up after
@@ -74,59 +70,13 @@ impl Builder {
 
     /// Checks the settings. It does not connect yet.
     pub fn build(self) -> Result<Client, Error> {
-        let bearer = self
-            .token
-            .as_ref()
-            .map(|token| format!("Bearer {}", token.trim()).parse::<AsciiMetadataValue>());
-        let mut bearer = bearer
-            .transpose()
-            .map_err(|_| Error::Settings("a token must be printable ASCII".into()))?;
-        bearer.iter_mut().for_each(|value| value.set_sensitive(true));
-        let connect = |server: &str| {
-            let endpoint = self
-                .endpoint(server)
-                .map_err(|error| Error::Settings(format!("server {server:?}: {error:#}")))?;
-            Ok((
-                server.to_owned(),
-                InterceptedService::new(endpoint.connect_lazy(), Bearer(bearer.clone())),
-            ))
+        let files = PemFiles::open(self.authority_file, self.identity_files);
+        let dialer = Dialer {
+            bearer: Bearer::new(self.token.as_deref())?,
+            files: files.map_err(|error| Error::Settings(format!("{error:#}")))?,
+            given: self.given,
+            ping_interval: self.ping_interval,
         };
-        let named = self.servers.split(',').map(str::trim).filter(|server| !server.is_empty());
-        let servers: Arc<[_]> = named.map(connect).collect::<Result<_, Error>>()?;
-        if servers.is_empty() {
-            return Err(Error::Settings("no server is given: name one as HOST:PORT".into()));
-        }
-        Ok(Client { servers, turn: Arc::default() })
-    }
-
-    fn endpoint(&self, server: &str) -> anyhow::Result<Endpoint> {
-        let wants_tls = self.authority.is_some() || self.identity.is_some();
-        let (scheme, rest) =
-            server.split_once("://").unwrap_or((if wants_tls { "https" } else { "http" }, server));
-        anyhow::ensure!(
-            matches!(scheme, "http" | "https"),
-            "give HOST:PORT, or a URL with http or https"
-        );
-        anyhow::ensure!(
-            scheme == "https" || !wants_tls,
-            "TLS is set up, so give https:// or no scheme"
-        );
-        let endpoint = Endpoint::from_shared(format!("{scheme}://{rest}"))
-            .map_err(|_| anyhow::anyhow!("give HOST:PORT"))?
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(self.ping_interval)
-            // The server takes our closing for a crash. So on a silent line, it must give up first.
-            .keep_alive_timeout(self.ping_interval.saturating_mul(3) / 2);
-        if scheme == "http" {
-            return Ok(endpoint);
-        }
-        let mut tls = match self.authority.clone() {
-            Some(authority) => ClientTlsConfig::new().ca_certificate(authority),
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        if let Some(identity) = self.identity.clone() {
-            tls = tls.identity(identity);
-        }
-        Ok(endpoint.tls_config(tls.timeout(CONNECT_TIMEOUT))?)
+        Ok(Client { route: Route::new(&self.servers, dialer)?.into() })
     }
 }

@@ -30,79 +30,41 @@
 //! # }
 //! ```
 
+mod attempt;
 mod builder;
+mod dial;
+mod error;
+mod keeper;
 mod registration;
+mod retry;
+mod route;
 mod snapshot;
 mod view;
 
-use std::{
-    error::Error as _,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
 
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::{sleep, timeout};
-use tonic::{Code, Status};
+use tonic::Status;
 
 pub use self::{
-    builder::{Bearer, Builder, Connection},
+    builder::Builder,
+    dial::{Bearer, Connection},
+    error::Error,
     registration::{Executor, Registration},
     snapshot::Snapshot,
     view::{Query, View},
 };
-
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Why the client gave up, or why it is still trying. The text is one line.
-#[derive(Debug, Clone, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// A setting of the client is wrong.
-    #[error("{0}")]
-    Settings(String),
-    /// No answer came.
-    #[error("cannot reach {server}: {cause}")]
-    Unreachable {
-        /// The server that was tried last.
-        server: String,
-        /// What the network said.
-        cause: String,
-    },
-    /// The server answered with this status.
-    #[error("{}", .0.message())]
-    Refused(Status),
-}
-
-impl Error {
-    /// Whether the same call would fail again, on any server.
-    fn is_final(&self) -> bool {
-        use Code::*;
-        let Self::Refused(status) = self else { return false };
-        let code = status.code();
-        matches!(
-            code,
-            InvalidArgument
-                | FailedPrecondition
-                | NotFound
-                | Unauthenticated
-                | PermissionDenied
-                | Unimplemented
-        )
-    }
-}
+use self::{
+    retry::{CALL_TIMEOUT, within},
+    route::Route,
+};
 
 /// The way to one registry, by one server or by several replicas. Clones share their connections.
 ///
 /// It connects when first used, to the first server that works, and stays there until that fails.
+/// It then goes on to the next, and comes back by a new connection.
 #[derive(Clone)]
 pub struct Client {
-    servers: Arc<[(String, Connection)]>,
-    /// Counts up through `servers`, around and around.
-    turn: Arc<AtomicUsize>,
+    route: Arc<Route>,
 }
 
 impl Client {
@@ -133,65 +95,17 @@ impl Client {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let mut left = self.servers.len();
+        let mut left = self.route.servers();
         loop {
-            let (turn, connection) = self.pick();
-            let error = match within(CALL_TIMEOUT, call(connection)).await {
+            let picked = self.route.pick_for_call();
+            let error = match within(CALL_TIMEOUT, call(picked.connection.clone())).await {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(status) => self.failed(turn, status),
+                Err(status) => self.route.failed(&picked, status),
             };
             left -= 1;
             if left == 0 || error.is_final() {
                 return Err(error);
             }
         }
-    }
-
-    fn pick(&self) -> (usize, Connection) {
-        let turn = self.turn.load(Relaxed);
-        (turn, self.servers[turn % self.servers.len()].1.clone())
-    }
-
-    /// Words a failure of the server picked at `turn`, and moves on if another may do better.
-    fn failed(&self, turn: usize, status: Status) -> Error {
-        // Only a status made on this side has a source.
-        let error = match std::iter::successors(status.source(), |&error| error.source()).last() {
-            Some(cause) => {
-                let server = self.servers[turn % self.servers.len()].0.clone();
-                Error::Unreachable { server, cause: cause.to_string() }
-            }
-            None => Error::Refused(status),
-        };
-        if !error.is_final() {
-            // Of all who saw this server fail, only the first moves on.
-            let _ = self.turn.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed);
-        }
-        error
-    }
-}
-
-async fn within<T>(
-    limit: Duration,
-    call: impl Future<Output = Result<T, Status>>,
-) -> Result<T, Status> {
-    timeout(limit, call).await.unwrap_or_else(|late| Err(Status::from_error(late.into())))
-}
-
-/// The pauses between attempts: from 50 ms up to 1 s, each with as much again at random.
-struct Pauses(ExponentialBackoff);
-
-impl Pauses {
-    fn new() -> Self {
-        let policy = ExponentialBuilder::new().with_jitter().without_max_times();
-        Self(
-            policy
-                .with_min_delay(Duration::from_millis(50))
-                .with_max_delay(Duration::from_secs(1))
-                .build(),
-        )
-    }
-
-    async fn wait(&mut self) {
-        sleep(self.0.next().unwrap_or_default()).await;
     }
 }

@@ -1,15 +1,14 @@
 //! Keeps one executor registered.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
 
-use super::{CALL_TIMEOUT, Client, Connection, Error, Pauses, within};
+use super::{
+    Client, Error,
+    keeper::{Keeper, State},
+};
 use crate::proto::{
     AttachRequest, DeregisterRequest, RegisterRequest, registry_client::RegistryClient,
 };
@@ -62,13 +61,6 @@ impl Executor {
     }
 }
 
-#[derive(Clone)]
-enum State {
-    Trying(Option<Error>),
-    Registered,
-    Refused(Error),
-}
-
 /// Keeps an executor registered for as long as it lives.
 ///
 /// Dropping it is like a crash: an attached instance leaves after its grace, and a beating one
@@ -83,7 +75,8 @@ pub struct Registration {
 }
 
 impl Client {
-    /// Keeps `executor` registered by an open stream, so that a crash takes it out at once.
+    /// Keeps `executor` registered by an open stream, so that a crash takes it out at once,
+    /// and by renewals, so that a freeze takes it out at its timeout.
     /// It returns without waiting, and keeps trying until a server answers.
     pub fn attach(&self, executor: Executor) -> Registration {
         self.keep(executor, true)
@@ -98,14 +91,23 @@ impl Client {
         executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
         let (sender, state) = watch::channel(State::Trying(None));
-        let keeper =
-            Keeper { executor, state: sender, pauses: Pauses::new(), patience: CALL_TIMEOUT };
+        let (keeper, Executor { request, grace_seconds }) =
+            (Keeper::new(self.route.clone(), sender), executor);
+        let task = match attached {
+            true => tokio::spawn(keeper.attach(AttachRequest {
+                instance: Some(request),
+                grace_seconds,
+                renews: true,
+                pulses: true,
+            })),
+            false => tokio::spawn(keeper.beat(request)),
+        };
         Registration {
             client: self.clone(),
             leave: DeregisterRequest { group, appname, address, instance_id },
             attached,
             state,
-            task: AbortOnDropHandle::new(tokio::spawn(keeper.run(self.clone(), attached))),
+            task: AbortOnDropHandle::new(task),
         }
     }
 }
@@ -113,19 +115,30 @@ impl Client {
 impl Registration {
     /// Whether the last word from a server was that the instance is registered.
     pub fn is_registered(&self) -> bool {
-        matches!(*self.state.borrow(), State::Registered)
+        matches!(*self.state.borrow(), State::Registered(_))
+    }
+
+    /// Whether the last word was that an operator has drained it, so that it gets no work.
+    pub fn is_drained(&self) -> bool {
+        matches!(*self.state.borrow(), State::Registered(standing) if standing.drained)
+    }
+
+    /// Whether the last word was that its app has a manual list, which it is not on.
+    pub fn is_off_manual_list(&self) -> bool {
+        matches!(*self.state.borrow(), State::Registered(standing) if standing.off_manual_list)
     }
 
     /// Why it is not registered just now, once an attempt has failed.
     pub fn problem(&self) -> Option<Error> {
         match self.state.borrow().clone() {
             State::Trying(problem) => problem,
-            State::Registered => None,
+            State::Registered(_) => None,
             State::Refused(error) => Some(error),
         }
     }
 
-    /// Waits until it registers, or starts failing to. A refusal for good is the error.
+    /// Waits until it registers, starts failing to, or is put on or off the list by an operator.
+    /// A refusal for good is the error.
     pub async fn changed(&mut self) -> Result<(), Error> {
         let open = self.state.changed().await.is_ok();
         match &*self.state.borrow() {
@@ -165,71 +178,5 @@ impl Registration {
             .call(|to| async { RegistryClient::new(to).deregister(leave.clone()).await })
             .await?;
         Ok(())
-    }
-}
-
-struct Keeper {
-    executor: Executor,
-    state: watch::Sender<State>,
-    pauses: Pauses,
-    /// For one heartbeat. It leaves time to try other servers before the timeout.
-    patience: Duration,
-}
-
-impl Keeper {
-    async fn run(mut self, client: Client, attached: bool) {
-        loop {
-            let (turn, to) = client.pick();
-            let Err(status) = if attached { self.attach(to).await } else { self.beat(to).await };
-            let error = client.failed(turn, status);
-            if error.is_final() {
-                self.state.send_replace(State::Refused(error));
-                return;
-            }
-            tracing::debug!(%error, "not registered; trying again");
-            self.set(State::Trying(Some(error)));
-            self.pauses.wait().await;
-        }
-    }
-
-    /// Wakes the caller only when the news is of another kind.
-    fn set(&self, new: State) {
-        self.state.send_if_modified(|state| {
-            let old = std::mem::replace(state, new);
-            !matches!(
-                (old, state),
-                (State::Registered, State::Registered) | (State::Trying(Some(_)), State::Trying(_))
-            )
-        });
-    }
-
-    fn succeeded(&mut self) {
-        self.set(State::Registered);
-        self.pauses = Pauses::new();
-    }
-
-    /// It has no deadline: giving up on a slow server would look to that server like a crash.
-    async fn attach(&mut self, to: Connection) -> Result<Infallible, Status> {
-        let Executor { request, grace_seconds } = self.executor.clone();
-        let request =
-            AttachRequest { instance: Some(request), grace_seconds, ..Default::default() };
-        let mut stream = RegistryClient::new(to).attach(request).await?.into_inner();
-        while stream.message().await?.is_some() {
-            self.succeeded();
-        }
-        Err(Status::unavailable("the server ended the stream"))
-    }
-
-    async fn beat(&mut self, to: Connection) -> Result<Infallible, Status> {
-        let mut registry = RegistryClient::new(to);
-        loop {
-            let sent = Instant::now();
-            let reply =
-                within(self.patience, registry.register(self.executor.request.clone())).await?;
-            let period = Duration::from_millis(reply.get_ref().heartbeat_millis.max(10).into());
-            self.patience = (period / 2).clamp(Duration::from_millis(500), CALL_TIMEOUT);
-            self.succeeded();
-            sleep_until(sent + period).await;
-        }
     }
 }

@@ -6,7 +6,10 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use super::{CALL_TIMEOUT, Client, Connection, Error, Pauses, Snapshot, within};
+use super::{
+    Client, Connection, Error, Snapshot,
+    retry::{CALL_TIMEOUT, Pauses, silence_limit, stream_ended, within},
+};
 use crate::proto::{WatchGroupRequest, registry_client::RegistryClient};
 
 /// What to watch.
@@ -17,7 +20,12 @@ pub struct Query(WatchGroupRequest);
 impl Query {
     /// One app of the group `EXECUTOR`.
     pub fn app(appname: impl Into<String>) -> Self {
-        Self(WatchGroupRequest { appname: appname.into(), deltas: true, ..Default::default() })
+        Self(WatchGroupRequest {
+            appname: appname.into(),
+            deltas: true,
+            pulses: true,
+            ..Default::default()
+        })
     }
 
     /// Every app of the group `EXECUTOR`, those that appear later included.
@@ -101,15 +109,15 @@ struct Follower {
 impl Follower {
     async fn run(mut self, client: Client) {
         while !self.state.borrow().refused {
-            let (turn, to) = client.pick();
-            let Err(status) = self.follow(to).await;
-            let error = client.failed(turn, status);
+            let picked = client.route.pick_for_stream();
+            let Err(status) = self.follow(picked.connection.clone()).await;
+            let error = client.route.failed(&picked, status);
             tracing::debug!(%error, "the watch has ended");
             self.state.send_if_modified(|state| {
                 state.refused = error.is_final();
                 state.snapshot.problem.replace(error).is_none() || state.refused
             });
-            self.pauses.wait().await;
+            tokio::time::sleep(self.pauses.next()).await;
         }
     }
 
@@ -119,8 +127,20 @@ impl Follower {
             within(CALL_TIMEOUT, registry.watch_group(self.request.clone())).await?.into_inner();
         // Built apart, so that readers never see part of an initial state.
         let mut next = Snapshot::default();
-        while let Some(message) = stream.message().await? {
+        let mut silence = None;
+        loop {
+            // The first message may have to wait its turn behind other readers.
+            let limit = silence.unwrap_or(6 * CALL_TIMEOUT);
+            let message = within(limit, stream.message()).await?.ok_or_else(stream_ended)?;
             let stale = message.stale;
+            let is_pulse = message.apps.is_empty()
+                && message.deltas.is_empty()
+                && message.synced == next.synced
+                && !stale;
+            silence.get_or_insert(silence_limit(message.pulse_millis));
+            if is_pulse {
+                continue;
+            }
             next.apply(message);
             if stale && (next.synced || self.state.borrow().snapshot.synced) {
                 return Err(self.cut_off(next));
@@ -130,10 +150,9 @@ impl Follower {
                 self.pauses = Pauses::new();
             }
         }
-        Err(Status::unavailable("the server ended the stream"))
     }
 
-    /// The lists of a replica that is cut off may be older than ours, and only beat having none.
+    /// A replica that is cut off may have older lists than ours. We take them only if we have none.
     fn cut_off(&self, theirs: Snapshot) -> Status {
         let status = Status::unavailable("the replica is cut off from etcd");
         self.state.send_if_modified(|State { snapshot, .. }| {

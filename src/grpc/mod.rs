@@ -156,6 +156,8 @@ impl hyper::service::Service<http::Request<Incoming>> for Session {
 impl Protocol for Grpc {
     type Connection = http2::Connection<Io, Session, Calls>;
 
+    const KEEPS_FAILING_CONNECTIONS: bool = true;
+
     fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection {
         http2::Builder::new(calls)
             .timer(TokioTimer::new())

@@ -8,6 +8,7 @@ mod prometheus;
 mod refusal;
 mod relay;
 mod xxl;
+mod xxl_admins;
 mod xxl_wire;
 
 use std::{pin::Pin, sync::Arc};
@@ -22,7 +23,7 @@ use hyper::server::conn::http1;
 use hyper_util::{rt::TokioTimer, service::TowerToHyperService};
 use tower::Layer;
 
-pub use self::{app::App, prometheus::healthz, relay::XxlAdmin};
+pub use self::{app::App, prometheus::healthz, relay::Relay, xxl_admins::XxlAdmins};
 use crate::net::{Calls, Io, Peer, Protocol, READ_TIMEOUT};
 
 /// The request line and headers.

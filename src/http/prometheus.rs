@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{app::App, refusal::Refusal};
 use crate::{
+    address,
     auth::Right,
     grpc::Health,
     model::{Scope, limits},
@@ -89,20 +90,10 @@ pub async fn discovery(
     Ok(([(header::CONTENT_TYPE, "application/json")], body))
 }
 
-/// Prometheus wants `host:port`, where executors mostly give a URL.
-fn host_and_port(address: &str) -> String {
-    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
-    let authority = rest.split('/').next().unwrap_or_default();
-    match authority.rsplit_once(':') {
-        Some((host, port)) if host.contains(':') && !host.starts_with('[') => {
-            format!("[{host}]:{port}")
-        }
-        _ => authority.to_owned(),
-    }
-}
-
+/// None for an address that is not registered, or that names no host to scrape.
 fn target(details: &Details) -> Option<Target> {
     let (key, (record, _)) = (&details.key, details.record.as_ref()?);
+    let target = address::Target::parse(key.address())?;
     let facts = [
         ("group", key.group()),
         ("app", key.appname()),
@@ -116,23 +107,8 @@ fn target(details: &Details) -> Option<Target> {
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         labels.insert(format!("__meta_livelist_label_{name}"), value.into());
     }
-    if key.address().starts_with("https://") {
+    if target.scheme() == "https" {
         labels.insert("__scheme__".into(), "https".into());
     }
-    Some(Target { targets: [host_and_port(key.address())], labels })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn addresses_become_scrape_targets() {
-        for (address, target) in [
-            ("http://10.0.0.1:9999/job", "10.0.0.1:9999"),
-            ("a.example.com:9999", "a.example.com:9999"),
-            ("http://fe80::1:9999/", "[fe80::1]:9999"),
-            ("https://[::1]:9999", "[::1]:9999"),
-        ] {
-            assert_eq!(super::host_and_port(address), target);
-        }
-    }
+    Some(Target { targets: [target.to_string()], labels })
 }

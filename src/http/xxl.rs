@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Instant};
 
 use axum::{
     Json,
+    body::Body,
     extract::{Extension, Request, State},
     http::{HeaderMap, Method},
     response::{IntoResponse, Response},
@@ -18,13 +19,13 @@ use super::{
     app::App,
     body::read_body,
     refusal::Refusal,
-    relay::Forward,
+    relay::Call,
     xxl_wire::{REPLY_WITHIN, Reply, TOKEN_HEADERS, parse},
 };
 use crate::{
     auth::Right,
     grpc::code_name,
-    model::{Registration, Via, limits},
+    model::{Registration, Via},
     net::Peer,
     registry::Command,
 };
@@ -72,8 +73,12 @@ pub async fn answer(
         return Refusal::NoRoute.into_response();
     };
     let (method, result) = match route {
-        Route::Register => ("xxl-job/registry", register(&app, &peer, request, false).await),
-        Route::Remove => ("xxl-job/registryRemove", register(&app, &peer, request, true).await),
+        Route::Register => {
+            ("xxl-job/registry", register(&app, &peer, request, Call::Register).await)
+        }
+        Route::Remove => {
+            ("xxl-job/registryRemove", register(&app, &peer, request, Call::Remove).await)
+        }
         Route::Other(name) => {
             ("xxl-job/pass-through", pass_through(&app, &peer, request, name).await)
         }
@@ -89,7 +94,7 @@ async fn register(
     app: &App,
     peer: &Arc<Peer>,
     request: Request,
-    remove: bool,
+    call: Call,
 ) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     let grant = app.auth.authenticate(token(&parts.headers))?;
@@ -102,12 +107,12 @@ async fn register(
     grant.permit(Right::Register, key.appname())?;
     // Whatever becomes of our own store, the admin's lists must not go empty.
     if let Some(relay) = &app.relay {
-        relay.repeat(&key, remove, &parts.headers, body);
+        relay.repeat(&key, call, &parts.headers, body);
     }
     let change = async {
-        match remove {
-            true => app.registry.change(Command::Deregister(key, None)).await,
-            false => {
+        match call {
+            Call::Remove => app.registry.change(Command::Deregister(key, None)).await,
+            Call::Register => {
                 let origin = app.proxies.origin(peer.ip, &parts.headers);
                 app.registry.register(Registration::new(key, Via::XxlJob, Some(origin))).await
             }
@@ -126,18 +131,8 @@ async fn pass_through(
     let (parts, body) = request.into_parts();
     app.auth.authenticate(token(&parts.headers))?.has(Right::PassThrough)?;
     let relay = app.relay.as_ref().ok_or(Refusal::NoAdmin)?;
-    let _turn = relay.turn()?;
-    let body = read_body(body, limits::REQUEST_BYTES).await?;
     let _call = peer.call();
-    relay
-        .pass(Forward {
-            method: parts.method,
-            name,
-            query: parts.uri.query(),
-            headers: &parts.headers,
-            body,
-        })
-        .await
+    Ok(relay.pass(name, parts, body).await?.map(Body::from))
 }
 
 #[cfg(test)]

@@ -35,14 +35,14 @@ impl WallTime {
         humantime::format_rfc3339_millis(time).to_string()
     }
 
-    /// Reads what [`Self::text`] gives.
+    /// Reads RFC 3339 in any zone.
     pub fn parse(field: Field, text: &str) -> Result<Self, Invalid> {
         if text.is_empty() {
             return Ok(Self::default());
         }
-        humantime::parse_rfc3339(text)
-            .map(Self::from)
-            .map_err(|_| field.breaks("must be a UTC time such as 2030-01-31T12:00:00Z"))
+        let time = chrono::DateTime::parse_from_rfc3339(text.trim());
+        let wrong = |_| field.breaks("must be a time with its zone, such as 2030-01-31T12:00:00Z");
+        Ok(Self(time.map_err(wrong)?.timestamp_millis().try_into().unwrap_or(0)))
     }
 }
 
@@ -57,19 +57,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_time_in_another_zone_or_in_none_is_refused() {
-        let parse =
-            |zone| WallTime::parse(Field::RegisteredAt, &format!("1970-01-01T00:00:01.500{zone}"));
-        assert_eq!(parse("Z"), Ok(WallTime(1500)));
-        assert_eq!(parse("+00:00"), Ok(WallTime(1500)));
-        for zone in ["+05:30", "-04:00", ""] {
-            assert!(
-                parse(zone)
-                    .unwrap_err()
-                    .to_string()
-                    .starts_with("registered_at must be a UTC time"),
-                "{zone}"
-            );
+    fn a_time_may_be_in_any_zone_but_not_in_none() {
+        let parse = |time| WallTime::parse(Field::RegisteredAt, &format!("1970-01-01T{time}"));
+        for time in ["00:00:01.500Z", "00:00:01.5+00:00", "08:00:01.500+08:00"] {
+            assert_eq!(parse(time), Ok(WallTime(1500)));
         }
+        assert_eq!(parse("00:00:00-05:30"), Ok(WallTime(19_800_000)));
+        assert!(parse("00:00:01").unwrap_err().to_string().contains("with its zone"));
     }
 }

@@ -4,12 +4,13 @@ mod calls;
 mod origin;
 mod peer;
 mod shedding;
-pub mod tls;
+mod tls;
 
-use std::{io, pin::Pin, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, pin::Pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
@@ -24,6 +25,7 @@ pub use self::{
     origin::TrustedProxies,
     peer::{Call, OPEN_STREAMS_PER_CONNECTION, Peer, STREAMS_PER_CONNECTION},
     shedding::Shedding,
+    tls::{Alpn, Tls},
 };
 use crate::metrics::Metrics;
 
@@ -33,6 +35,7 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE: Duration = Duration::from_secs(2);
 /// How long a connection that is asked to close may take.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -43,6 +46,9 @@ pub type Io = TokioIo<Box<dyn Socket>>;
 /// What a listener speaks.
 pub trait Protocol: Send + Sync + 'static {
     type Connection: Future<Output: Send> + Send;
+
+    /// Whether its clients stay with a server that answers only with errors. See [`Shedding`].
+    const KEEPS_FAILING_CONNECTIONS: bool = false;
 
     fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection;
 
@@ -61,6 +67,7 @@ pub struct Connections {
     metrics: Arc<Metrics>,
     stop: CancellationToken,
     tasks: TaskTracker,
+    next_warning: Mutex<Instant>,
 }
 
 impl Connections {
@@ -80,13 +87,14 @@ impl Connections {
             metrics,
             stop,
             tasks: TaskTracker::new(),
+            next_warning: Instant::now().into(),
         })
     }
 
     pub fn listen<P: Protocol>(
         self: &Arc<Self>,
         listener: TcpListener,
-        tls: Option<TlsAcceptor>,
+        tls: Option<(Arc<Tls>, Alpn)>,
         protocol: Arc<P>,
     ) {
         let accept = self.clone().accept(listener, tls, protocol);
@@ -102,7 +110,7 @@ impl Connections {
     async fn accept<P: Protocol>(
         self: Arc<Self>,
         listener: TcpListener,
-        tls: Option<TlsAcceptor>,
+        tls: Option<(Arc<Tls>, Alpn)>,
         protocol: Arc<P>,
     ) {
         let mut next_appeal = Instant::now();
@@ -115,6 +123,10 @@ impl Connections {
                     continue;
                 }
             };
+            if P::KEEPS_FAILING_CONNECTIONS && self.shedding.turns_away(address.ip().to_canonical())
+            {
+                continue;
+            }
             let Ok(place) = self.room.clone().try_acquire_owned() else {
                 self.metrics.refused_connection();
                 if next_appeal <= Instant::now() {
@@ -126,7 +138,8 @@ impl Connections {
                 }
                 continue;
             };
-            let (this, tls, protocol) = (self.clone(), tls.clone(), protocol.clone());
+            let tls = tls.as_ref().map(|(tls, alpn)| tls.acceptor(*alpn));
+            let (this, protocol) = (self.clone(), protocol.clone());
             self.tasks.spawn(async move {
                 let peer = Arc::new(Peer::new(address.ip().to_canonical()));
                 let io = tokio::select! {
@@ -139,10 +152,25 @@ impl Connections {
                         let connection = Box::pin(protocol.serve(io, peer.clone(), calls.clone()));
                         calls.run(this.drive::<P>(connection, &peer)).await;
                     }
-                    Err(error) => tracing::debug!(%address, %error, "handshake failed"),
+                    Err(error) => this.log_failed_handshake(address, &error),
                 }
                 drop(place);
             });
+        }
+    }
+
+    /// Strangers and port scans fail handshakes all day. A refused certificate is worth a warning,
+    /// since its owner may only see the connection close.
+    fn log_failed_handshake(&self, address: SocketAddr, error: &io::Error) {
+        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+        let mut next_warning = self.next_warning.lock();
+        if matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
+            && *next_warning <= Instant::now()
+        {
+            *next_warning = Instant::now() + WARN_EVERY;
+            tracing::warn!(%address, %error, "refused a client certificate");
+        } else {
+            tracing::debug!(%address, %error, "handshake failed");
         }
     }
 

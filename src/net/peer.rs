@@ -86,8 +86,11 @@ impl Peer {
         self.timeout.fetch_min(timeout.as_millis() as u64, SeqCst);
     }
 
-    pub(super) fn shortest_timeout(&self) -> Duration {
-        Duration::from_millis(self.timeout.load(SeqCst))
+    /// None if nothing has been registered here.
+    pub(super) fn shortest_timeout(&self) -> Option<Duration> {
+        Some(self.timeout.load(SeqCst))
+            .filter(|millis| *millis < u64::MAX)
+            .map(Duration::from_millis)
     }
 
     pub fn idle_for(&self) -> Duration {

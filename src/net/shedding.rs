@@ -1,36 +1,67 @@
 //! Makes the callers of a replica that stays cut off connect anew.
 //!
 //! A stock gRPC client keeps an open connection however often its calls fail, so its instance
-//! would expire while other replicas stand ready. Once the connection is closed, a balancer or
-//! the client's own list of addresses can take it elsewhere.
+//! would expire while other replicas stand ready. Once the connection is closed, a balancer can
+//! take it elsewhere. A client with its own list of addresses starts again from the top, and moves
+//! on only if that connection fails too. So an executor's next connection is turned away, once.
 
-use std::{future::pending, time::Duration};
+use std::{collections::HashMap, future::pending, net::IpAddr, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::timeout};
 
 use super::peer::Peer;
 
-/// However short the timeouts, a connection lasts a sixth of this. That bounds the rate of reconnects.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// However short the timeouts, a connection lasts an eighth of this. That bounds the rate of reconnects.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(4);
+const HOSTS: usize = 100_000;
 
 pub struct Shedding {
-    pub cut_off: watch::Receiver<bool>,
-    pub dead_timeout: Duration,
+    cut_off: watch::Receiver<bool>,
+    dead_timeout: Duration,
+    /// How many connections to turn away from each host, and the cut-off in which they were counted.
+    owed: Mutex<(HashMap<IpAddr, usize>, watch::Receiver<bool>)>,
 }
 
 impl Shedding {
-    /// Resolves when the replica has been cut off for a sixth to a third of the timeout, in this
-    /// connection's life. The spread keeps a fleet from reconnecting all at once.
+    pub fn new(cut_off: watch::Receiver<bool>, dead_timeout: Duration) -> Self {
+        Self { owed: Mutex::new((HashMap::new(), cut_off.clone())), cut_off, dead_timeout }
+    }
+
+    fn with_owed<T>(&self, work: impl FnOnce(&mut HashMap<IpAddr, usize>) -> T) -> T {
+        let (owed, cut_off) = &mut *self.owed.lock();
+        if cut_off.borrow_and_update().has_changed() {
+            *owed = HashMap::new();
+        }
+        work(owed)
+    }
+
+    /// Resolves when the replica has been cut off for an eighth to a quarter of the timeout, in
+    /// this connection's life. That is before an executor's second heartbeat can fail, and the
+    /// spread keeps a fleet from reconnecting all at once.
     pub async fn is_due(&self, peer: &Peer) {
         let mut cut_off = self.cut_off.clone();
         while cut_off.wait_for(|cut_off| *cut_off).await.is_ok() {
-            let shortest = self.dead_timeout.min(peer.shortest_timeout()).max(SHORTEST_TIMEOUT);
-            let patience = shortest.mul_f64((1.0 + fastrand::f64()) / 6.0);
+            let shortest = peer.shortest_timeout().unwrap_or(Duration::MAX).min(self.dead_timeout);
+            let patience = shortest.max(SHORTEST_TIMEOUT).mul_f64((1.0 + fastrand::f64()) / 8.0);
             if timeout(patience, cut_off.wait_for(|cut_off| !*cut_off)).await.is_err() {
-                return;
+                return self.with_owed(|owed| {
+                    if peer.shortest_timeout().is_some() && owed.len() < HOSTS {
+                        *owed.entry(peer.ip).or_default() += 1;
+                    }
+                });
             }
         }
         pending().await
+    }
+
+    /// Whether a new connection from `ip` is to be closed at once.
+    pub fn turns_away(&self, ip: IpAddr) -> bool {
+        self.with_owed(|owed| {
+            let count = owed.remove(&ip).unwrap_or(0);
+            owed.extend((count > 1).then(|| (ip, count - 1)));
+            count > 0
+        })
     }
 }
 
@@ -44,8 +75,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn connections_go_one_by_one_and_only_in_a_cut_off_that_lasts() {
         let (state, cut_off) = watch::channel(true);
-        let (shedding, started) =
-            (Shedding { cut_off, dead_timeout: Duration::from_secs(90) }, Instant::now());
+        let (shedding, started) = (Shedding::new(cut_off, Duration::from_secs(90)), Instant::now());
         let lifetime = async |timeout| {
             let peer = Peer::new([127, 0, 0, 1].into());
             peer.speaks_for(Duration::from_secs(timeout));
@@ -54,13 +84,17 @@ mod tests {
         };
         let (usual, short, ()) =
             tokio::join!(join_all([600; 100].map(lifetime)), lifetime(12), async {
-                sleep(Duration::from_secs(14)).await;
+                sleep(Duration::from_secs(11)).await;
                 state.send_replace(false);
-                sleep(Duration::from_secs(86)).await;
+                sleep(Duration::from_secs(89)).await;
                 state.send_replace(true);
             });
-        assert!((2..=4).contains(&short));
-        assert!(usual.iter().all(|seconds| (115..=130).contains(seconds)));
+        assert!((1..=3).contains(&short));
+        assert!(usual.iter().all(|seconds| (111..=122).contains(seconds)));
         assert!(std::collections::HashSet::<_>::from_iter(usual).len() > 8);
+        let turned_away = |ip: [u8; 4]| shedding.turns_away(ip.into());
+        assert!(!turned_away([127, 0, 0, 2]) && (0..99).all(|_| turned_away([127, 0, 0, 1])));
+        state.send_replace(false);
+        assert!(!turned_away([127, 0, 0, 1]));
     }
 }

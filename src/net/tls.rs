@@ -1,51 +1,70 @@
-//! The listeners' TLS settings, from PEM files.
+//! The listeners' TLS, which follows its PEM files.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use parking_lot::RwLock;
 use rustls::{
-    RootCertStore, ServerConfig,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    ServerConfig,
+    pki_types::{PrivateKeyDer, pem::PemObject},
     server::WebPkiClientVerifier,
 };
 use tokio_rustls::TlsAcceptor;
 
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone"
-)]
-pub fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+use crate::pem::{self, PemFiles, Pems};
+
+#[derive(Clone, Copy)]
+pub enum Alpn {
+    Http1,
+    Http2,
 }
 
-fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let certificates = read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
-    Ok(certificates)
+pub struct Tls {
+    files: Arc<PemFiles>,
+    /// One for each [`Alpn`]. A connection keeps the certificate that it began with.
+    acceptors: RwLock<[TlsAcceptor; 2]>,
 }
 
-/// With `client_ca`, every client must show a certificate that it has signed.
-pub fn config(cert: &Path, key: &Path, client_ca: Option<&Path>) -> anyhow::Result<ServerConfig> {
-    let provider = Arc::new(provider());
-    let mut verifier = WebPkiClientVerifier::no_client_auth();
-    if let Some(path) = client_ca {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(path)?);
-        verifier =
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-    }
-    let private_key = PrivateKeyDer::from_pem_file(key)
-        .with_context(|| format!("cannot read a PEM private key from {}", key.display()))?;
-    ServerConfig::builder_with_provider(provider)
+/// With an authority, every client must show a certificate that it has signed.
+fn acceptors(Pems { authority, identity }: Pems) -> anyhow::Result<[TlsAcceptor; 2]> {
+    let (provider, identity) = (Arc::new(pem::provider()), identity.context("no certificate")?);
+    let verifier = match authority {
+        Some(authority) => {
+            let roots = pem::roots(&authority)?.into();
+            WebPkiClientVerifier::builder_with_provider(roots, provider.clone()).build()?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let config = ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(cert)?, private_key)
-        .context("--tls-cert and --tls-key do not make a pair")
+        .with_single_cert(
+            pem::certificates(&identity.cert)?,
+            PrivateKeyDer::from_pem_slice(&identity.key)?,
+        )?;
+    Ok(["http/1.1", "h2"].map(|protocol| {
+        let mut config = config.clone();
+        config.alpn_protocols = vec![protocol.into()];
+        Arc::new(config).into()
+    }))
 }
 
-pub fn acceptor(config: &ServerConfig, protocol: &str) -> TlsAcceptor {
-    let mut config = config.clone();
-    config.alpn_protocols = vec![protocol.into()];
-    Arc::new(config).into()
+impl Tls {
+    pub fn new(files: Arc<PemFiles>) -> anyhow::Result<Self> {
+        Ok(Self { acceptors: acceptors(files.current())?.into(), files })
+    }
+
+    pub fn acceptor(&self, alpn: Alpn) -> TlsAcceptor {
+        self.acceptors.read()[alpn as usize].clone()
+    }
+
+    /// Reads the files again. It blocks.
+    pub fn refresh(&self) {
+        if self.files.refresh() {
+            match acceptors(self.files.current()) {
+                Ok(new) => *self.acceptors.write() = new,
+                Err(error) => tracing::error!("{error:#}; the old certificates stay in use"),
+            }
+        }
+    }
 }

@@ -22,7 +22,7 @@ use crate::{
     model::{
         AppKey, Departure, Entry, EventKind, InstanceKey, Key, Life, Record, Session, WallTime,
     },
-    store::Write,
+    store::{Load, Write},
 };
 
 /// Watchers to tell in one hold of the roster's lock, at the end of a change.
@@ -165,27 +165,31 @@ impl Fleet {
     /// Replaces the state by what a store holds. Watchers hear only of the differences.
     pub fn load(
         &mut self,
-        epoch: &str,
-        revision: u64,
-        entries: &mut dyn Iterator<Item = (Entry, u64)>,
+        load: Load,
         now: Time,
         restore: impl Fn(&Self, &InstanceKey, &Record, u64) -> Restore,
     ) {
-        self.directory.set_epoch(epoch, &mut self.watchers);
+        self.directory.set_epoch(load.epoch, &mut self.watchers);
         let mut gone: HashSet<Key> = self.directory.keys().collect();
-        for (entry, version) in entries {
+        for (entry, version) in load.entries {
             if !gone.is_empty() {
                 gone.remove(&entry.key());
             }
             if let Entry::Instance(key, record) = entry {
                 let (heard, span) = restore(self, &key, &record, version);
-                self.put_instance(&key, Instance { record, heard }, version, now + span, now);
+                self.put_instance(
+                    &key,
+                    Instance { record, heard },
+                    version,
+                    now + span + load.allowance,
+                    now,
+                );
             } else {
                 self.put(entry, version, now);
             }
         }
         gone.into_iter().for_each(|key| self.delete(key, None, now));
-        self.directory.set_revision(revision);
+        self.directory.set_revision(load.revision);
     }
 
     fn put(&mut self, entry: Entry, version: u64, now: Time) {
@@ -218,9 +222,10 @@ impl Fleet {
         deadline: Time,
         now: Time,
     ) {
-        // Nothing is due before the instance is overdue, unless it has a stream. What that needs
+        // Nothing is due before the instance can be overdue, unless it has a stream. What that needs
         // depends on the mode, so its timer is due at once.
-        let mut timer = deadline - self.timeout(&instance.record) / 2;
+        let timeout = self.timeout(&instance.record);
+        let mut timer = deadline.min(now + timeout) - timeout / 2;
         if self.holds.has(key) {
             self.holds.record_changed(key, self.directory.record(key), &instance.record, now);
             timer = now;

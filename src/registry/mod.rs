@@ -75,7 +75,7 @@ impl Registry {
         let committer = Committer::new(roster.clone(), store.clone());
         tasks.spawn("the committer", committer.run(jobs, stop_committer.clone()));
         let follower = store.clone();
-        tasks.spawn("the store's watch", async move { follower.follow().await });
+        tasks.spawn("the store's own task", async move { follower.follow().await });
         Self {
             inspector: Inspector::new(roster.clone(), store.clone(), history),
             pages: Pages::default(),

@@ -28,10 +28,8 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
-    model::{
-        AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Scope, Session, Standing,
-    },
-    store::{Mirror, Txn, Write},
+    model::{AppKey, InstanceId, InstanceKey, Key, Life, Registration, Scope, Session, Standing},
+    store::{Load, Mirror, Txn, Write},
 };
 
 /// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
@@ -349,10 +347,10 @@ impl Roster {
 }
 
 impl Mirror for Roster {
-    fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>) {
+    fn load(&self, load: Load) {
         self.with(|Locked { fleet, mode, .. }, now| match mode {
-            Mode::Local(_) => Local::load(fleet, epoch, revision, entries, now.time),
-            Mode::Replica(replica) => replica.load(fleet, epoch, revision, entries, now.time),
+            Mode::Local(_) => Local::load(fleet, load, now.time),
+            Mode::Replica(replica) => replica.load(fleet, load, now.time),
         });
         self.cut_off.send_replace(false);
     }

@@ -116,12 +116,12 @@ pub struct Config {
     #[arg(long, env = "LIVELIST_TLS_CLIENT_CA", value_name = "FILE", help_heading = "Security")]
     pub tls_client_ca: Option<PathBuf>,
 
-    /// An xxl-job admin that gets job results and a copy of each xxl-job registration
+    /// The xxl-job admins, of which one gets each job result and a copy of each xxl-job registration
     #[arg(
         long,
         env = "LIVELIST_XXL_ADMIN",
         hide_env_values = true,
-        value_name = "URL",
+        value_name = "URL,...",
         help_heading = "xxl-job"
     )]
     pub xxl_admin: Option<String>,
@@ -217,6 +217,25 @@ impl Default for Config {
 }
 
 impl Config {
+    /// A template with a variable that is not set leaves a blank, which means nothing here.
+    pub(super) fn drop_blanks(&mut self) {
+        let meant_as_replica = !self.etcd.is_empty();
+        self.etcd.retain(|endpoint| !endpoint.trim().is_empty());
+        if meant_as_replica && self.etcd.is_empty() {
+            tracing::warn!(
+                "--etcd is empty, so this server is no replica, and keeps its own store"
+            );
+        }
+        for text in [
+            &mut self.xxl_admin,
+            &mut self.xxl_admin_token,
+            &mut self.etcd_user,
+            &mut self.etcd_password,
+        ] {
+            text.take_if(|text| text.trim().is_empty());
+        }
+    }
+
     pub(super) fn check(&self) -> anyhow::Result<()> {
         let day = Duration::from_secs(limits::SECONDS.into());
         let spans = [

@@ -17,6 +17,7 @@
 //! # }
 //! ```
 
+mod certificates;
 mod config;
 mod probes;
 #[cfg(test)]
@@ -32,13 +33,14 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 pub use self::config::Config;
-use self::probes::Probes;
+use self::{certificates::Certificates, probes::Probes};
 use crate::{
     auth::Auth,
     grpc::{self, Grpc, Health},
-    http::{App, Http, XxlAdmin},
+    http::{App, Http, Relay, XxlAdmins},
     metrics::Metrics,
-    net::{self, Connections, Shedding, TrustedProxies, tls},
+    net::{self, Alpn, Connections, Shedding, TrustedProxies},
+    pem::PemFiles,
     registry::{self, Registry, Roster},
     store::{Store, sled::SledStore},
 };
@@ -63,6 +65,7 @@ pub struct Server {
     health_address: Option<SocketAddr>,
     registry: Arc<Registry>,
     auth: Arc<Auth>,
+    certificates: Arc<Certificates>,
     connections: Arc<Connections>,
     /// Apart from the others, so that a server at its limit still answers its probes.
     probes: Arc<Connections>,
@@ -84,21 +87,20 @@ impl Server {
     }
 
     async fn assemble(
-        config: Config,
-        open: impl AsyncFnOnce(&Config, &Arc<Metrics>) -> anyhow::Result<Registry>,
+        mut config: Config,
+        open: impl AsyncFnOnce(&Config, &Arc<Metrics>, Arc<PemFiles>) -> anyhow::Result<Registry>,
     ) -> anyhow::Result<Self> {
+        config.drop_blanks();
         config.check()?;
         let stop = CancellationToken::new();
         let until_started = stop.clone().drop_guard();
         let auth =
             Arc::new(Auth::new(config.token.as_deref(), config.token_file.as_deref(), &stop)?);
-        let pair = config.tls_cert.as_ref().zip(config.tls_key.as_ref());
-        let tls = pair
-            .map(|(cert, key)| tls::config(cert, key, config.tls_client_ca.as_deref()))
-            .transpose()?;
+        let certificates = Certificates::open(&config)?;
+        let tls = |alpn| certificates.listeners.clone().map(|tls| (tls, alpn));
         let metrics = Arc::new(Metrics::default());
         let xxl_admin =
-            |url| XxlAdmin::new(url, config.xxl_admin_token.as_deref(), config.token.as_deref());
+            |url| XxlAdmins::new(url, config.xxl_admin_token.as_deref(), config.token.as_deref());
         let xxl_admin = config.xxl_admin.as_deref().map(xxl_admin).transpose()?;
         let grpc_listener = bind("--listen", config.listen)?;
         let http_listener =
@@ -109,7 +111,8 @@ impl Server {
         let grpc_address = grpc_listener.local_addr()?;
         let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
-        let registry = Arc::new(open(&config, &metrics).await?);
+        let registry = Arc::new(open(&config, &metrics, certificates.etcd.clone()).await?);
+        tokio::spawn(stop.clone().run_until_cancelled_owned(certificates.clone().keep_current()));
         let health = Health::new(registry.staleness(), stop.clone());
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(stop_on_crash(registry.clone(), stop.clone())),
@@ -125,8 +128,7 @@ impl Server {
             Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings)?);
         let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
         let pool = |limit| {
-            let shedding =
-                Shedding { cut_off: registry.staleness(), dead_timeout: config.dead_timeout };
+            let shedding = Shedding::new(registry.staleness(), config.dead_timeout);
             Connections::new(limit, silence, shedding, metrics.clone(), stop.clone())
         };
         let (connections, probes) = (pool(connection_limit(&config)?), pool(PROBE_CONNECTIONS));
@@ -134,7 +136,7 @@ impl Server {
             probes.listen(listener, None, Arc::new(Probes::new(health.clone())));
         }
         if let Some(listener) = http_listener {
-            let relay = xxl_admin.map(|admin| admin.start(&registry, &metrics, &stop));
+            let relay = xxl_admin.map(|admins| Relay::start(admins, &registry, &metrics, &stop));
             let local_only =
                 auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
             let http = Http::new(
@@ -149,21 +151,18 @@ impl Server {
                 },
                 local_only,
             );
-            connections.listen(
-                listener,
-                tls.as_ref().map(|tls| tls::acceptor(tls, "http/1.1")),
-                Arc::new(http),
-            );
+            connections.listen(listener, tls(Alpn::Http1), Arc::new(http));
         }
-        connections.listen(grpc_listener, tls.as_ref().map(|tls| tls::acceptor(tls, "h2")), grpc);
+        connections.listen(grpc_listener, tls(Alpn::Http2), grpc);
 
         let http = http_address.map_or("off".into(), |address| address.to_string());
-        tracing::info!(grpc = %grpc_address, %http, tls = tls.is_some(), tokens = !auth.is_anonymous(), "listening");
+        tracing::info!(grpc = %grpc_address, %http, tls = certificates.listeners.is_some(), tokens = !auth.is_anonymous(), "listening");
         Ok(Self {
             grpc_address,
             http_address,
             registry,
             auth,
+            certificates,
             connections,
             probes,
             health_address,
@@ -192,6 +191,12 @@ impl Server {
         let tokens = self.auth.reload().map_err(Error)?;
         tracing::info!(tokens, "read the token file");
         Ok(())
+    }
+
+    /// Has the PEM files read again now, as they are every 5 s anyway. A bad one is logged, and
+    /// the old one stays in use.
+    pub fn reload_certificates(&self) {
+        self.certificates.read_now();
     }
 
     /// Resolves if a task that the registry depends on has panicked. The server has then stopped
@@ -246,7 +251,11 @@ fn settings(config: &Config) -> registry::Settings {
     registry::Settings { dead_timeout, monitor_interval, max_instances }
 }
 
-async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<Registry> {
+async fn open_registry(
+    config: &Config,
+    metrics: &Arc<Metrics>,
+    etcd_files: Arc<PemFiles>,
+) -> anyhow::Result<Registry> {
     let settings = settings(config);
     let (registry, from) = if config.etcd.is_empty() {
         let roster = Roster::local(settings, metrics.clone());
@@ -255,7 +264,7 @@ async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Resul
         (Registry::start(roster, Arc::new(store)), config.data_dir.display().to_string())
     } else {
         let roster = Roster::replica(settings, metrics.clone());
-        let store = open_etcd(config, roster.clone()).await?;
+        let store = open_etcd(config, etcd_files, roster.clone()).await?;
         (Registry::start(roster, store), config.etcd.join(","))
     };
     let counts = registry.inspect().counts();
@@ -264,21 +273,24 @@ async fn open_registry(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Resul
 }
 
 #[cfg(feature = "etcd")]
-async fn open_etcd(config: &Config, roster: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(
+    config: &Config,
+    files: Arc<PemFiles>,
+    roster: Arc<Roster>,
+) -> anyhow::Result<Arc<dyn Store>> {
     use crate::store::etcd::{EtcdStore, Settings};
     let settings = Settings {
         endpoints: config.etcd.clone(),
         prefix: config.etcd_prefix.clone(),
         history: config.etcd_compact,
         login: config.etcd_user.clone().zip(config.etcd_password.clone()),
-        ca: config.etcd_ca.clone(),
-        identity: config.etcd_cert.clone().zip(config.etcd_key.clone()),
+        files,
     };
     Ok(Arc::new(EtcdStore::open(settings, roster).await?))
 }
 
 #[cfg(not(feature = "etcd"))]
-async fn open_etcd(_: &Config, _: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(_: &Config, _: Arc<PemFiles>, _: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
     anyhow::bail!(
         "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"

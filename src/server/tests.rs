@@ -25,7 +25,7 @@ impl Store for Buggy {
 
 #[tokio::test]
 async fn a_panic_in_the_committer_stops_the_server_and_is_told() {
-    let open = async |_: &Config, metrics: &Arc<Metrics>| {
+    let open = async |_: &Config, metrics: &Arc<Metrics>, _| {
         let roster = Roster::local(settings(&Config::default()), metrics.clone());
         Ok(Registry::start(roster, Arc::new(Buggy)))
     };

@@ -3,7 +3,10 @@
 mod codec;
 #[cfg(feature = "etcd")]
 pub mod etcd;
+mod outage;
 pub mod sled;
+
+use std::time::Duration;
 
 use crate::model::{Entry, Event, Key};
 
@@ -72,18 +75,28 @@ pub trait Store: Send + Sync {
         true
     }
 
-    /// Keeps the mirror of a shared store current, until the store is closed.
+    /// Does the store's own background work until it is closed. A shared one keeps its mirror current.
     async fn follow(&self) {}
 
     /// Lets go of files and connections.
     async fn close(&self);
 }
 
+/// All that a store holds.
+pub struct Load<'a> {
+    pub epoch: &'a str,
+    pub revision: u64,
+    /// What each instance gets on top of its first timeout, after a long outage.
+    pub allowance: Duration,
+    /// Each with its version.
+    pub entries: &'a mut dyn Iterator<Item = (Entry, u64)>,
+}
+
 /// The copy in memory that a store fills and keeps current.
 #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled only loads"))]
 pub trait Mirror: Send + Sync {
-    /// Replaces the whole copy by these entries and their versions, and restarts every timer.
-    fn load(&self, epoch: &str, revision: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>);
+    /// Replaces the whole copy and restarts every timer.
+    fn load(&self, load: Load);
 
     /// Applies one whole revision, which is the new version of what it writes.
     fn apply(&self, revision: u64, writes: Vec<Write>);

@@ -3,7 +3,9 @@
 Only the ports are changed, to free ones. Numbers, times and spacing may differ.
 """
 
+import configparser
 import re
+import socket
 import subprocess
 from collections import defaultdict
 
@@ -77,3 +79,16 @@ def test_every_link_and_named_test_exists():
             assert name.startswith(("livelist_", "max_")) or f"fn {name}(" in tests, (
                 f"{page.name}: {name}"
             )
+
+
+def test_the_systemd_unit_keeps_trying_until_its_port_is_free(machine):
+    unit = re.search(r"```ini\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)[1]
+    settings = configparser.ConfigParser(interpolation=None)
+    settings.read_string(unit)
+    # By default systemd gives up after five starts, which take half a second.
+    assert settings["Unit"]["StartLimitIntervalSec"] == "0"
+    assert settings["Service"]["Restart"] == "always"
+    host, port = machine.env["LIVELIST_LISTEN"].split(":")
+    with socket.create_server((host, int(port))):
+        assert machine.spawn("livelist serve").child.wait(30) == 1
+    machine.serve()

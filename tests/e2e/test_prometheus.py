@@ -43,3 +43,36 @@ def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
     assert (found["instance"], found["app"], found["zone"]) == (address, "billing", "east")
     for metric in set(re.findall(r"livelist_[a-z_]+", rules)):
         assert query(metric), metric
+
+
+def test_each_alert_fires_at_the_default_scrape_interval(machine):
+    rules = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)[1]
+    (machine.dir / "alerts.yml").write_text(rules)
+    counting, raised = "0x9 1+1x9", "0x9 2x9"
+    faults = {
+        "LivelistDown": ("up", "1x9 0x9"),
+        "LivelistCannotWrite": ("livelist_store_errors_total", counting),
+        "LivelistCutOff": ("livelist_stale", "0x9 1x9"),
+        "LivelistMonitorLate": ("livelist_monitor_lag_seconds", raised),
+        "LivelistTurnsAway": ("livelist_refused_connections_total", counting),
+        "LivelistLosesAdmin": ("livelist_xxl_relay_failures_total", counting),
+        "LivelistRefusesResults": ("livelist_xxl_pass_through_refusals_total", counting),
+        "FleetShrank": ("livelist_instances", "100x9 50x9"),
+    }
+    assert set(faults) == set(re.findall(r"alert: (\w+)", rules))
+    fired = [{"exp_labels": {"job": "livelist"}}]
+    tests = [
+        {
+            "interval": "1m",
+            "input_series": [{"series": f'{metric}{{job="livelist"}}', "values": values}],
+            "alert_rule_test": [
+                {"alertname": alert, "eval_time": "9m", "exp_alerts": []},
+                {"alertname": alert, "eval_time": "16m", "exp_alerts": fired},
+            ],
+        }
+        for alert, (metric, values) in faults.items()
+    ]
+    # Evaluations fall between the scrapes, as they do in a running Prometheus.
+    plan = {"rule_files": ["alerts.yml"], "evaluation_interval": "47s", "tests": tests}
+    (machine.dir / "tests.json").write_text(json.dumps(plan))
+    assert "SUCCESS" in machine.run("promtool test rules tests.json")

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use livelist::proto::*;
+use livelist::{
+    client::{Client, Executor},
+    proto::*,
+};
 use tonic::Code;
 
 use crate::harness::*;
@@ -63,6 +66,7 @@ on_both_stores! {
     attaching_again_leaves_no_gap,
     a_drain_holds_until_it_is_undone,
     a_manual_list_replaces_the_automatic_one,
+    an_executor_is_told_why_it_gets_no_work,
     selectors_follow_the_labels,
     each_entry_of_a_batch_stands_alone,
     xxl_job_executors_share_the_lists,
@@ -261,6 +265,26 @@ async fn a_manual_list_replaces_the_automatic_one(mut fleet: Fleet) {
     assert_eq!(details, [("manual", true, true), ("manual", true, false), ("live", false, true)]);
     b.admin().unpin(UnpinRequest { appname: "app".into(), ..Default::default() }).await.unwrap();
     assert_eq!(a.list("app").await, [A, C]);
+}
+
+async fn an_executor_is_told_why_it_gets_no_work(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let executor = Client::new(&a.grpc)
+        .unwrap()
+        .attach(Executor::new("app", A).timeout(Duration::from_secs(3)));
+    b.add("app", B).await;
+    b.comes_to_list("app", &[A, B]).await;
+    b.cli(&format!("pin app {B}")).await.ok();
+    b.admin().drain(drain("app", B)).await.unwrap();
+    eventually("a pulse", async || executor.is_off_manual_list() && !executor.is_drained()).await;
+    let reply = a.registry().register(instance("app", B)).await.unwrap().into_inner();
+    assert!(
+        reply.drained
+            && !reply.off_manual_list
+            && a.renew(instance("app", B)).await.unwrap().drained
+    );
+    b.cli("unpin app").await.ok();
+    eventually("another pulse", async || !executor.is_off_manual_list()).await;
 }
 
 async fn selectors_follow_the_labels(fleet: Fleet) {

@@ -115,3 +115,54 @@ async fn an_import_with_a_bad_line_names_it_and_stores_nothing() {
         assert_eq!(node.list("app").await, NONE);
     }
 }
+
+#[tokio::test]
+async fn an_empty_variable_is_unset_unless_that_would_open_the_server() {
+    let mut node = Node::new("--log-format JSON").await;
+    let args = node.serve_args().replace("--listen 127.0.0.1", "--listen localhost");
+    let help = node.cli("serve --help").await.ok();
+    let names = help.split("[env:").skip(1).filter_map(|rest| rest.trim().split(['=', ']']).next());
+    let guards = ["LIVELIST_TOKEN", "LIVELIST_TOKEN_FILE", "LIVELIST_TLS_CLIENT_CA"];
+    for guard in guards {
+        let mut serve = command(BINARY, &args);
+        serve.env(guard, "");
+        let flag = guard.replace("LIVELIST_", "--").replace('_', "-").to_lowercase();
+        assert!(run(serve).await.err.contains(&flag), "{guard}");
+    }
+    let mut serve = command(BINARY, &args);
+    serve.envs(names.filter(|name| !guards.contains(name)).map(|name| (name, "")));
+    assert!(serve.get_envs().count() > 20);
+    node.up_by(serve).await;
+    assert!(node.process().output().contains("--etcd is empty"));
+    let mut list = node.command("list");
+    list.envs(
+        ["LIVELIST_CA", "LIVELIST_TOKEN", "LIVELIST_JSON", "LIVELIST_GROUP"].map(|name| (name, "")),
+    );
+    run(list).await.ok();
+    node.cli("serve --listen :50051").await.fails_with("anyone who reaches 0.0.0.0:50051");
+}
+
+#[tokio::test]
+async fn a_selector_with_an_operator_is_told_what_selectors_can_do() {
+    let node = Node::start("").await;
+    for selector in ["track!=canary", "track==canary", "track=~can", "n>=2", "track"] {
+        let ran = node.cli(&format!("list --selector {selector}")).await;
+        assert!(ran.code == Some(2) && ran.err.contains("one exact value"), "{}", ran.err);
+    }
+}
+
+#[tokio::test]
+async fn an_export_to_a_file_is_whole_or_leaves_the_old_one() {
+    let (mut node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let file = dir.path().join("backup");
+    let export = format!("export --output {}", file.display());
+    node.cli(&export).await.ok();
+    assert!(node.cli(&format!("import {}", file.display())).await.err.contains("holds no items"));
+    node.add("app", A).await;
+    node.cli(&export).await.ok();
+    let whole = node.cli("export").await.ok();
+    node.kill();
+    node.cli(&export).await.fails_with("cannot reach");
+    assert_eq!(std::fs::read_to_string(file).unwrap(), whole);
+    assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+}

@@ -106,3 +106,26 @@ async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
     soon("a new stream", attached.registered()).await.unwrap();
     assert_eq!(node.events("app").await, ["joined attach"]);
 }
+
+#[tokio::test]
+async fn a_proxys_refusal_is_never_final_and_its_connection_is_left() {
+    for status in [400, 401, 403, 404, 429, 502] {
+        let (node, address) = (Node::start("").await, free_address());
+        let listener = tokio::net::TcpListener::bind(&address).await.unwrap();
+        let client = Client::new(&address).unwrap();
+        let (executor, view) =
+            (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+        // This connection stays open, and refuses every call for as long as the test runs.
+        let socket = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
+        let refuse =
+            move |_| async move { http::Response::builder().status(status).body(String::new()) };
+        let http2 = hyper::server::conn::http2::Builder::new(hyper_util::rt::TokioExecutor::new());
+        tokio::spawn(http2.serve_connection(socket, hyper::service::service_fn(refuse)));
+        drop(listener);
+        let _proxy = Proxy::at(&address, &node.grpc).await;
+        eventually("both to get through", async || {
+            executor.is_registered() && view.current().addresses("app").eq([A])
+        })
+        .await;
+    }
+}

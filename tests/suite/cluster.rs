@@ -86,7 +86,8 @@ async fn one_replica_is_cut_off() {
     let cluster = Cluster::start().await;
     let (cut, other) = (&cluster.nodes[0], &cluster.nodes[1]);
     other.add("app", A).await;
-    let mut watch = cut.watch("app").await.unwrap();
+    // No instance with a short timeout uses this connection, so it outlasts the cut-off.
+    let mut watch = Api::new(&cut.grpc, None).await.watch("app").await.unwrap();
     assert_eq!(next_list(&mut watch).await, [A]);
     let view = |servers: &str| Client::new(servers).unwrap().watch(Query::app("app"));
     let (mut alone, mut moving) = (view(&cut.grpc), view(&format!("{},{}", cut.grpc, other.grpc)));
@@ -263,4 +264,30 @@ async fn etcd_may_demand_tls_and_a_password() {
     let mut node = Node::start(&format!("{flags} hunter2")).await;
     assert!(node.add("app", A).await);
     assert!(!node.process().output().contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_replica_that_stays_cut_off_closes_its_connections_and_still_answers_readers() {
+    let mut etcd = Etcd::start(1).await;
+    let node = Node::start(&format!("{} --dead-timeout 9s", etcd.flag())).await;
+    node.add("app", A).await;
+    let mut watch = node.watch("app").await.unwrap();
+    etcd.members[0] = None;
+    ending(&mut watch).await;
+    // That connection was an executor's, so the next is turned away.
+    node.cli("list").await.fails_with("cannot reach");
+    let listed = node.cli("list").await;
+    assert!(listed.out.contains(A) && listed.err.contains("cut off"), "{}", listed.err);
+}
+
+#[tokio::test]
+async fn every_replica_that_starts_after_a_long_outage_gives_extra_time() {
+    let etcd = Etcd::start(1).await;
+    Node::start(&etcd.flag()).await.add("app", A).await;
+    sleep_ms(500).await;
+    // The last sign of a replica is now from 1970.
+    etcd.client(0).await.put("/livelist//head", [0x08, 1], None).await.unwrap();
+    for node in [Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await] {
+        assert!((200_000..=240_000).contains(&node.instances("app").await[0].millis_left));
+    }
 }

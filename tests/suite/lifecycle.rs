@@ -152,7 +152,11 @@ async fn metrics_and_discovery_describe_the_instances() {
         node.metric(r#"livelist_calls_total{method="Register",code="INVALID_ARGUMENT"}"#).await,
         1.0
     );
+    node.batch(vec![instance("other", "http://u:p@h:9/?x=1"), instance("other", "unix:///s")])
+        .await
+        .unwrap();
     let targets = json_of(node.request("GET", "/discovery")).await;
+    assert!(targets[1]["targets"][0] == "h:9" && targets[2].is_null(), "{targets}");
     assert_eq!(targets[0]["targets"][0], "a.example.com:9999");
     assert_eq!(targets[0]["labels"]["__meta_livelist_label_a_b"], "c");
 }

@@ -1,15 +1,19 @@
 //! The whole product, through the real binary, real sockets and real stores.
 
 mod behaviour;
+mod certificates;
 mod cli;
 mod client;
 #[cfg(feature = "etcd")]
 mod cluster;
 mod faults;
+mod first_release;
 mod harness;
 mod layout;
 mod lifecycle;
 mod limits;
+mod protocol;
+mod proxies;
 mod released;
 mod security;
 mod xxl;

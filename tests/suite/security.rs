@@ -153,7 +153,9 @@ async fn one_check_guards_every_rpc_and_route() {
         (Some("s3cret-wrong"), |_, _| Code::Unauthenticated),
         (Some("s3cret-none"), |_, _| Code::PermissionDenied),
         (Some("s3cret-billing"), |_, scoped| only(!scoped)),
-        (Some("s3cret-register"), |name, _| only(name.contains("egist") || name == "Attach")),
+        (Some("s3cret-register"), |name, _| {
+            only(name.contains("egist") || ["Attach", "Renew"].contains(&name))
+        }),
         (Some("s3cret-read"), |name, _| {
             only(
                 ["List", "Watch", "Get", "Export", "metrics", "discovery"]
@@ -166,6 +168,7 @@ async fn one_check_guards_every_rpc_and_route() {
     ];
     let protos = [
         include_str!("../../proto/livelist/v1/registry.proto"),
+        include_str!("../../proto/livelist/v1/liveness.proto"),
         include_str!("../../proto/livelist/v1/admin.proto"),
     ]
     .concat();

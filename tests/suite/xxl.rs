@@ -124,28 +124,69 @@ async fn a_slow_or_dead_admin_fails_only_what_is_its_own() {
 }
 
 #[tokio::test]
-async fn a_drain_sends_the_admin_a_remove_and_withholds_later_beats() {
+async fn a_drain_sends_the_admin_a_remove_and_turns_later_beats_into_removes() {
     let address = free_address();
     let (calls, _admin) = mock_admin(&address, false).await;
     let node = Node::start(&format!("--xxl-admin http://{address}")).await;
-    let reaches = async |count| {
-        eventually("the admin to be called", async || calls.lock().len() >= count).await
+    let beat = || {
+        let request = node.request("POST", "/api/registry").body(xxl_body("app", A));
+        json_of(request.header("xxl-job-access-token", "the-apps-own"))
     };
-    node.xxl("registry", "app", A).await;
-    reaches(1).await;
+    let next = async || {
+        eventually("the admin to be called", async || !calls.lock().is_empty()).await;
+        calls.lock().remove(0)[..2].join(" ")
+    };
+    beat().await;
+    assert_eq!(next().await, "/api/registry the-apps-own");
     node.admin().drain(drain("app", A)).await.unwrap();
-    reaches(2).await;
-    node.xxl("registry", "app", A).await;
-    node.xxl("registryRemove", "app", A).await;
-    reaches(3).await;
+    assert_eq!(next().await, "/api/registryRemove ");
+    beat().await;
+    assert_eq!(next().await, "/api/registryRemove the-apps-own");
     node.admin().undrain(drain("app", A)).await.unwrap();
+    beat().await;
+    assert_eq!(next().await, "/api/registry the-apps-own");
+}
+
+#[tokio::test]
+async fn the_next_admin_is_tried_when_one_is_dead_or_hangs() {
+    let [dead, hung, good] = [(); 3].map(|()| free_address());
+    let ((unanswered, _hung), (calls, _good)) =
+        (mock_admin(&hung, true).await, mock_admin(&good, false).await);
+    let node =
+        Node::start(&format!("--xxl-admin http://{dead},http://{hung}/a,http://{good}/b/")).await;
+    assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
     node.xxl("registry", "app", A).await;
-    reaches(4).await;
-    let paths: Vec<_> = calls.lock().iter().map(|[path, ..]| path.clone()).collect();
-    assert_eq!(
-        paths,
-        ["/api/registry", "/api/registryRemove", "/api/registryRemove", "/api/registry"]
-    );
+    eventually("the repeat", async || calls.lock().len() == 2).await;
+    assert_eq!((&*calls.lock()[1][0], unanswered.lock().len()), ("/b/api/registry", 1));
+}
+
+#[tokio::test]
+async fn job_results_pass_up_to_their_limit_and_refusals_are_counted() {
+    let address = free_address();
+    let (calls, _admin) = mock_admin(&address, false).await;
+    let node = Node::start(&format!("--xxl-admin http://{address}")).await;
+    let callback = |bytes| json_of(node.request("POST", "/api/callback").body("x".repeat(bytes)));
+    assert_eq!(callback(64 << 20).await.to_string(), ADMINS_REPLY);
+    assert_eq!(calls.lock()[0][2].len(), 64 << 20);
+
+    let announce = async |bytes: usize| {
+        let mut socket = TcpStream::connect(&node.http).await.unwrap();
+        let head = format!(
+            "POST /api/callback HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {bytes}\r\n\r\n"
+        );
+        socket.write_all(head.as_bytes()).await.unwrap();
+        socket
+    };
+    let mut reply = String::new();
+    announce((64 << 20) + 1).await.read_to_string(&mut reply).await.unwrap();
+    assert!(reply.contains("at most 65536 KiB"), "{reply}");
+    assert_eq!(node.metric("livelist_xxl_pass_through_refusals_total").await, 1.0);
+    let mut holding = [announce(64 << 20).await, announce(64 << 20).await];
+    for socket in &mut holding {
+        // The server asks for the body once it has made room for it.
+        socket.read_u8().await.unwrap();
+    }
+    assert!(callback(1).await["msg"].as_str().unwrap().contains("busy"));
 }
 
 #[tokio::test]

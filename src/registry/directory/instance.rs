@@ -32,9 +32,9 @@ impl Lease<'_> {
         &self.0.value.record
     }
 
-    /// Counts a sign of life at `wall`. The deadline only moves later.
+    /// Counts a sign of life at `wall`.
     pub fn renew(&mut self, deadline: Time, wall: WallTime) {
-        self.0.deadline = self.0.deadline.max(deadline);
+        self.0.deadline = deadline;
         let Instance { record, heard } = &mut self.0.value;
         *heard = Heard::Lately;
         (record.last_heartbeat, record.silent, record.probation) = (wall, false, false);

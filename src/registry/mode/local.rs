@@ -22,7 +22,7 @@ use crate::{
         plan::{Answer, Growth, plan},
         settings::Settings,
     },
-    store::{Txn, Write},
+    store::{Load, Txn, Write},
 };
 
 /// After a failed commit, nothing is written for this long.
@@ -40,14 +40,8 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn load(
-        fleet: &mut Fleet,
-        epoch: &str,
-        revision: u64,
-        entries: &mut dyn Iterator<Item = (Entry, u64)>,
-        now: Time,
-    ) {
-        fleet.load(epoch, revision, entries, now, |fleet, _, record, _| {
+    pub fn load(fleet: &mut Fleet, load: Load, now: Time) {
+        fleet.load(load, now, |fleet, _, record, _| {
             let heard = if record.silent { Heard::Earlier } else { Heard::Unknown };
             (heard, fleet.timeout(record) / if record.probation { 2 } else { 1 })
         });
@@ -132,7 +126,9 @@ impl Local {
         if let Key::Instance(key) = &key
             && let Some(slot) = fleet.directory().instance(key)
         {
-            let overdue_at = slot.deadline - fleet.timeout(&slot.value.record) / 2;
+            // A deadline beyond one timeout has an allowance, which the first heartbeat takes away.
+            let timeout = fleet.timeout(&slot.value.record);
+            let overdue_at = slot.deadline.min(now.time + timeout) - timeout / 2;
             if fleet.is_overdue(key, now.time) {
                 self.overdue.insert(key.clone());
             } else if fleet.lives_by_deadline(key) {

@@ -19,7 +19,7 @@ use crate::{
         fleet::Fleet,
         holds::Held,
     },
-    store::{Txn, Write},
+    store::{Load, Txn, Write},
 };
 
 /// A proposal may fail, so its entry's timer fires again after this long.
@@ -41,15 +41,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn load(
-        &mut self,
-        fleet: &mut Fleet,
-        epoch: &str,
-        revision: u64,
-        entries: &mut dyn Iterator<Item = (Entry, u64)>,
-        now: Time,
-    ) {
-        fleet.load(epoch, revision, entries, now, |fleet, key, record, version| {
+    pub fn load(&mut self, fleet: &mut Fleet, load: Load, now: Time) {
+        fleet.load(load, now, |fleet, key, record, version| {
             let heard = match fleet.directory().instance(key) {
                 Some(old) if old.version != version => Heard::Lately,
                 Some(old) => old.value.heard,

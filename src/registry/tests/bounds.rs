@@ -4,15 +4,12 @@ use futures_util::{StreamExt, TryStreamExt, future::join_all};
 use tokio::task::yield_now;
 
 use super::*;
-use crate::{
-    model::{AppFilter, Entry, InstanceKey, ManualList, Record, limits},
-    store::Mirror,
-};
+use crate::model::{AppFilter, Entry, InstanceKey, ManualList, Record, limits};
 
 /// A registry whose memory has `entries`. They are not on its disk, which saves the test time.
 fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
     let rig = Rig::new();
-    rig.registry.roster.load("epoch", 1, &mut entries.map(|entry| (entry, 0)));
+    load(&rig.registry.roster, 0, entries);
     rig
 }
 

@@ -30,9 +30,11 @@ use super::{
     Watch, read::inspect::State,
 };
 use crate::{
-    model::{Departure, EventKind, Field, InstanceId, Labels, Life, Registration, Scope, Via},
+    model::{
+        Departure, Entry, EventKind, Field, InstanceId, Labels, Life, Registration, Scope, Via,
+    },
     server::Config,
-    store::{Store, StoreError, Txn, Verdict, sled::SledStore},
+    store::{Load, Mirror, Store, StoreError, Txn, Verdict, sled::SledStore},
     testing::key,
 };
 
@@ -135,6 +137,12 @@ async fn unread(watch: &mut Watch) -> Option<Update> {
 /// Why the registry has ended a stream, if it has.
 fn ending(stream: &mut Attachment) -> Option<Error> {
     poll_fn(|cx| stream.poll_ended(cx)).now_or_never()
+}
+
+fn load(roster: &Roster, allowance: u64, entries: impl Iterator<Item = Entry>) {
+    let (allowance, entries) =
+        (Duration::from_secs(allowance), &mut entries.map(|entry| (entry, 0)));
+    roster.load(Load { epoch: "epoch", revision: 1, allowance, entries });
 }
 
 async fn pass(seconds: u64) {

@@ -6,7 +6,7 @@ use super::*;
 use crate::{
     model::{Entry, Record, WallTime, limits},
     registry::{clock::Now, directory::HOUR, fleet::Fleet, mode::Local},
-    store::{Mirror, Write},
+    store::Write,
 };
 
 #[tokio::test(start_paused = true)]
@@ -223,8 +223,8 @@ async fn the_last_ten_thousand_events_survive_a_restart() {
 fn departed_ids_are_bounded() {
     let roster = Roster::local(defaults(), Arc::default());
     let id = InstanceId::new("1").unwrap().unwrap();
-    let departed = |n: usize| (Entry::Departed(key("app", &n.to_string()), id.clone(), 0), 0);
-    roster.load("", 0, &mut (0..limits::DEPARTED_IDS + 10).map(departed));
+    let departed = |n: usize| Entry::Departed(key("app", &n.to_string()), id.clone(), 0);
+    load(&roster, 0, (0..limits::DEPARTED_IDS + 10).map(departed));
     roster.fire_timers();
     assert_eq!(roster.read(|fleet, _| fleet.directory().keys().count()), limits::DEPARTED_IDS);
 }
@@ -321,5 +321,32 @@ async fn runs_too_short_for_a_sweep_drop_nobody_and_two_longer_ones_drop_the_dea
         assert_eq!(rig.list().await, ["dead"]);
     }
     pass(46).await;
+    assert_eq!(rig.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_long_outage_a_client_in_its_longest_backoff_is_in_time() {
+    let rig = Rig::new();
+    let stored =
+        ["dead", "slow"].map(|address| Entry::Instance(key("app", address), Record::default()));
+    load(&rig.registry.roster, 150, stored.into_iter());
+    pass(144 + 30).await;
+    assert!(!rig.register("slow").await.unwrap());
+    pass(65).await;
+    assert_eq!(rig.list().await, ["dead", "slow"]);
+    pass(2).await;
+    assert_eq!(rig.list().await, ["slow"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_heartbeat_ends_the_allowance_for_an_outage() {
+    let rig = Rig::new();
+    load(
+        &rig.registry.roster,
+        150,
+        [Entry::Instance(key("app", "a"), Record::default())].into_iter(),
+    );
+    rig.register("a").await.unwrap();
+    pass(91).await;
     assert_eq!(rig.list().await, NONE);
 }

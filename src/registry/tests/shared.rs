@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     model::{Entry, Key},
-    store::{Mirror, Store, StoreError, Txn, Verdict, Write},
+    store::{Load, Mirror, Store, StoreError, Txn, Verdict, Write},
 };
 
 #[derive(Default)]
@@ -111,7 +111,12 @@ impl Link {
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
         let mut revision = self.cluster.revision();
-        self.mirror.load("epoch", revision, &mut entries.into_iter());
+        self.mirror.load(Load {
+            epoch: "epoch",
+            revision,
+            allowance: Duration::ZERO,
+            entries: &mut entries.into_iter(),
+        });
         self.applied.send_replace(Some(revision));
 
         let (mut data, mirror) = (self.cluster.0.subscribe(), self.mirror.clone());

@@ -4,8 +4,8 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use etcd_client::{
-    Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, KeyValue, Txn, TxnOp,
-    WatchOptions, WatchStream,
+    Client, Compare, CompareOp, EventType, GetOptions, KeyValue, Txn, TxnOp, WatchOptions,
+    WatchStream,
 };
 use prost::Message;
 use tokio::{
@@ -19,10 +19,11 @@ use super::{
     link::{HEAD_KEY, Link, patiently, revision},
 };
 use crate::{
-    model::Entry,
+    model::{Entry, WallTime},
     store::{
-        Mirror, StoreError, Write,
+        Load, Mirror, StoreError, Write,
         codec::{self, META_KEY, Meta},
+        outage::Alive,
     },
 };
 
@@ -34,7 +35,6 @@ const KEYS_PER_PAGE: i64 = 5000;
 const REPLY_BYTES: usize = i32::MAX as usize;
 
 pub struct Follower {
-    options: ConnectOptions,
     settings: Settings,
     mirror: Arc<dyn Mirror>,
     link: watch::Sender<Option<Arc<Link>>>,
@@ -56,13 +56,12 @@ fn has_code(error: &anyhow::Error, codes: &[Code]) -> bool {
 
 impl Follower {
     pub fn new(
-        options: ConnectOptions,
         settings: Settings,
         mirror: Arc<dyn Mirror>,
         link: watch::Sender<Option<Arc<Link>>>,
     ) -> Self {
         let turn = fastrand::usize(..settings.endpoints.len());
-        Self { options, settings, mirror, link, turn, seen: Default::default() }
+        Self { settings, mirror, link, turn, seen: Default::default() }
     }
 
     fn endpoint(&self) -> &str {
@@ -128,10 +127,16 @@ impl Follower {
         self.turn += 1;
         let (applied, receiver) = watch::channel(0);
         let (link, events, epoch) = patiently(async {
-            let client = Client::connect([self.endpoint()], Some(self.options.clone())).await?;
+            let client =
+                Client::connect([self.endpoint()], Some(self.settings.connect_options())).await?;
+            let mut kv = client.kv_client().max_decoding_message_size(REPLY_BYTES);
+            let prefix = format!("{}/", self.settings.prefix.trim_end_matches('/'));
+            let head = kv.get([&prefix, HEAD_KEY].concat(), None).await?;
+            let alive = head.kvs().first().and_then(|head| Alive::decode(head.value()).ok());
             let link = Arc::new(Link {
-                kv: client.kv_client().max_decoding_message_size(REPLY_BYTES),
-                prefix: format!("{}/", self.settings.prefix.trim_end_matches('/')),
+                kv,
+                prefix,
+                alive: alive.unwrap_or_default().resumed(WallTime::now()),
                 applied: receiver,
                 broken: Default::default(),
                 skipped: Default::default(),
@@ -144,13 +149,19 @@ impl Follower {
             let created = events.message().await?.context("the watch was closed")?;
             ensure!(!created.canceled(), "the watch was refused: {}", created.cancel_reason());
             // A member that reads but cannot write, as when over its quota, is no use.
-            link.kv.clone().put(link.key(HEAD_KEY), [], None).await?;
+            link.kv.clone().put(link.key(HEAD_KEY), link.head(), None).await?;
             Ok((link, events, epoch))
         })
         .await?;
         let (entries, revision) = self.read_all(&link, &epoch).await?;
         self.link.send_replace(Some(link.clone()));
-        self.mirror.load(&epoch, revision as u64, &mut entries.into_iter());
+        let allowance = link.alive.allowance(WallTime::now());
+        self.mirror.load(Load {
+            epoch: &epoch,
+            revision: revision as u64,
+            allowance,
+            entries: &mut entries.into_iter(),
+        });
         applied.send_replace(revision);
         self.seen = (epoch, revision);
         Ok(Session { link, events, applied })

@@ -6,27 +6,29 @@ use anyhow::{Context, anyhow};
 use etcd_client::{Compare, CompareOp, KvClient, ResponseHeader, TxnOp, TxnOpResponse};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
+use prost::Message;
 use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::PATIENCE;
 use crate::{
-    model::{Entry, Key},
-    store::{Txn, Verdict, Write, codec},
+    model::{Entry, Key, WallTime},
+    store::{Txn, Verdict, Write, codec, outage::Alive},
 };
 
 /// Every transaction also writes this key. So its revision is the newest that concerns us, and
 /// even a transaction whose guards all fail comes back through the watch.
 pub const HEAD_KEY: &str = "/head";
-/// etcd allows 128 operations, less those of the largest nested transaction...
+/// etcd allows a call 128 operations, less those of its largest nested transaction.
 const TXNS_PER_CALL: usize = 120;
-/// ...and 1.5 MiB, of which one manual list can add 256 KiB to this.
+/// etcd allows a call 1.5 MiB. The transaction that passes this can add a manual list of 256 KiB.
 const BYTES_PER_CALL: usize = 768 << 10;
 
 pub struct Link {
     pub kv: KvClient,
     /// Ends in `/`.
     pub prefix: String,
+    pub alive: Alive,
     /// The mirror's revision. It closes when the link ends, after the mirror has been cut off.
     pub applied: watch::Receiver<i64>,
     /// Asks the follower to end the link.
@@ -46,6 +48,11 @@ pub async fn patiently<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyh
 impl Link {
     pub fn key(&self, name: &str) -> String {
         [&self.prefix, name].concat()
+    }
+
+    /// The value of [`HEAD_KEY`].
+    pub fn head(&self) -> Vec<u8> {
+        self.alive.still(WallTime::now()).encode_to_vec()
     }
 
     async fn ended(&self) {
@@ -98,7 +105,7 @@ impl Link {
 
     /// Gives the verdict of each nested transaction.
     async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<Verdict>> {
-        ops.push(TxnOp::put(self.key(HEAD_KEY), [], None));
+        ops.push(TxnOp::put(self.key(HEAD_KEY), self.head(), None));
         self.mirrored(async {
             let reply = self.kv.clone().txn(etcd_client::Txn::new().and_then(ops)).await?;
             let held = reply.op_responses().into_iter().filter_map(|response| match response {

@@ -4,7 +4,7 @@
 mod follower;
 mod link;
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
@@ -17,6 +17,7 @@ use self::{
     link::Link,
 };
 use super::{Mirror, Store, StoreError, Txn, Verdict};
+use crate::pem::{PemFiles, Pems};
 
 /// How long etcd may take over one call, or to bring a write back through the watch.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -27,38 +28,31 @@ pub struct Settings {
     /// What compaction leaves. None leaves compaction to etcd.
     pub history: Option<Duration>,
     pub login: Option<(String, String)>,
-    pub ca: Option<PathBuf>,
-    pub identity: Option<(PathBuf, PathBuf)>,
+    /// Each new connection takes what these hold by then.
+    pub files: Arc<PemFiles>,
 }
 
 impl Settings {
-    fn connect_options(&self) -> anyhow::Result<ConnectOptions> {
-        ensure!(
-            !self.endpoints.iter().any(|url| url.contains('@')),
-            "give etcd's login by --etcd-user, and not in --etcd"
-        );
+    fn connect_options(&self) -> ConnectOptions {
         // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
         let mut options =
             ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
         if let Some((user, password)) = &self.login {
             options = options.with_user(user, password).with_auto_token_refresh(true);
         }
-        let read = |path: &PathBuf| {
-            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-        };
-        let mut tls = match &self.ca {
-            Some(ca) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?)),
+        let Pems { authority, identity } = self.files.current();
+        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
+        if !https && authority.is_none() && identity.is_none() {
+            return options;
+        }
+        let mut tls = match authority {
+            Some(authority) => TlsOptions::new().ca_certificate(Certificate::from_pem(authority)),
             None => TlsOptions::new().with_native_roots(),
         };
-        if let Some((cert, key)) = &self.identity {
-            tls = tls.identity(Identity::from_pem(read(cert)?, read(key)?));
+        if let Some(identity) = identity {
+            tls = tls.identity(Identity::from_pem(identity.cert, identity.key));
         }
-        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
-        Ok(if https || self.ca.is_some() || self.identity.is_some() {
-            options.with_tls(tls)
-        } else {
-            options
-        })
+        options.with_tls(tls)
     }
 }
 
@@ -73,8 +67,12 @@ pub struct EtcdStore {
 impl EtcdStore {
     /// Returns once `mirror` is loaded.
     pub async fn open(settings: Settings, mirror: Arc<dyn Mirror>) -> anyhow::Result<Self> {
+        ensure!(
+            !settings.endpoints.iter().any(|url| url.contains('@')),
+            "give etcd's login by --etcd-user, and not in --etcd"
+        );
         let (sender, link) = watch::channel(None);
-        let mut follower = Follower::new(settings.connect_options()?, settings, mirror, sender);
+        let mut follower = Follower::new(settings, mirror, sender);
         let session = follower.first_session().await?;
         Ok(Self {
             link,

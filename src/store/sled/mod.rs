@@ -10,18 +10,27 @@ use std::{
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use parking_lot::Mutex;
 use prost::Message;
+use tokio_util::sync::CancellationToken;
 
 use self::database::Database;
 use super::{
-    Mirror, Store, StoreError, Txn, Verdict, Write,
+    Load, Mirror, Store, StoreError, Txn, Verdict, Write,
     codec::{self, META_KEY, Meta},
+    outage::Alive,
 };
+use crate::model::WallTime;
 
-pub struct SledStore(Arc<Mutex<Option<Writer>>>);
+const NOTE_ALIVE_EVERY: Duration = Duration::from_secs(5);
+
+pub struct SledStore {
+    writer: Arc<Mutex<Option<Writer>>>,
+    closed: CancellationToken,
+}
 
 struct Writer {
     dir: PathBuf,
@@ -30,7 +39,8 @@ struct Writer {
     meta: Meta,
     /// sled rolls damage to recent data back in silence. This file holds the number of the last
     /// synced batch, which reveals that. It is a lower bound, so it needs no sync of its own.
-    witness: File,
+    sequence_file: File,
+    alive: Alive,
     _lock: File,
 }
 
@@ -38,23 +48,26 @@ impl SledStore {
     /// Opens or creates the store in `dir`, and loads it into `mirror`. It blocks.
     pub fn open(dir: &Path, mirror: &dyn Mirror) -> Result<Self, StoreError> {
         let lock = lock(dir)?;
-        let witness_path = dir.join("sequence");
-        let witnessed = match fs::read(&witness_path) {
+        let sequence_path = dir.join("sequence");
+        let last_synced = match fs::read(&sequence_path) {
             // A power cut can leave the file without its text.
             Ok(text) => Some(String::from_utf8_lossy(&text).trim().parse().unwrap_or(0)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(unusable(dir, error)),
         };
         let mut database = Database::open(&dir.join("sled")).map_err(|e| refusal(dir, e))?;
-        let stored = read_meta(dir, &database, witnessed.unwrap_or(0))?;
-        let mut meta = match (stored, witnessed) {
+        let stored = read_meta(dir, &database, last_synced.unwrap_or(0))?;
+        let mut meta = match (stored, last_synced) {
             (Some(meta), Some(_)) => meta,
-            // With no witness, the database may have been rewound.
+            // Without that file, the database may have been rewound.
             (stored, _) => {
                 Meta { epoch: Meta::new_epoch().epoch, ..stored.unwrap_or_else(Meta::new_epoch) }
             }
         };
 
+        let alive = fs::read(dir.join("alive")).ok().and_then(|bytes| Alive::decode(&*bytes).ok());
+        let now = WallTime::now();
+        let alive = alive.unwrap_or_default().resumed(now);
         let mut loaded = 0;
         database
             .scan(|records| {
@@ -64,20 +77,31 @@ impl SledStore {
                     let entry = codec::decode(&key, &value);
                     Some((entry.inspect_err(|e| mirror.skip(&key, &e.to_string())).ok()?, 0))
                 });
-                mirror.load(&meta.epoch, meta.reserved_revision + 1, &mut entries);
+                mirror.load(Load {
+                    epoch: &meta.epoch,
+                    revision: meta.reserved_revision + 1,
+                    allowance: alive.allowance(now),
+                    entries: &mut entries,
+                });
             })
             .map_err(|e| refusal(dir, e))?;
         // An expiry takes a revision before it is written, and even while nothing can be. So
         // each entry has one reserved for its removal.
         meta.reserved_revision += 1 + loaded;
 
-        // The new epoch is stored before the witness exists, so that a crash cannot skip it.
+        // The new epoch is stored before that file exists, so that a crash cannot skip it.
         database.commit(sled::Batch::default(), 0, &meta).map_err(|e| refusal(dir, e))?;
-        let witness = open_file(&witness_path).map_err(|e| unusable(dir, e))?;
+        let sequence_file = open_file(&sequence_path).map_err(|e| unusable(dir, e))?;
         database::sync_dirs(dir).map_err(|e| unusable(dir, e))?;
-        let writer =
-            Writer { dir: dir.into(), database: Some(database), meta, witness, _lock: lock };
-        Ok(Self(Arc::new(Mutex::new(Some(writer)))))
+        let writer = Writer {
+            dir: dir.into(),
+            database: Some(database),
+            meta,
+            sequence_file,
+            alive,
+            _lock: lock,
+        };
+        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), closed: CancellationToken::new() })
     }
 }
 
@@ -157,10 +181,17 @@ impl Writer {
         };
         database.commit(batch, writes, &next).map_err(unwritable)?;
         let text = format!("{:020}\n", next.sequence);
-        self.witness.write_all_at(text.as_bytes(), 0).map_err(unwritable)?;
+        self.sequence_file.write_all_at(text.as_bytes(), 0).map_err(unwritable)?;
         self.database = Some(database);
         self.meta = next;
         Ok(())
+    }
+
+    /// It is written in place, which a full disk allows. If it fails all the same, the next start
+    /// only gives instances more time than they need.
+    fn note_alive(&self) {
+        let note = self.alive.still(WallTime::now()).encode_to_vec();
+        let _ = open_file(&self.dir.join("alive")).and_then(|file| file.write_all_at(&note, 0));
     }
 
     fn reopen(&self) -> Result<Database, StoreError> {
@@ -187,7 +218,7 @@ impl Store for SledStore {
             }
             writes += 1;
         }
-        let writer = self.0.clone();
+        let writer = self.writer.clone();
         let commit = tokio::task::spawn_blocking(move || match &mut *writer.lock() {
             Some(writer) => writer.commit(batch, writes),
             None => Err(StoreError("the store is closed".into())),
@@ -196,9 +227,24 @@ impl Store for SledStore {
         Ok(vec![Verdict::Committed; txns.len()])
     }
 
+    async fn follow(&self) {
+        let (writer, mut ticks) = (&self.writer, tokio::time::interval(NOTE_ALIVE_EVERY));
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while self.closed.run_until_cancelled(ticks.tick()).await.is_some() {
+            let writer = writer.clone();
+            let _ =
+                tokio::task::spawn_blocking(move || writer.lock().as_ref().map(Writer::note_alive))
+                    .await;
+        }
+    }
+
     async fn close(&self) {
-        let writer = self.0.clone();
+        self.closed.cancel();
+        let writer = self.writer.clone();
         // Every commit is synced, so nothing is lost if closing fails.
-        let _ = tokio::task::spawn_blocking(move || drop(writer.lock().take())).await;
+        let _ = tokio::task::spawn_blocking(move || {
+            writer.lock().take().as_ref().map(Writer::note_alive)
+        })
+        .await;
     }
 }

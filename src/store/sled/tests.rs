@@ -10,15 +10,17 @@ use crate::{
 #[derive(Default, Debug)]
 struct Loaded {
     epoch: String,
+    allowance: Duration,
     entries: Vec<Entry>,
     skipped: Vec<Vec<u8>>,
 }
 
 impl Mirror for Mutex<Loaded> {
-    fn load(&self, epoch: &str, _: u64, entries: &mut dyn Iterator<Item = (Entry, u64)>) {
-        let entries = entries.map(|(entry, _)| entry).collect();
+    fn load(&self, load: Load) {
+        let entries = load.entries.map(|(entry, _)| entry).collect();
         let mut loaded = self.lock();
-        (loaded.epoch, loaded.entries) = (epoch.into(), entries);
+        (loaded.epoch, loaded.entries) = (load.epoch.into(), entries);
+        loaded.allowance = load.allowance;
     }
 
     fn apply(&self, _: u64, _: Vec<Write>) {}
@@ -104,4 +106,14 @@ async fn a_half_written_snapshot_does_not_stop_the_next_start() {
     add(dir.path(), "a").await;
     fs::write(dir.path().join("sled/snap.00000000FFFFFFFF.generating"), "half").unwrap();
     assert_eq!(load(dir.path()).unwrap().entries, [instance("a")]);
+}
+
+#[tokio::test]
+async fn a_long_outage_is_known_from_when_the_server_last_ran() {
+    let dir = tempfile::tempdir().unwrap();
+    SledStore::open(dir.path(), &Mutex::<Loaded>::default()).unwrap().close().await;
+    assert_eq!(load(dir.path()).unwrap().allowance, Duration::ZERO);
+    let earlier = Alive::default().still(WallTime(WallTime::now().0 - 300_000));
+    fs::write(dir.path().join("alive"), earlier.encode_to_vec()).unwrap();
+    assert_eq!(load(dir.path()).unwrap().allowance, Duration::from_secs(150));
 }

@@ -16,7 +16,11 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(target: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::at(&super::free_address(), target).await
+    }
+
+    pub async fn at(address: &str, target: &str) -> Self {
+        let listener = TcpListener::bind(address).await.unwrap();
         let (address, target) = (listener.local_addr().unwrap().to_string(), target.to_owned());
         let (forwarding, state) = watch::channel(true);
         let task = tokio::spawn(async move {

@@ -1,0 +1,119 @@
+//! Makes connections from a client's settings.
+
+use std::time::Duration;
+
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
+};
+
+use super::error::Error;
+use crate::pem::{PemFiles, Pems};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// One server, for the generated clients. See [`Client::call`](super::Client::call).
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+/// Adds the client's token to each call.
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Bearer {
+    pub(super) fn new(token: Option<&str>) -> Result<Self, Error> {
+        let value =
+            token.map(|token| format!("Bearer {}", token.trim()).parse::<AsciiMetadataValue>());
+        let unprintable = |_| Error::Settings("a token must be printable ASCII".into());
+        let mut value = value.transpose().map_err(unprintable)?;
+        value.iter_mut().for_each(|value| value.set_sensitive(true));
+        Ok(Self(value))
+    }
+}
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+pub struct Dialer {
+    pub bearer: Bearer,
+    pub files: PemFiles,
+    /// What was given as text, for what `files` does not have.
+    pub given: Pems,
+    pub ping_interval: Duration,
+}
+
+impl Dialer {
+    fn pems(&self) -> Pems {
+        let (read, given) = (self.files.current(), self.given.clone());
+        Pems {
+            authority: read.authority.or(given.authority),
+            identity: read.identity.or(given.identity),
+        }
+    }
+
+    /// It connects when first used.
+    pub fn dial(&self, server: &str) -> Result<Connection, Error> {
+        let wrong = |error| Error::Settings(format!("server {server:?}: {error:#}"));
+        let channel = self.endpoint(server).map_err(wrong)?.connect_lazy();
+        Ok(InterceptedService::new(channel, self.bearer.clone()))
+    }
+
+    /// As [`Self::dial`], with what the PEM files hold by now.
+    pub fn dial_again(&self, server: &str) -> Result<Connection, Error> {
+        self.files.refresh();
+        self.dial(server)
+    }
+
+    /// A server that refuses our certificate may only hang up, so the likely cause is added here.
+    pub fn explain(&self, error: Error) -> Error {
+        let Error::Unreachable { server, cause } = error else { return error };
+        match self.pems().identity.map(|identity| identity.check_dates()) {
+            Some(Err(why)) => Error::Unreachable {
+                server,
+                cause: format!("{cause}; the client certificate is no use: {why}"),
+            },
+            _ => Error::Unreachable { server, cause },
+        }
+    }
+
+    fn endpoint(&self, server: &str) -> anyhow::Result<Endpoint> {
+        let Pems { authority, identity } = self.pems();
+        let wants_tls = authority.is_some() || identity.is_some();
+        let (scheme, rest) =
+            server.split_once("://").unwrap_or((if wants_tls { "https" } else { "http" }, server));
+        anyhow::ensure!(
+            matches!(scheme, "http" | "https"),
+            "give HOST:PORT, or a URL with http or https"
+        );
+        anyhow::ensure!(
+            scheme == "https" || !wants_tls,
+            "TLS is set up, so give https:// or no scheme"
+        );
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{rest}"))
+            .map_err(|_| anyhow::anyhow!("give HOST:PORT"))?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(self.ping_interval)
+            // The server takes our closing for a crash. So on a silent line, it must give up first.
+            .keep_alive_timeout(self.ping_interval.saturating_mul(3) / 2);
+        if scheme == "http" {
+            return Ok(endpoint);
+        }
+        let mut tls = match authority {
+            Some(authority) => {
+                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority))
+            }
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        if let Some(identity) = identity {
+            tls = tls.identity(Identity::from_pem(identity.cert, identity.key));
+        }
+        Ok(endpoint.tls_config(tls.timeout(CONNECT_TIMEOUT))?)
+    }
+}

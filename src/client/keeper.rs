@@ -1,0 +1,138 @@
+//! The task behind a registration: it attaches or beats, and tries again until it is refused for good.
+
+use std::{collections::VecDeque, convert::Infallible, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use super::{
+    attempt::{Attempt, News, patience},
+    error::Error,
+    retry::{Pauses, within},
+    route::{Picked, Route},
+};
+use crate::{
+    model::Standing,
+    proto::{AttachRequest, RegisterRequest, RegisterResponse, registry_client::RegistryClient},
+};
+
+/// Attempts that are open at once: the last that worked, and the newest others.
+const OPEN_ATTEMPTS: usize = 3;
+
+#[derive(Clone)]
+pub enum State {
+    Trying(Option<Error>),
+    Registered(Standing),
+    Refused(Error),
+}
+
+pub struct Keeper {
+    route: Arc<Route>,
+    state: watch::Sender<State>,
+    pauses: Pauses,
+    /// The time between heartbeats or renewals, once a server has told it.
+    period: Option<Duration>,
+}
+
+impl Keeper {
+    pub fn new(route: Arc<Route>, state: watch::Sender<State>) -> Self {
+        Self { route, state, pauses: Pauses::new(), period: None }
+    }
+
+    /// Wakes the caller only when the news is of another kind.
+    fn set(&self, new: State) {
+        self.state.send_if_modified(|state| match (std::mem::replace(state, new), state) {
+            (State::Registered(old), State::Registered(new)) => old != *new,
+            (State::Trying(Some(_)), State::Trying(_)) => false,
+            _ => true,
+        });
+    }
+
+    fn succeeded(&mut self, standing: Standing, period: Option<Duration>) {
+        self.set(State::Registered(standing));
+        (self.pauses, self.period) = (Pauses::new(), period);
+    }
+
+    /// Returns the pause before the next attempt. A short timeout leaves no room for a long one.
+    fn trying(&mut self, error: Error) -> Duration {
+        tracing::debug!(%error, "not registered; trying again");
+        self.set(State::Trying(Some(error)));
+        self.pauses.next().min(self.period.map_or(Duration::MAX, |period| period / 4))
+    }
+
+    pub async fn beat(mut self, request: RegisterRequest) {
+        loop {
+            let picked = self.route.pick_for_call();
+            let Err(status) = self.beat_at(&picked, &request).await;
+            match self.route.failed(&picked, status) {
+                error if error.is_final() => return self.set(State::Refused(error)),
+                error => sleep(self.trying(error)).await,
+            }
+        }
+    }
+
+    async fn beat_at(
+        &mut self,
+        picked: &Picked,
+        request: &RegisterRequest,
+    ) -> Result<Infallible, Status> {
+        let mut registry = RegistryClient::new(picked.connection.clone());
+        loop {
+            let sent = Instant::now();
+            let reply = within(patience(self.period), registry.register(request.clone())).await?;
+            let RegisterResponse { heartbeat_millis, drained, off_manual_list, .. } =
+                reply.into_inner();
+            let period = Duration::from_millis(heartbeat_millis.max(10).into());
+            self.succeeded(Standing { drained, off_manual_list }, Some(period));
+            sleep_until(sent + period).await;
+        }
+    }
+
+    /// Starts a new attempt whenever the newest has trouble, and closes an older one only when a
+    /// later one has been registered. So the server never sees a close that looks like a crash.
+    pub async fn attach(mut self, request: AttachRequest) {
+        let ((sender, mut news), mut attempts) = (mpsc::channel(OPEN_ATTEMPTS), VecDeque::new());
+        for number in 0.. {
+            let picked = self.route.pick_for_stream();
+            let attempt = Attempt { number, picked: picked.clone(), news: sender.clone() };
+            let task = tokio::spawn(attempt.run(request.clone(), patience(self.period)));
+            attempts.push_back((number, AbortOnDropHandle::new(task)));
+            if attempts.len() > OPEN_ATTEMPTS {
+                attempts.remove(1);
+            }
+            let mut retry_at = None;
+            while let Some((from, news)) = next_before(&mut news, retry_at).await {
+                let (status, ended) = match news {
+                    News::Registered(standing, period) => {
+                        attempts.retain(|(number, _)| *number >= from);
+                        self.succeeded(standing, period);
+                        continue;
+                    }
+                    News::Trouble(status) => (status, false),
+                    News::Ended(status) => (status, true),
+                };
+                attempts.retain(|(number, _)| !ended || *number != from);
+                // A refused renewal is only a reason to attach again, and so to get the verdict.
+                let refusal = Error::Refused(status.clone());
+                if ended && refusal.is_final() {
+                    return self.set(State::Refused(refusal));
+                }
+                if from == number && retry_at.is_none() {
+                    let error = self.route.failed(&picked, status);
+                    retry_at = Some(Instant::now() + self.trying(error));
+                }
+            }
+        }
+    }
+}
+
+async fn next_before<T>(news: &mut mpsc::Receiver<T>, limit: Option<Instant>) -> Option<T> {
+    match limit {
+        Some(limit) => tokio::time::timeout_at(limit, news.recv()).await.ok()?,
+        None => news.recv().await,
+    }
+}

@@ -1,0 +1,242 @@
+//! Executors and watchers behind real proxies, set up as docs/deploying.md says.
+
+use std::{fs, os::unix::process::CommandExt, time::Duration};
+
+use livelist::{
+    client::{Client, Executor, Query},
+    proto::{ListEventsRequest, registry_client::RegistryClient},
+};
+use rustix::process::{Signal, kill_process_group};
+use tokio::{net::TcpStream, time::sleep};
+
+use crate::harness::*;
+
+const PAGE: &str = include_str!("../../docs/deploying.md");
+const TIMEOUT: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Nginx,
+    Haproxy,
+    Tcp,
+}
+
+/// A proxy before a server. Its way to the gRPC port can be cut.
+struct Front {
+    kind: Kind,
+    grpc: String,
+    http: String,
+    dir: tempfile::TempDir,
+    process: Option<Process>,
+    backend: Option<Proxy>,
+}
+
+impl Front {
+    async fn start(kind: Kind, node: &Node, edit: fn(&str) -> String) -> Self {
+        let (grpc, http, backend) = (free_address(), free_address(), Proxy::to(&node.grpc).await);
+        let (language, nth) = match kind {
+            Kind::Nginx => ("```nginx\n", 1),
+            Kind::Haproxy => ("```haproxy\n", 1),
+            Kind::Tcp => ("```haproxy\n", 2),
+        };
+        let config = edit(PAGE.split(language).nth(nth).unwrap().split_once("```").unwrap().0)
+            .replace("0.0.0.0:50051", &grpc)
+            .replace("0.0.0.0:50080", &http)
+            .replace("10.0.0.1:50051", &backend.address)
+            .replace("10.0.0.1:50080", &node.http)
+            .replace("port 50080", &node.http.replace("127.0.0.1:", "port "));
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("config"), config).unwrap();
+        let mut front = Self { kind, grpc, http, dir, process: None, backend: Some(backend) };
+        front.up().await;
+        front
+    }
+
+    async fn up(&mut self) {
+        let dir = self.dir.path().display();
+        let mut proxy = match self.kind {
+            Kind::Nginx => command("nginx", &format!("-e stderr -c {dir}/config -g")),
+            _ => command("haproxy", &format!("-W -f {dir}/config")),
+        };
+        if self.kind == Kind::Nginx {
+            proxy.arg(format!("daemon off; pid {dir}/pid;"));
+        }
+        proxy.process_group(0);
+        self.process = Some(Process::spawn(proxy));
+        eventually("the proxy", async || TcpStream::connect(&self.grpc).await.is_ok()).await;
+    }
+
+    /// To the proxy and its workers.
+    fn signal_all(&self, signal: Signal) {
+        let _ = kill_process_group(self.process.as_ref().unwrap().pid(), signal);
+    }
+
+    async fn disturb(&mut self, server: &str) {
+        let reload = if self.kind == Kind::Nginx { Signal::HUP } else { Signal::USR2 };
+        self.process.as_ref().unwrap().signal(reload);
+        sleep(TIMEOUT / 2).await;
+
+        self.signal_all(Signal::STOP);
+        sleep(TIMEOUT / 2).await;
+        self.signal_all(Signal::CONT);
+        sleep(TIMEOUT).await;
+
+        let address = self.backend.take().unwrap().address.clone();
+        sleep_ms(2000).await;
+        self.backend = Some(Proxy::at(&address, server).await);
+        sleep(TIMEOUT).await;
+
+        self.signal_all(Signal::KILL);
+        sleep_ms(1000).await;
+        self.up().await;
+        sleep(TIMEOUT).await;
+    }
+}
+
+impl Drop for Front {
+    fn drop(&mut self) {
+        self.signal_all(Signal::KILL);
+    }
+}
+
+/// Runs the fleet against `server` while `disturb` does its worst, and then restarts the server.
+async fn keeps_its_promises(mut node: Node, server: &str, disturb: impl Future) {
+    let client = || Client::new(server).unwrap();
+    let shared = client();
+    let executor = |n: usize| Executor::new("living", format!("{n:03}"));
+    // More streams share one client than a proxy allows on a connection.
+    let mut living: Vec<_> = (0..140).map(|n| shared.attach(executor(n))).collect();
+    living.extend((140..145).map(|n| client().attach(executor(n))));
+    living.extend((145..150).map(|n| client().heartbeat(executor(n))));
+    let doomed = |address| {
+        Process::spawn(node.command(&format!("register doomed {address} --server {server}")))
+    };
+    let (frozen, mut killed) = (doomed("frozen"), doomed("killed"));
+    let (view, watch) = (
+        client().watch(Query::all_apps()),
+        Process::spawn(node.command(&format!("watch doomed --server {server}"))),
+    );
+    for executor in &mut living {
+        soon("an executor", executor.registered()).await.unwrap();
+    }
+    watch.prints("[frozen, killed]").await;
+
+    disturb.await;
+    node.stop().await;
+    node.up().await;
+    sleep(TIMEOUT + Duration::from_secs(1)).await;
+    frozen.signal(Signal::STOP);
+    killed.kill();
+
+    let is_right = async || {
+        let lists = view.current();
+        lists.addresses("living").count() == 150 && lists.addresses("doomed").count() == 0
+    };
+    eventually("the view to be right", is_right).await;
+    eventually("the command to be right", async || watch.output().ends_with("doomed  []\n")).await;
+    let request = ListEventsRequest { limit: 1000, ..Default::default() };
+    let mut left = node.admin().list_events(request).await.unwrap().into_inner().events;
+    left.retain(|event| event.kind == "left");
+    left.sort_by_key(|event| event.address.clone());
+    let reasons: Vec<_> = left.iter().map(|event| (&*event.address, &*event.reason)).collect();
+    assert_eq!(reasons, [("frozen", "expired"), ("killed", "disconnected")]);
+    let time = |text: &str| humantime::parse_rfc3339(text).unwrap();
+    let silence = time(&left[0].time).duration_since(time(&left[0].last_heartbeat)).unwrap();
+    assert!(
+        (TIMEOUT - Duration::from_millis(10)..TIMEOUT * 3 / 2).contains(&silence),
+        "{silence:?}"
+    );
+}
+
+async fn through(kind: Kind) {
+    let grace = PAGE.split_once("--attach-grace ").unwrap().1.split(' ').next().unwrap();
+    let flags =
+        format!("--dead-timeout {TIMEOUT:?} --attach-grace {grace} --trusted-proxies 127.0.0.1");
+    let node = Node::start(&flags).await;
+    let mut front = Front::start(kind, &node, str::to_owned).await;
+
+    let from = Some([127, 0, 0, 2].into());
+    let xxl = http_client()
+        .local_address(from)
+        .build()
+        .unwrap()
+        .post(format!("http://{}/api/registry", front.http));
+    let body = xxl_body("origin", A).replace("EXECUTOR", "ADMIN");
+    assert_eq!(json_of(xxl.header("x-forwarded-for", "192.0.2.1").body(body)).await["code"], 200);
+    let channel = tonic::transport::Endpoint::new(format!("http://{}", front.grpc)).unwrap();
+    let channel = channel.local_address(from).connect_lazy();
+    let request =
+        livelist::proto::RegisterRequest { group: "ADMIN".into(), ..instance("origin", B) };
+    RegistryClient::new(channel).register(request).await.unwrap();
+    let shown = node.cli("instances --group ADMIN").await.ok();
+    assert_eq!(
+        shown.matches("127.0.0.2").count(),
+        if kind == Kind::Tcp { 0 } else { 2 },
+        "{shown}"
+    );
+
+    let (server, backend) = (front.grpc.clone(), node.grpc.clone());
+    keeps_its_promises(node, &server, front.disturb(&backend)).await;
+}
+
+#[tokio::test]
+async fn the_promises_hold_with_no_proxy() {
+    let node = Node::start(&format!("--dead-timeout {TIMEOUT:?}")).await;
+    let server = node.grpc.clone();
+    keeps_its_promises(node, &server, async {}).await;
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn the_promises_hold_behind_nginx() {
+    through(Kind::Nginx).await;
+}
+
+#[tokio::test]
+#[ignore = "needs haproxy"]
+async fn the_promises_hold_behind_haproxy() {
+    through(Kind::Haproxy).await;
+}
+
+#[tokio::test]
+#[ignore = "needs haproxy"]
+async fn the_promises_hold_behind_a_tcp_balancer() {
+    through(Kind::Tcp).await;
+}
+
+/// The proxies' timeouts are cut down with the server's, from the 50 s and 60 s that they default to.
+#[tokio::test]
+#[ignore = "needs nginx and haproxy"]
+async fn with_no_flag_set_quiet_streams_stay_open_and_a_crash_is_noticed() {
+    for kind in [Kind::Nginx, Kind::Haproxy] {
+        let node = Node::start("--dead-timeout 6s").await;
+        let front = Front::start(kind, &node, |config| config.replace("7d", "4s")).await;
+        let spawn = |args| Process::spawn(node.command(&format!("{args} --server {}", front.grpc)));
+        let (mut executor, watch, events) =
+            (spawn("register app a"), spawn("watch"), spawn("events -f"));
+        watch.prints("[a]").await;
+        sleep_ms(10_000).await;
+        assert_eq!(executor.output(), "livelist: registered a in app\n");
+        executor.kill();
+        events.prints("left  disconnected").await;
+        watch.prints("[]").await;
+        assert_eq!((watch.output().lines().count(), events.output().lines().count()), (2, 2));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn the_client_notices_a_server_that_freezes_behind_a_proxy() {
+    let mut node = Node::start("--dead-timeout 3s").await;
+    let front = Front::start(Kind::Nginx, &node, str::to_owned).await;
+    let client = Client::new(&front.grpc).unwrap();
+    let (executor, view) =
+        (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+    for signal in [Signal::CONT, Signal::STOP, Signal::CONT] {
+        node.process().signal(signal);
+        let states = || [executor.is_registered(), view.current().is_connected()];
+        eventually("the client to notice", async || states() == [signal == Signal::CONT; 2]).await;
+    }
+    sleep_ms(4000).await;
+    assert_eq!(node.events("app").await, ["joined attach"]);
+}
