@@ -6,8 +6,12 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let files =
-        ["livelist/v1/registry.proto", "livelist/v1/liveness.proto", "livelist/v1/admin.proto"];
+    let files = [
+        "livelist/v1/registry.proto",
+        "livelist/v1/liveness.proto",
+        "livelist/v1/watchers.proto",
+        "livelist/v1/admin.proto",
+    ];
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
@@ -28,6 +32,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),
+            r#"#[serde(skip_serializing_if = "is_default")]"#,
+        );
+    }
+    // A reply to a call that did not wait prints as it always has.
+    for message in ["DeregisterResponse", "ChangeResponse"] {
+        builder = builder.field_attribute(
+            format!(".livelist.v1.{message}.wait"),
             r#"#[serde(skip_serializing_if = "is_default")]"#,
         );
     }

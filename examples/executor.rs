@@ -1,6 +1,6 @@
 //! An executor of the app `billing`. A job is one line of text on a TCP connection.
 
-use std::env;
+use std::{env, time::Duration};
 
 use livelist::client::{Client, Executor};
 use tokio::{
@@ -24,7 +24,12 @@ async fn main() -> anyhow::Result<()> {
 
     let mut registration = Client::new(&servers)?.attach(Executor::new("billing", address));
     tokio::select! {
-        _ = ctrl_c() => Ok(registration.deregister().await?),
+        _ = ctrl_c() => {
+            // Jobs are still taken until every scheduler has let go of the address.
+            let result = registration.deregister_and_wait(Duration::from_secs(5)).await?;
+            anyhow::ensure!(result.done, "stopped while jobs could still come");
+            Ok(())
+        }
         refusal = registration.refused() => Err(refusal.into()),
     }
 }

@@ -12,16 +12,14 @@ use tokio::{
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
-    let mut view = Client::new(&servers)?.watch(Query::app("billing"));
-    view.synced().await?;
+    let picker = Client::new(&servers)?.picker(Query::app("billing"));
+    picker.view().synced().await?;
     for job in 0.. {
-        // While the registry is away, these are the last lists known.
-        let lists = view.current();
-        let addresses: Vec<_> = lists.addresses("billing").collect();
-        match addresses.get(job % addresses.len().max(1)) {
-            Some(address) => match send(job, address).await {
-                Ok(reply) => println!("job {job} at {address}: {}", reply.trim()),
-                Err(error) => println!("job {job} at {address} failed: {error}"),
+        // An executor that is stopping waits until its last pick has been dropped.
+        match picker.in_turn("billing") {
+            Some(pick) => match send(job, pick.address()).await {
+                Ok(reply) => println!("job {job} at {}: {}", pick.address(), reply.trim()),
+                Err(error) => println!("job {job} at {} failed: {error}", pick.address()),
             },
             None => println!("job {job} has no executor"),
         }

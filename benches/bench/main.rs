@@ -11,6 +11,7 @@ mod process;
 mod reads;
 mod scale;
 mod server;
+mod waits;
 mod wire;
 
 use clap::{Parser, Subcommand};

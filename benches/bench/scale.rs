@@ -34,6 +34,7 @@ pub enum Trial {
     Watchers,
     Group,
     Churn,
+    Waits,
 }
 
 pub async fn run(only: Vec<Trial>) {
@@ -47,6 +48,7 @@ pub async fn run(only: Vec<Trial>) {
             Trial::Fill => fill().await,
             Trial::Watchers => watchers().await,
             Trial::Group => group().await,
+            Trial::Waits => crate::waits::run().await,
             Trial::Churn => churn().await,
         }
     }

@@ -52,9 +52,10 @@ def main() -> None:
         keep_calling(attach)
     except KeyboardInterrupt:
         leave = DeregisterRequest(
-            group=me.group, appname=me.appname, address=address, instance_id=run
+            group=me.group, appname=me.appname, address=address, instance_id=run, wait_millis=5000
         )
-        registry.Deregister(leave, timeout=3)
+        # Jobs are still taken until every scheduler has let go of the address.
+        registry.Deregister(leave, timeout=8)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ use tonic_health::pb::{
 
 use super::{
     lists::nothing_found,
-    output::{json, say, table},
+    output::{json, pairs, say, table},
     remote::{Remote, call},
 };
 
@@ -31,8 +31,6 @@ pub struct Instances {
 
 fn instance_row(instance: Instance) -> [String; 9] {
     let left = humantime::format_duration(Duration::from_secs(instance.millis_left.div_ceil(1000)));
-    let labels: Vec<_> =
-        instance.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
     [
         instance.appname,
         instance.address,
@@ -46,7 +44,7 @@ fn instance_row(instance: Instance) -> [String; 9] {
         if instance.registered { left.to_string() } else { String::new() },
         instance.via,
         instance.peer,
-        labels.join(","),
+        pairs(&instance.labels),
     ]
 }
 

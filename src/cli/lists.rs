@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::SystemTime};
 
 use clap::Args;
 use livelist::{
-    client::{Client, Query, Snapshot},
+    client::{Client, Query, Snapshot, View},
     proto::{
         AddressList, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
         registry_client::RegistryClient,
@@ -27,6 +27,29 @@ pub struct Lists {
 
     #[command(flatten)]
     remote: Remote,
+}
+
+#[derive(Args)]
+pub struct Watch {
+    /// What operators see this watcher as [default: the program and its host]
+    #[arg(long)]
+    name: Option<String>,
+
+    /// Confirm each list once it is printed, so that a wait ends just then
+    #[arg(long)]
+    confirm: bool,
+
+    #[command(flatten)]
+    lists: Lists,
+}
+
+impl Watch {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (client, query) = (self.lists.remote.client()?, self.lists.query());
+        let query = self.name.into_iter().fold(query, Query::name);
+        let view = if self.confirm { client.watch_confirming(query) } else { client.watch(query) };
+        self.lists.follow(view).await
+    }
 }
 
 /// Says that nothing was found, and names an app whose name is close to `app`.
@@ -88,11 +111,13 @@ impl Lists {
         Ok(())
     }
 
-    pub async fn watch(&self) -> anyhow::Result<()> {
+    fn query(&self) -> Query {
         let query = Query::app(self.app()).group(&self.remote.group);
-        let query =
-            self.selector.iter().fold(query, |query, (name, value)| query.select(name, value));
-        let (mut view, mut shown) = (self.remote.client()?.watch(query), Snapshot::default());
+        self.selector.iter().fold(query, |query, (name, value)| query.select(name, value))
+    }
+
+    async fn follow(&self, mut view: View) -> anyhow::Result<()> {
+        let mut shown = Snapshot::default();
         loop {
             let lists = view.changed().await?;
             match (shown.problem(), lists.problem()) {
@@ -105,6 +130,7 @@ impl Lists {
                 changed.insert(self.app());
             }
             changed.into_iter().try_for_each(|app| self.show(&lists, app))?;
+            view.confirm(&lists);
             shown = lists;
         }
     }

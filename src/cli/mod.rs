@@ -8,6 +8,7 @@ mod remote;
 mod serve;
 mod steer;
 mod transfer;
+mod watchers;
 
 use std::process::ExitCode;
 
@@ -48,13 +49,20 @@ pub enum Command {
     #[command(after_help = "Examples:
   livelist watch
   livelist watch billing --json")]
-    Watch(lists::Lists),
+    Watch(lists::Watch),
+
+    /// Show who is watching, and how far behind each is
+    #[command(after_help = "Examples:
+  livelist watchers
+  livelist watchers billing --json")]
+    Watchers(watchers::Watchers),
 
     /// Keep an address registered until interrupted, or while a command runs
     #[command(after_help = "Examples:
   livelist register billing http://10.0.0.7:9999/ --label zone=east
-  livelist register files 127.0.0.1:8000 -- python3 -m http.server 8000")]
-    Register(register::Register),
+  livelist register files 127.0.0.1:8000 -- python3 -m http.server 8000
+  livelist register billing 10.0.0.7:9999 --check http://10.0.0.7:9999/health")]
+    Register(Box<register::Register>),
 
     /// Remove an instance now
     #[command(
@@ -63,7 +71,7 @@ pub enum Command {
 Example:
   livelist deregister billing http://10.0.0.7:9999/"
     )]
-    Deregister(steer::Address),
+    Deregister(steer::TakeOut),
 
     /// Show each instance's state, last heartbeat and origin
     #[command(after_help = "Examples:
@@ -78,9 +86,10 @@ Example:
     Events(inspect::Events),
 
     /// Take an address out of the lists while it goes on beating
-    #[command(after_help = "Example:
-  livelist drain billing http://10.0.0.7:9999/")]
-    Drain(steer::Address),
+    #[command(after_help = "Examples:
+  livelist drain billing http://10.0.0.7:9999/
+  livelist drain billing http://10.0.0.7:9999/ --wait=2m")]
+    Drain(steer::TakeOut),
 
     /// Put a drained address back
     #[command(after_help = "Example:
@@ -151,7 +160,8 @@ impl Command {
             Self::Register(args) => return args.run().await,
             Self::Serve(args) => args.run().await?,
             Self::List(args) => args.list().await?,
-            Self::Watch(args) => args.watch().await?,
+            Self::Watch(args) => args.run().await?,
+            Self::Watchers(args) => args.run().await?,
             Self::Deregister(args) => args.deregister().await?,
             Self::Instances(args) => args.run().await?,
             Self::Events(args) => args.run().await?,

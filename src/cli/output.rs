@@ -1,6 +1,7 @@
 //! Printing: results to stdout, the rest to stderr, and users' text only ever as text.
 
 use std::{
+    collections::BTreeMap,
     fmt::Display,
     io::{self, Write},
 };
@@ -40,6 +41,11 @@ pub fn json_to<T: Serialize>(
         writeln!(out)?;
     }
     out.flush()
+}
+
+/// Labels or a selector, as they are typed.
+pub fn pairs(labels: &BTreeMap<String, String>) -> String {
+    labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
 }
 
 pub fn table<const N: usize>(

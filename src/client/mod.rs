@@ -16,7 +16,23 @@
 //! # }
 //! ```
 //!
-//! A scheduler:
+//! A scheduler that loses no job when executors [deregister and wait](Registration::deregister_and_wait):
+//!
+//! ```no_run
+//! use livelist::client::{Client, Query};
+//!
+//! # async fn run() -> Result<(), livelist::client::Error> {
+//! # async fn send_job(_: &str) {}
+//! let picker = Client::new("127.0.0.1:50051")?.picker(Query::app("billing"));
+//! picker.view().synced().await?;
+//! if let Some(pick) = picker.least_busy("billing") {
+//!     send_job(pick.address()).await;
+//! }
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! One that only follows the lists:
 //!
 //! ```no_run
 //! use livelist::client::{Client, Query};
@@ -34,21 +50,26 @@ mod attempt;
 mod builder;
 mod dial;
 mod error;
+mod follower;
+mod hands;
 mod keeper;
+mod picker;
 mod registration;
 mod retry;
 mod route;
 mod snapshot;
 mod view;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use tokio::time::Instant;
 use tonic::Status;
 
 pub use self::{
     builder::Builder,
     dial::{Bearer, Connection},
     error::Error,
+    picker::{Pick, Picker},
     registration::{Executor, Registration},
     snapshot::Snapshot,
     view::{Query, View},
@@ -95,10 +116,31 @@ impl Client {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let mut left = self.route.servers();
+        self.call_waiting(Duration::ZERO, |to, _| call(to)).await
+    }
+
+    /// As [`Self::call`], for a call that may `wait` on the server. `call` also gets what is
+    /// left of that time, for the request's `wait_millis`.
+    pub async fn call_waiting<T, F>(
+        &self,
+        wait: Duration,
+        call: impl Fn(Connection, u32) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<tonic::Response<T>, Status>>,
+    {
+        let (mut left, started) = (self.route.servers(), Instant::now());
         loop {
             let picked = self.route.pick_for_call();
-            let error = match within(CALL_TIMEOUT, call(picked.connection.clone())).await {
+            let rest = wait.saturating_sub(started.elapsed());
+            let millis =
+                u32::try_from(rest.as_millis()).unwrap_or(u32::MAX).max((!wait.is_zero()).into());
+            let error = match within(
+                rest.saturating_add(CALL_TIMEOUT),
+                call(picked.connection.clone(), millis),
+            )
+            .await
+            {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => self.route.failed(&picked, status),
             };

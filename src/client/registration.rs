@@ -10,7 +10,7 @@ use super::{
     keeper::{Keeper, State},
 };
 use crate::proto::{
-    AttachRequest, DeregisterRequest, RegisterRequest, registry_client::RegistryClient,
+    AttachRequest, DeregisterRequest, RegisterRequest, WaitResult, registry_client::RegistryClient,
 };
 
 /// What to register.
@@ -19,6 +19,7 @@ use crate::proto::{
 pub struct Executor {
     request: RegisterRequest,
     grace_seconds: Option<u32>,
+    only_if_vacant: bool,
 }
 
 fn whole_seconds(span: Duration) -> u32 {
@@ -32,6 +33,7 @@ impl Executor {
         Self {
             request: RegisterRequest { group, appname, address, ..Default::default() },
             grace_seconds: None,
+            only_if_vacant: false,
         }
     }
 
@@ -58,6 +60,12 @@ impl Executor {
     /// server's default. It is rounded up to whole seconds.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace_seconds: Some(whole_seconds(grace)), ..self }
+    }
+
+    /// Makes [`Client::attach`] leave the address to another process that has it. The
+    /// registration is then refused as if it had been replaced.
+    pub fn only_if_vacant(self) -> Self {
+        Self { only_if_vacant: true, ..self }
     }
 }
 
@@ -91,7 +99,7 @@ impl Client {
         executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
         let (sender, state) = watch::channel(State::Trying(None));
-        let (keeper, Executor { request, grace_seconds }) =
+        let (keeper, Executor { request, grace_seconds, only_if_vacant }) =
             (Keeper::new(self.route.clone(), sender), executor);
         let task = match attached {
             true => tokio::spawn(keeper.attach(AttachRequest {
@@ -99,12 +107,13 @@ impl Client {
                 grace_seconds,
                 renews: true,
                 pulses: true,
+                only_if_vacant,
             })),
             false => tokio::spawn(keeper.beat(request)),
         };
         Registration {
             client: self.clone(),
-            leave: DeregisterRequest { group, appname, address, instance_id },
+            leave: DeregisterRequest { group, appname, address, instance_id, ..Default::default() },
             attached,
             state,
             task: AbortOnDropHandle::new(task),
@@ -168,15 +177,33 @@ impl Registration {
 
     /// Removes the instance, unless a successor has taken its address.
     pub async fn deregister(self) -> Result<(), Error> {
+        self.leave(Duration::ZERO).await.map(drop)
+    }
+
+    /// As [`Self::deregister`], and the departure's reason is `unhealthy`.
+    pub async fn deregister_as_unhealthy(mut self) -> Result<(), Error> {
+        self.leave.unhealthy = true;
+        self.deregister().await
+    }
+
+    /// Removes the instance, and waits up to `limit` until every scheduler has let go of its
+    /// address. Once the result is `done`, no more jobs will come.
+    ///
+    /// A server of the first release cannot wait. Its result is not `done`, and names nobody.
+    pub async fn deregister_and_wait(self, limit: Duration) -> Result<WaitResult, Error> {
+        Ok(self.leave(limit).await?.unwrap_or_default())
+    }
+
+    async fn leave(self, wait: Duration) -> Result<Option<WaitResult>, Error> {
         // A stream stays open until the end, or the departure would be recorded as a crash.
         // The instance's id makes the server refuse whatever is still on its way.
         if !self.attached {
             self.task.abort();
         }
-        let leave = &self.leave;
-        self.client
-            .call(|to| async { RegistryClient::new(to).deregister(leave.clone()).await })
-            .await?;
-        Ok(())
+        let call = |to, wait_millis| {
+            let request = DeregisterRequest { wait_millis, ..self.leave.clone() };
+            async { RegistryClient::new(to).deregister(request).await }
+        };
+        Ok(self.client.call_waiting(wait, call).await?.wait)
     }
 }

@@ -11,6 +11,8 @@ pub struct Snapshot {
     /// Only the apps that have an address.
     apps: OrdMap<String, OrdSet<String>>,
     revision: u64,
+    /// The number of the stream that it came by, and how many messages of that it reflects.
+    pub(super) mark: (u64, u64),
     pub(super) synced: bool,
     pub(super) stale: bool,
     pub(super) problem: Option<Error>,
@@ -59,6 +61,10 @@ impl Snapshot {
     /// Why changes are not arriving, once an attempt has failed.
     pub fn problem(&self) -> Option<&Error> {
         self.problem.as_ref()
+    }
+
+    pub(super) fn list(&self, appname: &str) -> Option<&OrdSet<String>> {
+        self.apps.get(appname)
     }
 
     pub(super) fn apply(&mut self, message: WatchGroupResponse) {

@@ -1,16 +1,27 @@
 //! Keeps a scheduler's copy of the lists current.
 
-use std::convert::Infallible;
+use std::sync::Arc;
 
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
 
 use super::{
-    Client, Connection, Error, Snapshot,
-    retry::{CALL_TIMEOUT, Pauses, silence_limit, stream_ended, within},
+    Client, Error, Snapshot,
+    follower::{Follower, State},
+    hands::Hands,
 };
-use crate::proto::{WatchGroupRequest, registry_client::RegistryClient};
+use crate::{model::limits, proto::WatchGroupRequest};
+
+/// The program and its host, as far as they make a valid name.
+fn default_name() -> String {
+    let program = std::env::current_exe().unwrap_or_default();
+    let host = rustix::system::uname();
+    let name = format!(
+        "{}@{}",
+        program.file_name().unwrap_or_default().display(),
+        host.nodename().to_string_lossy()
+    );
+    name[..name.floor_char_boundary(limits::NAME_BYTES)].replace(char::is_control, "?")
+}
 
 /// What to watch.
 #[derive(Debug, Clone)]
@@ -24,6 +35,7 @@ impl Query {
             appname: appname.into(),
             deltas: true,
             pulses: true,
+            name: default_name(),
             ..Default::default()
         })
     }
@@ -39,6 +51,12 @@ impl Query {
         self
     }
 
+    /// What operators see this watcher as, in place of its program and host.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.0.name = name.into();
+        self
+    }
+
     /// Keeps only the instances that carry this label.
     pub fn select(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.0.selector.insert(name.into(), value.into());
@@ -46,29 +64,32 @@ impl Query {
     }
 }
 
-#[derive(Default)]
-struct State {
-    snapshot: Snapshot,
-    refused: bool,
-}
-
 /// Lists that stay current for as long as a clone of this lives, and stay put through an outage.
 #[derive(Clone)]
 #[must_use = "dropping a view ends its watch"]
 pub struct View {
     state: watch::Receiver<State>,
-    _task: std::sync::Arc<AbortOnDropHandle<()>>,
+    pub(super) hands: Option<Arc<Hands>>,
 }
 
 impl Client {
     /// Starts to watch. It returns without waiting, and keeps trying until a server answers.
+    ///
+    /// A wait takes this view to be done a fixed time after each change. To be waited for
+    /// exactly, use [`Self::picker`].
     pub fn watch(&self, query: Query) -> View {
+        self.open(query, None)
+    }
+
+    /// As [`Self::watch`], but a wait goes on until [`View::confirm`] has been called.
+    pub fn watch_confirming(&self, query: Query) -> View {
+        self.open(query, Some(Hands::confirming_by_hand()))
+    }
+
+    pub(super) fn open(&self, query: Query, hands: Option<Arc<Hands>>) -> View {
         let (sender, state) = watch::channel(State::default());
-        let follower = Follower { request: query.0, state: sender, pauses: Pauses::new() };
-        View {
-            state,
-            _task: AbortOnDropHandle::new(tokio::spawn(follower.run(self.clone()))).into(),
-        }
+        tokio::spawn(Follower::new(self.route.clone(), query.0, sender, hands.clone()).run());
+        View { state, hands }
     }
 }
 
@@ -90,6 +111,12 @@ impl View {
         }
     }
 
+    /// Says that the program uses no address that is not in `lists`, or in newer ones. It matters
+    /// only for a view from [`Client::watch_confirming`].
+    pub fn confirm(&self, lists: &Snapshot) {
+        self.hands.iter().for_each(|hands| hands.confirm(lists));
+    }
+
     /// Waits until there are lists, however long no server answers.
     pub async fn synced(&mut self) -> Result<Snapshot, Error> {
         let mut snapshot = self.current();
@@ -97,71 +124,5 @@ impl View {
             snapshot = self.changed().await?;
         }
         Ok(snapshot)
-    }
-}
-
-struct Follower {
-    request: WatchGroupRequest,
-    state: watch::Sender<State>,
-    pauses: Pauses,
-}
-
-impl Follower {
-    async fn run(mut self, client: Client) {
-        while !self.state.borrow().refused {
-            let picked = client.route.pick_for_stream();
-            let Err(status) = self.follow(picked.connection.clone()).await;
-            let error = client.route.failed(&picked, status);
-            tracing::debug!(%error, "the watch has ended");
-            self.state.send_if_modified(|state| {
-                state.refused = error.is_final();
-                state.snapshot.problem.replace(error).is_none() || state.refused
-            });
-            tokio::time::sleep(self.pauses.next()).await;
-        }
-    }
-
-    async fn follow(&mut self, to: Connection) -> Result<Infallible, Status> {
-        let mut registry = RegistryClient::new(to);
-        let mut stream =
-            within(CALL_TIMEOUT, registry.watch_group(self.request.clone())).await?.into_inner();
-        // Built apart, so that readers never see part of an initial state.
-        let mut next = Snapshot::default();
-        let mut silence = None;
-        loop {
-            // The first message may have to wait its turn behind other readers.
-            let limit = silence.unwrap_or(6 * CALL_TIMEOUT);
-            let message = within(limit, stream.message()).await?.ok_or_else(stream_ended)?;
-            let stale = message.stale;
-            let is_pulse = message.apps.is_empty()
-                && message.deltas.is_empty()
-                && message.synced == next.synced
-                && !stale;
-            silence.get_or_insert(silence_limit(message.pulse_millis));
-            if is_pulse {
-                continue;
-            }
-            next.apply(message);
-            if stale && (next.synced || self.state.borrow().snapshot.synced) {
-                return Err(self.cut_off(next));
-            }
-            if next.synced {
-                self.state.send_modify(|state| state.snapshot = next.clone());
-                self.pauses = Pauses::new();
-            }
-        }
-    }
-
-    /// A replica that is cut off may have older lists than ours. We take them only if we have none.
-    fn cut_off(&self, theirs: Snapshot) -> Status {
-        let status = Status::unavailable("the replica is cut off from etcd");
-        self.state.send_if_modified(|State { snapshot, .. }| {
-            if !snapshot.synced {
-                *snapshot = theirs;
-            }
-            snapshot.problem = Some(Error::Refused(status.clone()));
-            !std::mem::replace(&mut snapshot.stale, true)
-        });
-        status
     }
 }

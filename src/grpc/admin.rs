@@ -14,6 +14,7 @@ use super::{
     reply::Messages,
     request::Caller,
     streams::Streams,
+    waiting::Wait,
 };
 use crate::{
     auth::Right,
@@ -41,7 +42,10 @@ impl AdminService {
     }
 
     async fn change(&self, command: Command) -> Result<ChangeResponse, Error> {
-        Ok(ChangeResponse { changed: self.registry.change(command).await? != Outcome::Unchanged })
+        Ok(ChangeResponse {
+            changed: self.registry.change(command).await? != Outcome::Unchanged,
+            wait: None,
+        })
     }
 
     async fn change_drain(
@@ -52,6 +56,7 @@ impl AdminService {
     ) -> Result<ChangeResponse, Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
+        let wait = Wait::admit(request.wait_millis, &caller, &self.streams)?;
         match self.change(command(key.clone())).await {
             Err(error @ Error::Unknown(_)) => {
                 let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
@@ -60,7 +65,10 @@ impl AdminService {
                     None => format!("{error}: `livelist instances` shows the known ones"),
                 }))
             }
-            result => Ok(result?),
+            result => Ok(ChangeResponse {
+                changed: result?.changed,
+                wait: wait.run(&self.registry, &caller, &key).await?,
+            }),
         }
     }
 }
@@ -239,7 +247,8 @@ impl AdminService {
         caller: Caller,
         request: DrainRequest,
     ) -> Result<ChangeResponse, Status> {
-        self.change_drain(caller, request, Command::Undrain).await
+        self.change_drain(caller, DrainRequest { wait_millis: 0, ..request }, Command::Undrain)
+            .await
     }
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {

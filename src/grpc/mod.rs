@@ -16,6 +16,8 @@ mod request;
 mod routes;
 mod status;
 mod streams;
+mod waiting;
+mod watching;
 
 use std::{
     convert::Infallible,
@@ -34,8 +36,10 @@ pub use self::{admin::AdminService, health::Health, request::Caller, status::cod
 use self::{
     open::Open,
     registry::RegistryService,
+    request::Requests,
     routes::{Rpc, Services},
     streams::Streams,
+    watching::WatchService,
 };
 use crate::{
     auth::Auth,
@@ -57,7 +61,7 @@ pub struct Grpc {
     auth: Arc<Auth>,
     metrics: Arc<Metrics>,
     proxies: TrustedProxies,
-    large_requests: Semaphore,
+    large_requests: Arc<Semaphore>,
     ping_interval: Duration,
 }
 
@@ -78,6 +82,7 @@ impl Grpc {
                 attach_grace,
                 ping_interval,
             ),
+            watching: WatchService::new(registry.clone(), streams.clone()),
             admin: Arc::new(AdminService::new(registry.clone(), streams)),
         };
         Ok(Self {
@@ -86,7 +91,7 @@ impl Grpc {
             auth,
             metrics,
             proxies: settings.proxies.clone(),
-            large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES),
+            large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES).into(),
             ping_interval,
         })
     }
@@ -122,9 +127,11 @@ impl Grpc {
         let (http::request::Parts { headers, .. }, body) = request.into_parts();
         let (grant, deadline) = (self.auth.bearer(&headers)?, request::deadline(&headers));
         let origin = self.proxies.origin(peer.ip, &headers);
-        let (message, _room) = request::read(body, &headers, &self.large_requests).await?;
+        let mut requests = Requests::new(body, &headers, self.large_requests.clone());
+        let (first, _room) = requests.first(rpc.is_two_way()).await?;
         let _call = peer.call();
-        let call = self.services.call(rpc, Caller { grant, peer, origin, deadline }, message);
+        let call =
+            self.services.call(rpc, Caller { grant, peer, origin, deadline }, first, requests);
         match deadline {
             Some(deadline) => {
                 timeout_at(deadline, call).await.map_err(|_| request::deadline_passed())?

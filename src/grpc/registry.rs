@@ -2,31 +2,31 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use tonic::Status;
 
 use super::{
     attach::Attached,
-    frames::{self, LastUpdate},
+    frames,
     pulse::{self, Spoken, pulsed},
     reply::{Framed, Messages},
     request::Caller,
     streams::Streams,
+    waiting::Wait,
 };
 use crate::{
     auth::Right,
     model::{
-        AppKey, Field, InstanceId, InstanceKey, Invalid, Labels, Life, Registration, Scope,
-        Standing, Via, limits, seconds,
+        AppKey, Departure, Field, InstanceId, InstanceKey, Invalid, Labels, Life, Registration,
+        Scope, Standing, Via, limits, seconds,
     },
     proto::*,
-    registry::{Command, Error, Form, Outcome, Registry},
+    registry::{Command, Error, Outcome, Registry},
 };
 
 pub struct RegistryService {
     registry: Arc<Registry>,
     streams: Streams,
-    last_update: Arc<LastUpdate>,
     attach_grace: Duration,
     /// See [`Attached::recently`].
     recently: Duration,
@@ -40,7 +40,7 @@ impl RegistryService {
         ping_interval: Duration,
     ) -> Self {
         let recently = (ping_interval / 2).min(Duration::from_secs(1));
-        Self { registry, streams, last_update: Arc::default(), attach_grace, recently }
+        Self { registry, streams, attach_grace, recently }
     }
 
     fn timeout(&self, request: &RegisterRequest) -> Duration {
@@ -167,8 +167,11 @@ impl RegistryService {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         let permit = |right| caller.grant.permit(right, key.appname());
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
-        let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?);
-        Ok(DeregisterResponse { removed: self.registry.change(command).await? == Outcome::Removed })
+        let why = if request.unhealthy { Departure::Unhealthy } else { Departure::Deregistered };
+        let command = Command::Deregister(key.clone(), InstanceId::new(&request.instance_id)?, why);
+        let wait = Wait::admit(request.wait_millis, &caller, &self.streams)?;
+        let removed = self.registry.change(command).await? == Outcome::Removed;
+        Ok(DeregisterResponse { removed, wait: wait.run(&self.registry, &caller, &key).await? })
     }
 
     pub async fn list_group(
@@ -190,36 +193,16 @@ impl RegistryService {
         Ok(frames::frame(&page.lists, page.as_of.revision, &rest))
     }
 
-    pub async fn watch_group(
-        &self,
-        caller: Caller,
-        request: WatchGroupRequest,
-    ) -> Result<Messages<Framed>, Status> {
-        let selector = Labels::new(Field::Selector, &request.selector)?;
-        let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
-        let place = self.streams.admit(&caller)?;
-        let form = if request.deltas { Form::Deltas } else { Form::WholeLists };
-        let watch = self.registry.watch(scope, form).await;
-        let updates = stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)));
-        let period = request.pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
-        let (last, mut pulse) = (self.last_update.clone(), WatchGroupResponse::default());
-        Ok(place.fill(pulsed(updates.boxed(), period).map_ok(move |spoken| {
-            let Spoken::Message(update) = spoken else { return pulse.clone().into() };
-            (pulse.synced, pulse.stale) = (update.synced, update.stale);
-            match period.filter(|_| update.epoch.is_some()) {
-                Some(period) => frames::frame_update(&update, period.as_millis() as u32),
-                None => last.frame(update),
-            }
-        })))
-    }
-
     pub async fn attach(
         &self,
         caller: Caller,
         request: AttachRequest,
     ) -> Result<Messages<AttachResponse>, Status> {
         let instance = request.instance.unwrap_or_default();
-        let call = self.registration(&caller, &instance, Via::Attach)?;
+        let call = Registration {
+            only_if_vacant: request.only_if_vacant,
+            ..self.registration(&caller, &instance, Via::Attach)?
+        };
         let grace = match request.grace_seconds {
             Some(grace) => Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()),
             None => self.attach_grace,

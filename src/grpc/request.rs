@@ -1,4 +1,4 @@
-//! Reads a call's one request within bounds of size and time, and knows who sent it.
+//! Reads a call's requests within bounds of size and time, and knows who sent it.
 
 use std::{io::Read, net::IpAddr, sync::Arc, time::Duration};
 
@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::{
-    sync::{Semaphore, SemaphorePermit},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
 use tonic::{Status, body::Body};
@@ -81,19 +81,19 @@ pub fn decode<T: prost::Message + Default>(message: Bytes) -> Result<T, Status> 
 }
 
 /// Checks a message's size, and takes its share of `budget` if it is large.
-fn admit(bytes: usize, budget: &Semaphore) -> Result<Option<SemaphorePermit<'_>>, Status> {
+fn admit(bytes: usize, budget: &Arc<Semaphore>) -> Result<Option<OwnedSemaphorePermit>, Status> {
     if bytes > limits::REQUEST_BYTES {
         return Err(Status::resource_exhausted("a request must be at most 1 MiB"));
     }
     let busy = |_| Status::resource_exhausted("too many large requests at once: try again");
     (bytes > SMALL_REQUEST_BYTES)
-        .then(|| budget.try_acquire_many(bytes as u32).map_err(busy))
+        .then(|| budget.clone().try_acquire_many_owned(bytes as u32).map_err(busy))
         .transpose()
 }
 
 /// Unpacks one byte more than a request may have, at most.
-fn unpack(message: &[u8], headers: &HeaderMap) -> Result<Bytes, Status> {
-    if headers.get("grpc-encoding").is_none_or(|encoding| encoding != "gzip") {
+fn unpack(message: &[u8], gzip: bool) -> Result<Bytes, Status> {
+    if !gzip {
         let mut status = Status::unimplemented("a request may be compressed only with gzip");
         status
             .metadata_mut()
@@ -107,39 +107,89 @@ fn unpack(message: &[u8], headers: &HeaderMap) -> Result<Bytes, Status> {
     Ok(plain.into())
 }
 
-/// Returns the call's message, and its share of `budget` if it is large.
-pub async fn read<'a>(
-    mut body: Incoming,
-    headers: &HeaderMap,
-    budget: &'a Semaphore,
-) -> Result<(Bytes, Option<SemaphorePermit<'a>>), Status> {
-    let read = async {
-        let (mut buffer, mut room) = (BytesMut::new(), None);
-        while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|error| Status::cancelled(error.to_string()))?;
-            buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            let Some(&[compressed, a, b, c, d]) = buffer.first_chunk::<PREFIX>() else { continue };
-            let declared = u32::from_be_bytes([a, b, c, d]) as usize;
-            if room.is_none() {
-                room = admit(declared, budget)?;
+/// The messages of one call.
+pub struct Requests {
+    body: Incoming,
+    /// What has arrived of the next message.
+    buffer: BytesMut,
+    gzip: bool,
+    budget: Arc<Semaphore>,
+}
+
+/// A message, and its share of the budget if it is large.
+pub type Admitted = (Bytes, Option<OwnedSemaphorePermit>);
+
+impl Requests {
+    pub fn new(body: Incoming, headers: &HeaderMap, budget: Arc<Semaphore>) -> Self {
+        let gzip = headers.get("grpc-encoding").is_some_and(|encoding| encoding == "gzip");
+        Self { body, buffer: BytesMut::new(), gzip, budget }
+    }
+
+    /// False at the end of the request.
+    async fn receive(&mut self) -> Result<bool, Status> {
+        let frame = self.body.frame().await.transpose();
+        let Some(frame) = frame.map_err(|error| Status::cancelled(error.to_string()))? else {
+            return Ok(false);
+        };
+        self.buffer.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        Ok(true)
+    }
+
+    async fn message(&mut self) -> Result<Admitted, Status> {
+        let mut room = None;
+        loop {
+            if let Some(&[compressed, a, b, c, d]) = self.buffer.first_chunk::<PREFIX>() {
+                let declared = u32::from_be_bytes([a, b, c, d]) as usize;
+                if room.is_none() {
+                    room = admit(declared, &self.budget)?;
+                }
+                if self.buffer.len() >= PREFIX + declared {
+                    self.buffer.advance(PREFIX);
+                    let message = self.buffer.split_to(declared).freeze();
+                    if compressed == 0 {
+                        return Ok((message, room));
+                    }
+                    let plain = unpack(&message, self.gzip)?;
+                    return admit(plain.len(), &self.budget).map(|room| (plain, room));
+                }
             }
-            if buffer.len() < PREFIX + declared {
-                continue;
+            if !self.receive().await? {
+                return Err(Status::internal("the request ended before its message did"));
             }
-            buffer.advance(PREFIX);
-            buffer.truncate(declared);
-            // Leaving the stream's end unread would make HTTP/2 reset it after the reply.
-            while !http_body::Body::is_end_stream(&body)
-                && matches!(body.frame().await, Some(Ok(_)))
-            {}
-            if compressed == 0 {
-                return Ok((buffer.freeze(), room));
-            }
-            let plain = unpack(&buffer, headers)?;
-            return admit(plain.len(), budget).map(|room| (plain, room));
         }
-        Err(Status::internal("the request ended before its message did"))
-    };
+    }
+
+    /// Reads the first message. Unless `more` are to follow, it reads the request to its end.
+    pub async fn first(&mut self, more: bool) -> Result<Admitted, Status> {
+        in_time(async {
+            let message = self.message().await?;
+            // Leaving the end unread would make HTTP/2 reset the stream after the reply.
+            while !more
+                && !http_body::Body::is_end_stream(&self.body)
+                && matches!(self.body.frame().await, Some(Ok(_)))
+            {}
+            Ok(message)
+        })
+        .await
+    }
+
+    /// Waits for the next message however long it takes to begin. None at the end of the request.
+    pub async fn next<T: prost::Message + Default>(&mut self) -> Result<Option<T>, Status> {
+        if self.buffer.is_empty() {
+            // This frees what an earlier, large message took.
+            self.buffer = BytesMut::new();
+        }
+        tokio::task::coop::consume_budget().await;
+        while self.buffer.is_empty() {
+            if !self.receive().await? {
+                return Ok(None);
+            }
+        }
+        decode(in_time(self.message()).await?.0).map(Some)
+    }
+}
+
+async fn in_time<T>(read: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
     let late = |_| Status::deadline_exceeded("the request did not arrive within 10 s");
     timeout(READ_TIMEOUT, read).await.map_err(late)?
 }

@@ -11,17 +11,32 @@ use tonic::{Status, body::Body};
 use super::{
     admin::AdminService,
     registry::RegistryService,
-    reply::{streaming, unary},
-    request::{Caller, decode},
+    reply,
+    request::{Caller, Requests, decode},
+    watching::WatchService,
 };
 
 pub struct Services {
     pub registry: RegistryService,
+    pub watching: WatchService,
     pub admin: Arc<AdminService>,
 }
 
+/// Calls a handler of one kind, and makes the response.
+macro_rules! call {
+    (unary, $handler:expr, $first:ident, $rest:ident) => {
+        Box::pin($handler(decode($first)?)).await.map(reply::unary)
+    };
+    (streaming, $handler:expr, $first:ident, $rest:ident) => {
+        Box::pin($handler(decode($first)?)).await.map(reply::streaming)
+    };
+    (two_way, $handler:expr, $first:ident, $rest:ident) => {
+        Box::pin($handler((decode($first)?, $rest))).await.map(reply::streaming)
+    };
+}
+
 macro_rules! routes {
-    ($($service:ident $path:literal { $($rpc:ident => $kind:ident($handler:ident),)* })*) => {
+    ($($path:literal { $($rpc:ident => $kind:ident($service:ident.$handler:ident),)* })*) => {
         #[derive(Clone, Copy, strum::IntoStaticStr)]
         pub enum Rpc {
             $($($rpc,)*)*
@@ -36,6 +51,13 @@ macro_rules! routes {
                     _ => None,
                 }
             }
+
+            /// Whether the client goes on sending after its first message.
+            pub fn is_two_way(self) -> bool {
+                match self {
+                    $($(Self::$rpc => stringify!($kind) == "two_way",)*)*
+                }
+            }
         }
 
         impl Services {
@@ -44,11 +66,12 @@ macro_rules! routes {
                 &self,
                 rpc: Rpc,
                 caller: Caller,
-                message: Bytes,
+                first: Bytes,
+                rest: Requests,
             ) -> Result<http::Response<Body>, Status> {
                 match rpc {
                     $($(Rpc::$rpc => {
-                        Box::pin(self.$service.$handler(caller, decode(message)?)).await.map($kind)
+                        call!($kind, |request| self.$service.$handler(caller, request), first, rest)
                     })*)*
                 }
             }
@@ -57,28 +80,32 @@ macro_rules! routes {
 }
 
 routes! {
-    registry "livelist.v1.Registry" {
-        Register => unary(register),
-        RegisterBatch => unary(register_batch),
-        Deregister => unary(deregister),
-        ListGroup => unary(list_group),
-        WatchGroup => streaming(watch_group),
-        Attach => streaming(attach),
+    "livelist.v1.Registry" {
+        Register => unary(registry.register),
+        RegisterBatch => unary(registry.register_batch),
+        Deregister => unary(registry.deregister),
+        ListGroup => unary(registry.list_group),
+        WatchGroup => streaming(watching.watch_group),
+        Attach => streaming(registry.attach),
     }
-    registry "livelist.v1.Liveness" {
-        Renew => unary(renew),
+    "livelist.v1.Liveness" {
+        Renew => unary(registry.renew),
     }
-    admin "livelist.v1.Admin" {
-        GetOverview => unary(get_overview),
-        ListApps => unary(list_apps),
-        ListInstances => unary(list_instances),
-        ListEvents => unary(list_events),
-        WatchEvents => streaming(watch_events),
-        Drain => unary(drain),
-        Undrain => unary(undrain),
-        Pin => unary(pin),
-        Unpin => unary(unpin),
-        Export => streaming(export),
-        Import => unary(import),
+    "livelist.v1.Watchers" {
+        Follow => two_way(watching.follow),
+        ListWatchers => unary(watching.list_watchers),
+    }
+    "livelist.v1.Admin" {
+        GetOverview => unary(admin.get_overview),
+        ListApps => unary(admin.list_apps),
+        ListInstances => unary(admin.list_instances),
+        ListEvents => unary(admin.list_events),
+        WatchEvents => streaming(admin.watch_events),
+        Drain => unary(admin.drain),
+        Undrain => unary(admin.undrain),
+        Pin => unary(admin.pin),
+        Unpin => unary(admin.unpin),
+        Export => streaming(admin.export),
+        Import => unary(admin.import),
     }
 }

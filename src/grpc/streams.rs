@@ -30,7 +30,8 @@ pub struct Place {
     grant: Arc<Grant>,
     deadline: Option<Instant>,
     _call: Call,
-    _permits: [OwnedSemaphorePermit; 2],
+    _on_connection: OwnedSemaphorePermit,
+    room: Arc<OwnedSemaphorePermit>,
 }
 
 impl Streams {
@@ -39,7 +40,7 @@ impl Streams {
     }
 
     pub fn admit(&self, caller: &Caller) -> Result<Place, Status> {
-        let Ok(on_connection) = caller.peer.streams.clone().try_acquire_owned() else {
+        let Ok(_on_connection) = caller.peer.streams.clone().try_acquire_owned() else {
             let message = format!(
                 "a connection carries at most {STREAMS_PER_CONNECTION} streams: open another"
             );
@@ -47,17 +48,28 @@ impl Streams {
         };
         let full =
             |_| Status::resource_exhausted("the server is at its limit of streams (--max-streams)");
-        let _permits = [on_connection, self.0.clone().try_acquire_owned().map_err(full)?];
+        let room = self.0.clone().try_acquire_owned().map_err(full)?.into();
         Ok(Place {
             grant: caller.grant.clone(),
             deadline: caller.deadline,
             _call: caller.peer.call(),
-            _permits,
+            _on_connection,
+            room,
         })
     }
 }
 
 impl Place {
+    /// Keeps the stream counted against the server's limit for as long as the result lives.
+    pub fn room(&self) -> impl Send + use<> {
+        self.room.clone()
+    }
+
+    /// The status for a call whose grant is over.
+    pub fn why_over(&self) -> Status {
+        self.grant.withdrawn().map_or(Error::ShuttingDown.into(), Status::from)
+    }
+
     /// Passes `items` on until their first error, or until the caller's grant or time is over.
     pub fn fill<T: 'static>(
         self,
@@ -69,10 +81,7 @@ impl Place {
         stream::poll_fn(move |cx| {
             let Some((place, items)) = &mut open else { return Poll::Ready(None) };
             let item = match over.poll_unpin(cx) {
-                Poll::Ready(()) => Some(Err(place
-                    .grant
-                    .withdrawn()
-                    .map_or(Error::ShuttingDown.into(), Status::from))),
+                Poll::Ready(()) => Some(Err(place.why_over())),
                 Poll::Pending
                     if deadline.as_mut().is_some_and(|at| at.poll_unpin(cx).is_ready()) =>
                 {

@@ -25,7 +25,7 @@ use super::{
 use crate::{
     auth::Right,
     grpc::code_name,
-    model::{Registration, Via},
+    model::{Departure, Registration, Via},
     net::Peer,
     registry::Command,
 };
@@ -111,7 +111,9 @@ async fn register(
     }
     let change = async {
         match call {
-            Call::Remove => app.registry.change(Command::Deregister(key, None)).await,
+            Call::Remove => {
+                app.registry.change(Command::Deregister(key, None, Departure::Deregistered)).await
+            }
             Call::Register => {
                 let origin = app.proxies.origin(peer.ip, &parts.headers);
                 app.registry.register(Registration::new(key, Via::XxlJob, Some(origin))).await

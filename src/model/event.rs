@@ -12,6 +12,8 @@ pub enum Departure {
     Deregistered,
     Expired,
     Disconnected,
+    /// Deregistered by its wrapper, since its checks failed.
+    Unhealthy,
 }
 
 /// Who made a drain or a manual list.

@@ -21,6 +21,9 @@ pub enum Field {
     Kind,
     RegisteredAt,
     LastHeartbeat,
+    Name,
+    Held,
+    WaitMillis,
 }
 
 /// The text names the field and the rule, and never repeats the input.

@@ -6,10 +6,15 @@ pub const GROUP_BYTES: usize = 50;
 pub const APPNAME_BYTES: usize = 192;
 pub const ADDRESS_BYTES: usize = 255;
 pub const INSTANCE_ID_BYTES: usize = 64;
+/// Of a watcher or a replica.
+pub const NAME_BYTES: usize = 128;
 pub const LABELS: usize = 32;
 pub const LABEL_BYTES: usize = 2048;
 /// For timeouts and graces.
 pub const SECONDS: u32 = 24 * 60 * 60;
+pub const WAIT_MILLIS: u32 = 60 * 60 * 1000;
+/// The watchers that a failed wait names.
+pub const NAMED_WATCHERS: usize = 100;
 
 /// One app's encoded list. Clients refuse messages over 4 MiB by default.
 pub const LIST_BYTES: usize = 3 * MIB;

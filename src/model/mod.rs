@@ -9,14 +9,16 @@ mod names;
 mod record;
 mod scope;
 mod time;
+mod watcher;
 
 pub use self::{
     entry::{Entry, Key},
     event::{By, Departure, Event, EventKind},
     invalid::{Field, Invalid},
     labels::Labels,
-    names::{AppKey, InstanceId, InstanceKey, ManualList},
+    names::{AppKey, InstanceId, InstanceKey, ManualList, watcher_name},
     record::{Claims, Life, Record, Registration, Session, Standing, Via},
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},
+    watcher::{Pass, WatcherInfo, WatcherPage},
 };

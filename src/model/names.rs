@@ -47,6 +47,12 @@ fn address(text: &str) -> Result<&str, Invalid> {
     Ok(text)
 }
 
+/// It may be blank.
+pub fn watcher_name(text: &str) -> Result<String, Invalid> {
+    let named = !text.trim().is_empty();
+    Ok(if named { name(Field::Name, text, limits::NAME_BYTES)?.into() } else { String::new() })
+}
+
 /// `GROUP/appname`. The keys of one group sort by appname.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AppKey(ArcStr);

@@ -108,11 +108,21 @@ pub struct Registration {
     pub id: Option<InstanceId>,
     pub via: Via,
     pub peer: Option<IpAddr>,
+    /// It must not take the address from another process.
+    pub only_if_vacant: bool,
 }
 
 impl Registration {
     pub fn new(key: InstanceKey, via: Via, peer: Option<IpAddr>) -> Self {
-        Self { key, labels: Labels::default(), ttl_seconds: 0, id: None, via, peer }
+        Self {
+            key,
+            labels: Labels::default(),
+            ttl_seconds: 0,
+            id: None,
+            via,
+            peer,
+            only_if_vacant: false,
+        }
     }
 
     /// Whether it asks for just what `record` has already.

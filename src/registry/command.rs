@@ -1,14 +1,14 @@
 //! The changes that callers ask for, and what came of each.
 
 use crate::model::{
-    AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
+    AppKey, Departure, Entry, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
 };
 
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
     Register(Registration, Option<Session>),
     Renew(InstanceKey, Option<InstanceId>),
-    Deregister(InstanceKey, Option<InstanceId>),
+    Deregister(InstanceKey, Option<InstanceId>, Departure),
     Drain(InstanceKey),
     Undrain(InstanceKey),
     Pin(AppKey, ManualList),
@@ -35,7 +35,7 @@ impl Command {
         match self {
             Self::Register(Registration { key, .. }, _)
             | Self::Renew(key, _)
-            | Self::Deregister(key, _)
+            | Self::Deregister(key, ..)
             | Self::Drain(key)
             | Self::Undrain(key) => Key::Instance(key.clone()),
             Self::Pin(app, _) | Self::Unpin(app) => Key::Pin(app.clone()),

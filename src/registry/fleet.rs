@@ -144,6 +144,7 @@ impl Fleet {
     /// Applies committed writes, which have `version` in a shared store. The mode then moves the
     /// revision.
     pub fn apply(&mut self, writes: Vec<Write>, version: u64, now: Time) {
+        self.watchers.set_time(now);
         // A departure's event comes just before its delete.
         let mut cause = None;
         for write in writes {
@@ -169,6 +170,7 @@ impl Fleet {
         now: Time,
         restore: impl Fn(&Self, &InstanceKey, &Record, u64) -> Restore,
     ) {
+        self.watchers.set_time(now);
         self.directory.set_epoch(load.epoch, &mut self.watchers);
         let mut gone: HashSet<Key> = self.directory.keys().collect();
         for (entry, version) in load.entries {
@@ -238,7 +240,10 @@ impl Fleet {
         match key {
             Key::Instance(key) => {
                 self.directory.remove_instance(&key, now, &mut self.watchers);
-                let deregistered = cause == Some(EventKind::Left(Departure::Deregistered));
+                let deregistered = matches!(
+                    cause,
+                    Some(EventKind::Left(Departure::Deregistered | Departure::Unhealthy))
+                );
                 let reason = if deregistered { Error::Deregistered } else { Error::Lapsed };
                 self.holds.instance_left(&key, &reason);
             }

@@ -24,6 +24,7 @@ mod settings;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod watchers;
 
 use std::{collections::HashSet, sync::Arc};
@@ -36,11 +37,12 @@ pub use self::{
     attachment::Attachment,
     command::{Command, Outcome},
     error::Error,
-    read::{AppSummary, Delta, Details, Inspector, List, Page, Update, Watch},
+    read::{AppSummary, Delta, Details, Inspector, List, Page, Reporter, Update, Watch},
     roster::Roster,
     settings::Settings,
     tasks::Crashed,
-    watchers::Form,
+    waits::{Waited, Waits},
+    watchers::{Form, Profile},
 };
 use self::{batch::Job, committer::Committer, plan::Answer, read::Pages, tasks::Tasks};
 use crate::{
@@ -56,6 +58,7 @@ pub struct Registry {
     store: Arc<dyn Store>,
     pages: Pages,
     inspector: Inspector,
+    waits: Waits,
     queue: mpsc::Sender<Job>,
     stop_monitor: CancellationToken,
     stop_committer: CancellationToken,
@@ -76,7 +79,15 @@ impl Registry {
         tasks.spawn("the committer", committer.run(jobs, stop_committer.clone()));
         let follower = store.clone();
         tasks.spawn("the store's own task", async move { follower.follow().await });
+        let waits = Waits::new(roster.clone(), &store);
+        if let Some(answering) = waits.answering() {
+            tasks.spawn(
+                "the task that answers other replicas",
+                stop_committer.clone().run_until_cancelled_owned(answering),
+            );
+        }
         Self {
+            waits,
             inspector: Inspector::new(roster.clone(), store.clone(), history),
             pages: Pages::default(),
             roster,
@@ -108,6 +119,10 @@ impl Registry {
 
     pub fn inspect(&self) -> &Inspector {
         &self.inspector
+    }
+
+    pub fn waits(&self) -> &Waits {
+        &self.waits
     }
 
     pub async fn change(&self, command: Command) -> Answer {
@@ -202,9 +217,9 @@ impl Registry {
         Ok(page)
     }
 
-    pub async fn watch(&self, scope: Scope, form: Form) -> Watch {
+    pub async fn watch(&self, profile: Profile) -> Watch {
         self.store.catch_up().await;
-        Watch::new(self.roster.clone(), self.pages.clone(), scope, form)
+        Watch::new(self.roster.clone(), self.pages.clone(), profile)
     }
 
     /// See [`read::export`].

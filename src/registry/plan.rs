@@ -67,7 +67,7 @@ pub fn plan(
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
         Command::Renew(key, id) => planner.renew(key, id),
-        Command::Deregister(key, id) => Ok(planner.deregister(key, id.as_ref())),
+        Command::Deregister(key, id, why) => Ok(planner.deregister(key, id.as_ref(), *why)),
         Command::Drain(key) => planner.known(key).and_then(|()| planner.drain(key, By::Operator)),
         Command::Undrain(key) => planner.known(key).map(|()| planner.undrain(key)),
         Command::Pin(app, list) => planner.pin(app, list, By::Operator),
@@ -138,6 +138,9 @@ impl Planner<'_> {
             record.claims = Claims::new(&[], session.as_slice());
             return self.join(&new.key, record);
         };
+        if new.only_if_vacant && old.id != new.id {
+            return Err(Error::Replaced);
+        }
         if old.id == new.id {
             record.registered_at = old.registered_at;
         }
@@ -183,7 +186,12 @@ impl Planner<'_> {
         Ok(Outcome::Joined)
     }
 
-    fn deregister(&mut self, key: &InstanceKey, id: Option<&InstanceId>) -> Outcome {
+    fn deregister(
+        &mut self,
+        key: &InstanceKey,
+        id: Option<&InstanceId>,
+        why: Departure,
+    ) -> Outcome {
         let old = self.record(key);
         let removed = old.as_ref().filter(|old| match (id, &old.id) {
             (None, _) => true,
@@ -201,7 +209,7 @@ impl Planner<'_> {
         if removed.is_none() {
             return Outcome::Unchanged;
         }
-        self.txn.writes.extend(departure(self.fleet, key, Departure::Deregistered, self.now));
+        self.txn.writes.extend(departure(self.fleet, key, why, self.now));
         Outcome::Removed
     }
 

@@ -24,11 +24,11 @@ use super::{
     plan::Answer,
     report::report,
     settings::Settings,
-    watchers::{Change, Form, Told, WatcherId},
+    watchers::{Change, Profile, Progress, Told, WatcherId},
 };
 use crate::{
     metrics::Metrics,
-    model::{AppKey, InstanceId, InstanceKey, Key, Life, Registration, Scope, Session, Standing},
+    model::{AppKey, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
     store::{Load, Mirror, Txn, Write},
 };
 
@@ -160,8 +160,21 @@ impl Roster {
 
     // Watchers.
 
-    pub fn add_watcher(&self, scope: Arc<Scope>, form: Form) -> WatcherId {
-        self.with(|locked, _| locked.fleet.watchers_mut().add(scope, form))
+    pub fn add_watcher(&self, profile: Profile) -> WatcherId {
+        self.with(|locked, now| {
+            locked.fleet.watchers_mut().add(profile, self.settings.settle, now.time)
+        })
+    }
+
+    /// Notes what a watcher has been sent, or has reported.
+    pub fn advance_watcher(&self, id: WatcherId, step: impl FnOnce(&mut Progress, Time)) {
+        self.with(|locked, now| {
+            locked.fleet.watchers_mut().advance(id, |progress| step(progress, now.time))
+        });
+    }
+
+    pub fn disconnect_watcher(&self, id: WatcherId) {
+        self.with(|locked, _| locked.fleet.watchers_mut().disconnect(id));
     }
 
     pub fn remove_watcher(&self, id: WatcherId) {

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub struct Settings {
     pub dead_timeout: Duration,
     pub monitor_interval: Duration,
+    /// How long after a message a watcher that does not confirm is taken to be done with it.
+    pub settle: Duration,
     pub max_instances: usize,
 }
 

@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::{Args, Command, FromArgMatches};
 use ipnet::IpNet;
 
-use crate::model::limits;
+use crate::model::{limits, watcher_name};
 
 /// Spelled apart from `Option`, which clap would take to mean that the flag has no default.
 type OrOff<T> = Option<T>;
@@ -57,6 +57,10 @@ pub struct Config {
     /// How long an instance stays after its executor closes an Attach stream
     #[arg(long, env = "LIVELIST_ATTACH_GRACE", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
     pub attach_grace: Duration,
+
+    /// How long after a change a watcher that does not confirm is taken to have applied it
+    #[arg(long, env = "LIVELIST_SETTLE", value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
+    pub settle: Duration,
 
     /// Quiet after which a connection is pinged, and the time that it has to answer
     #[arg(long, env = "LIVELIST_PING_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
@@ -146,6 +150,10 @@ pub struct Config {
     )]
     pub etcd: Vec<String>,
 
+    /// What to call this replica [default: its host and gRPC port]
+    #[arg(long, env = "LIVELIST_REPLICA_NAME", value_name = "NAME", help_heading = "etcd")]
+    pub replica_name: Option<String>,
+
     /// What all our keys in etcd start with
     #[arg(
         long,
@@ -229,6 +237,7 @@ impl Config {
         for text in [
             &mut self.xxl_admin,
             &mut self.xxl_admin_token,
+            &mut self.replica_name,
             &mut self.etcd_user,
             &mut self.etcd_password,
         ] {
@@ -251,6 +260,9 @@ impl Config {
             );
         }
         ensure!(self.attach_grace <= day, "--attach-grace must be at most 1day");
+        ensure!(self.settle <= day, "--settle must be at most 1day");
+        let name = self.replica_name.as_deref().map(watcher_name).transpose();
+        name.context("--replica-name")?;
         let pairs = [
             ("--tls-cert and --tls-key", self.tls_cert.is_some(), self.tls_key.is_some()),
             ("--etcd-cert and --etcd-key", self.etcd_cert.is_some(), self.etcd_key.is_some()),

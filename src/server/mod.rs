@@ -247,8 +247,8 @@ fn connection_limit(config: &Config) -> anyhow::Result<usize> {
 }
 
 fn settings(config: &Config) -> registry::Settings {
-    let Config { dead_timeout, monitor_interval, max_instances, .. } = *config;
-    registry::Settings { dead_timeout, monitor_interval, max_instances }
+    let Config { dead_timeout, monitor_interval, settle, max_instances, .. } = *config;
+    registry::Settings { dead_timeout, monitor_interval, settle, max_instances }
 }
 
 async fn open_registry(
@@ -278,13 +278,19 @@ async fn open_etcd(
     files: Arc<PemFiles>,
     roster: Arc<Roster>,
 ) -> anyhow::Result<Arc<dyn Store>> {
-    use crate::store::etcd::{EtcdStore, Settings};
+    use crate::store::{
+        etcd::{EtcdStore, Settings},
+        peers::Peers,
+    };
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let name = config.replica_name.clone().unwrap_or(format!("{host}:{}", config.listen.port()));
     let settings = Settings {
         endpoints: config.etcd.clone(),
         prefix: config.etcd_prefix.clone(),
         history: config.etcd_compact,
         login: config.etcd_user.clone().zip(config.etcd_password.clone()),
         files,
+        peers: Peers::new(&name, config.dead_timeout).into(),
     };
     Ok(Arc::new(EtcdStore::open(settings, roster).await?))
 }

@@ -122,6 +122,9 @@ struct EventValue {
     address: String,
     #[prost(uint64, tag = "5")]
     last_heartbeat: u64,
+    /// Set beside the kind "deregistered", which the first release can read.
+    #[prost(bool, tag = "6")]
+    unhealthy: bool,
 }
 
 pub fn encode_key(key: &Key) -> String {
@@ -166,14 +169,7 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
         Entry::Drain(_, number) | Entry::Departed(_, _, number) => number.encode_to_vec(),
         Entry::Pin(_, list) => PinValue { addresses: list.addresses() }.encode_to_vec(),
         Entry::Events(_, events) => {
-            let encode = |event: &Event| EventValue {
-                time: event.time.0,
-                kind: EVENT_KINDS.iter().take_while(|kind| **kind != event.kind).count() as u32,
-                app: event.app.as_str().to_owned(),
-                address: event.address().to_owned(),
-                last_heartbeat: event.last_heartbeat.0,
-            };
-            EventsValue { events: events.iter().map(encode).collect() }.encode_to_vec()
+            EventsValue { events: events.iter().map(encode_event).collect() }.encode_to_vec()
         }
     }
 }
@@ -235,12 +231,26 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
     })
 }
 
+fn encode_event(event: &Event) -> EventValue {
+    let unhealthy = event.kind == EventKind::Left(Departure::Unhealthy);
+    let kind = if unhealthy { EventKind::Left(Departure::Deregistered) } else { event.kind };
+    EventValue {
+        time: event.time.0,
+        kind: EVENT_KINDS.iter().take_while(|known| **known != kind).count() as u32,
+        app: event.app.as_str().to_owned(),
+        address: event.address().to_owned(),
+        last_heartbeat: event.last_heartbeat.0,
+        unhealthy,
+    }
+}
+
 fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
     let app = decode_app(&value.app)?;
     let named = !value.address.is_empty();
+    let kind = EVENT_KINDS.get(value.kind as usize).ok_or("unknown kind of event")?;
     Ok(Event {
         time: WallTime(value.time),
-        kind: *EVENT_KINDS.get(value.kind as usize).ok_or("unknown kind of event")?,
+        kind: if value.unhealthy { EventKind::Left(Departure::Unhealthy) } else { *kind },
         instance: named.then(|| app.instance(&value.address)).transpose()?,
         app,
         last_heartbeat: WallTime(value.last_heartbeat),

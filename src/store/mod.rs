@@ -3,11 +3,15 @@
 mod codec;
 #[cfg(feature = "etcd")]
 pub mod etcd;
+pub mod letters;
 mod outage;
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled has no replicas"))]
+pub mod peers;
 pub mod sled;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
+use self::{letters::Letter, peers::Peers};
 use crate::model::{Entry, Event, Key};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -77,6 +81,14 @@ pub trait Store: Send + Sync {
 
     /// Does the store's own background work until it is closed. A shared one keeps its mirror current.
     async fn follow(&self) {}
+
+    /// The replicas that share the store, if any can.
+    fn peers(&self) -> Option<Arc<Peers>> {
+        None
+    }
+
+    /// Sends a letter to every replica. It may be lost.
+    async fn post(&self, _letter: Letter) {}
 
     /// Lets go of files and connections.
     async fn close(&self);

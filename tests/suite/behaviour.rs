@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use livelist::{
-    client::{Client, Executor},
+    client::{Client, Executor, Query},
     proto::*,
 };
 use tonic::Code;
@@ -67,6 +67,8 @@ on_both_stores! {
     a_drain_holds_until_it_is_undone,
     a_manual_list_replaces_the_automatic_one,
     an_executor_is_told_why_it_gets_no_work,
+    a_wait_ends_when_the_last_pick_is_dropped,
+    a_failed_wait_names_who_is_not_done,
     selectors_follow_the_labels,
     each_entry_of_a_batch_stands_alone,
     xxl_job_executors_share_the_lists,
@@ -285,6 +287,59 @@ async fn an_executor_is_told_why_it_gets_no_work(fleet: Fleet) {
     );
     b.cli("unpin app").await.ok();
     eventually("another pulse", async || !executor.is_off_manual_list()).await;
+}
+
+async fn a_wait_ends_when_the_last_pick_is_dropped(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let mut executor = Client::new(&a.grpc).unwrap().attach(Executor::new("app", A));
+    executor.registered().await.unwrap();
+    a.add("app", B).await;
+    let picker = Client::new(&b.grpc).unwrap().picker(Query::all_apps());
+    picker.view().synced().await.unwrap();
+    let mut jobs = Vec::from([(); 3].map(|()| picker.in_turn("app").unwrap()));
+    jobs.push(picker.least_busy("app").unwrap());
+    assert!(
+        jobs.iter().map(|job| job.address()).eq([A, B, A, B]) && picker.in_turn("none").is_none()
+    );
+    jobs.truncate(3);
+    assert!((0..3).all(|_| picker.least_busy("app").unwrap().address() == B));
+
+    let mut leaving = Box::pin(executor.deregister_and_wait(Duration::from_secs(60)));
+    for last_job in [jobs.remove(0), jobs.remove(1)] {
+        assert!(tokio::time::timeout(Duration::from_millis(500), &mut leaving).await.is_err());
+        drop(last_job);
+    }
+    assert!(leaving.await.unwrap().done);
+    drop((picker, jobs));
+    eventually("the picker to leave", async || {
+        let shown = b.watchers("").await.unwrap();
+        assert!(shown.iter().all(|watcher| !watcher.disconnected));
+        a.cli("watchers").await.err == "nobody is watching\n"
+    })
+    .await;
+}
+
+async fn a_failed_wait_names_who_is_not_done(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
+    let mut prompt = Process::spawn(b.command("watch app --confirm --name prompt"));
+    prompt.prints(B).await;
+    let _other = b.follow("other", "elsewhere").await.unwrap();
+    assert!(
+        a.cli(&format!("drain app {A} --wait")).await.ok().contains("every watcher has let go")
+    );
+    prompt.prints(&format!("[{B}]")).await;
+
+    prompt.kill();
+    eventually("the break", async || a.cli("watchers app").await.ok().contains("disconnected"))
+        .await;
+    a.cli(&format!("deregister app {B} --wait=100ms"))
+        .await
+        .fails_with("prompt at 127.0.0.1 (disconnected; 1 behind");
+    let repeated = a.cli(&format!("deregister app {B} --wait --json")).await.ok();
+    assert!(repeated.starts_with(r#"{"removed":false,"wait":{"done":true"#), "{repeated}");
+    a.cli(&format!("pin app {B}")).await.ok();
+    a.cli(&format!("deregister app {B} --wait=1h")).await.fails_with("a manual list keeps it");
 }
 
 async fn selectors_follow_the_labels(fleet: Fleet) {

@@ -1,7 +1,5 @@
 //! The commands, as people and scripts use them.
 
-use rustix::process::Signal;
-
 use crate::harness::*;
 
 #[tokio::test]
@@ -69,33 +67,6 @@ async fn watch_and_events_follow_a_registered_process_to_its_death() {
     executor.kill();
     eventually("the empty list", async || watch.output().ends_with("app  []\n")).await;
     events.prints("left  disconnected").await;
-}
-
-#[tokio::test]
-async fn a_wrapped_command_is_listed_once_it_listens_and_deregistered_before_its_signal() {
-    let (node, address) = (Node::start("").await, free_address());
-    let mut wrapper = node.command(&format!("register app http://{address}/ -- sh -c"));
-    wrapper.arg(format!("trap '{BINARY} list app; exit 7' TERM; echo started; while kill -0 $PPID; do sleep 0.1; done"));
-    let mut wrapper = Process::spawn(wrapper);
-    wrapper.prints("started").await;
-    sleep_ms(300).await;
-    assert_eq!(node.list("app").await, NONE);
-    let _port = std::net::TcpListener::bind(&address).unwrap();
-    wrapper.prints("registered").await;
-    wrapper.signal(Signal::TERM);
-    assert_eq!(wrapper.exit_code().await, Some(7));
-    wrapper.prints("no address in app").await;
-    assert_eq!(node.events("app").await, ["joined attach", "left deregistered"]);
-}
-
-#[tokio::test]
-async fn a_wrapped_command_that_ends_takes_its_address_along() {
-    let node = Node::start("").await;
-    let mut wrapper = node.command("register app worker --no-wait -- sh -c");
-    wrapper.arg(format!("until {BINARY} list | grep -q worker; do sleep 0.1; done; kill -KILL $$"));
-    assert_eq!(run(wrapper).await.code, Some(128 + 9));
-    assert_eq!(node.list("app").await, NONE);
-    node.cli("register app worker -- true").await.fails_with("--no-wait");
 }
 
 #[tokio::test]

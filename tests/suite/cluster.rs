@@ -286,8 +286,25 @@ async fn every_replica_that_starts_after_a_long_outage_gives_extra_time() {
     Node::start(&etcd.flag()).await.add("app", A).await;
     sleep_ms(500).await;
     // The last sign of a replica is now from 1970.
-    etcd.client(0).await.put("/livelist//head", [0x08, 1], None).await.unwrap();
+    etcd.client(0).await.put("/livelist//head", [0x0a, 2, 0x08, 1], None).await.unwrap();
     for node in [Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await] {
         assert!((200_000..=240_000).contains(&node.instances("app").await[0].millis_left));
     }
+}
+
+#[tokio::test]
+async fn a_wait_is_held_up_by_a_killed_replica_and_not_by_a_stopped_one() {
+    let etcd = Etcd::start(1).await;
+    let start = async |name| Node::start(&format!("{} --replica-name {name}", etcd.flag())).await;
+    let (a, mut stopped, mut killed) =
+        (start("a").await, start("stopped").await, start("killed").await);
+    let _watch = killed.watch("app").await.unwrap();
+    assert!(a.cli("watchers").await.ok().contains("killed"));
+    stopped.stop().await;
+    a.cli("deregister app a --wait").await.ok();
+    killed.kill();
+    a.cli("deregister app a --wait=100ms")
+        .await
+        .fails_with("not done: replica killed (no answer)\n");
+    assert!(a.cli("watchers").await.err.contains("replica killed did not answer"));
 }

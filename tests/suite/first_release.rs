@@ -46,6 +46,12 @@ async fn its_clients_work_with_todays_server() {
 #[ignore = "needs the first release"]
 async fn todays_clients_work_with_its_server() {
     clients_work(&released(), BINARY).await;
+
+    let mut node = Node::new("").await;
+    node.up_by(command(&released(), &node.serve_args())).await;
+    node.add("app", A).await;
+    Process::spawn(node.command("watch --confirm")).prints(A).await;
+    node.cli(&format!("drain app {A} --wait")).await.fails_with("too old to wait");
 }
 
 #[cfg(feature = "etcd")]
@@ -57,5 +63,7 @@ async fn its_replicas_work_beside_todays() {
     old.up_by(command(&released(), &old.serve_args())).await;
     let traffic = Traffic::start(&[&old, &new], std::time::Duration::from_secs(6)).await;
     sleep_ms(12_000).await;
+    new.cli("deregister app a --wait=1s").await.fails_with("one of the first release");
+    assert_eq!(old.metric("livelist_undecodable_records_total").await, 0.0);
     traffic.finish(&[&old, &new]).await;
 }

@@ -84,7 +84,7 @@ async fn both_versions_of_reflection_describe_every_service() {
             else {
                 panic!()
             };
-            assert_eq!(list.service.len(), 6, "{list:?}");
+            assert_eq!(list.service.len(), 7, "{list:?}");
             for service in list.service {
                 let answer = ask(MessageRequest::FileContainingSymbol(service.name)).await;
                 assert!(matches!(answer, MessageResponse::FileDescriptorResponse(_)));
@@ -165,7 +165,12 @@ async fn metrics_and_discovery_describe_the_instances() {
 async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
     let node = Node::start("").await;
     let files = protox::compile(
-        ["livelist/v1/registry.proto", "livelist/v1/liveness.proto", "livelist/v1/admin.proto"],
+        [
+            "livelist/v1/registry.proto",
+            "livelist/v1/liveness.proto",
+            "livelist/v1/watchers.proto",
+            "livelist/v1/admin.proto",
+        ],
         ["proto"],
     );
     for service in files.unwrap().file.into_iter().flat_map(|file| file.service) {

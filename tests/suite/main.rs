@@ -15,5 +15,7 @@ mod limits;
 mod protocol;
 mod proxies;
 mod released;
+mod rolling;
 mod security;
+mod wrapper;
 mod xxl;

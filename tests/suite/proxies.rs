@@ -210,13 +210,20 @@ async fn the_promises_hold_behind_a_tcp_balancer() {
 async fn with_no_flag_set_quiet_streams_stay_open_and_a_crash_is_noticed() {
     for kind in [Kind::Nginx, Kind::Haproxy] {
         let node = Node::start("--dead-timeout 6s").await;
-        let front = Front::start(kind, &node, |config| config.replace("7d", "4s")).await;
+        let front = Front::start(kind, &node, |config| {
+            config.replace("7d", "4s").replace(
+                "client_max_body_size 0;",
+                "client_max_body_size 0; client_body_timeout 4s;",
+            )
+        })
+        .await;
         let spawn = |args| Process::spawn(node.command(&format!("{args} --server {}", front.grpc)));
         let (mut executor, watch, events) =
-            (spawn("register app a"), spawn("watch"), spawn("events -f"));
+            (spawn("register app a"), spawn("watch --confirm"), spawn("events -f"));
         watch.prints("[a]").await;
         sleep_ms(10_000).await;
         assert_eq!(executor.output(), "livelist: registered a in app\n");
+        node.cli("deregister app absent --wait").await.ok();
         executor.kill();
         events.prints("left  disconnected").await;
         watch.prints("[]").await;

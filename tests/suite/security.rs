@@ -52,6 +52,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         ("Renew", true, code(api.renew(instance("mail", A)).await)),
         ("ListGroup", true, code(api.page("mail").await)),
         ("WatchGroup", true, code(api.watch("mail").await)),
+        ("Follow", true, code(api.follow("mail", "").await)),
+        ("ListWatchers", true, code(api.watchers("mail").await)),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
         (
@@ -158,7 +160,7 @@ async fn one_check_guards_every_rpc_and_route() {
         }),
         (Some("s3cret-read"), |name, _| {
             only(
-                ["List", "Watch", "Get", "Export", "metrics", "discovery"]
+                ["List", "Watch", "Follow", "Get", "Export", "metrics", "discovery"]
                     .iter()
                     .any(|part| name.contains(part)),
             )
@@ -169,6 +171,7 @@ async fn one_check_guards_every_rpc_and_route() {
     let protos = [
         include_str!("../../proto/livelist/v1/registry.proto"),
         include_str!("../../proto/livelist/v1/liveness.proto"),
+        include_str!("../../proto/livelist/v1/watchers.proto"),
         include_str!("../../proto/livelist/v1/admin.proto"),
     ]
     .concat();
@@ -281,4 +284,24 @@ async fn other_sites_pages_can_neither_write_nor_rebind() {
         403
     );
     assert_eq!(Api::new(&node.grpc, Some("ignored")).await.list("app").await, [A]);
+}
+
+#[tokio::test]
+async fn a_token_learns_only_of_the_watchers_of_what_it_may_read() {
+    let (node, _file) = guarded(&[
+        entry("billing", ALL_RIGHTS, "billing"),
+        entry("mail", ALL_RIGHTS, "mail"),
+        entry("register", r#"["register"]"#, "*"),
+    ])
+    .await;
+    let api = async |token| Api::new(&node.grpc, Some(token)).await;
+    let mut streams = Vec::new();
+    for (token, app) in [("billing", "billing"), ("mail", "mail"), ("mail", ""), ("s3cret-all", "")]
+    {
+        streams.push(api(token).await.follow(app, &format!("{token}:{app}")).await.unwrap());
+    }
+    let seen = api("billing").await.watchers("").await.unwrap();
+    assert!(seen.iter().map(|watcher| &watcher.name).eq(["billing:billing", "s3cret-all:"]));
+    let wait = "deregister billing a --wait=10ms --token register";
+    node.cli(wait).await.fails_with("not done: 2 of its watchers");
 }

@@ -1,19 +1,23 @@
-//! A map whose entries each have a deadline and a place in a queue of timers.
+//! A map whose entries each have a deadline and a timer.
+//!
+//! It holds a million entries under the roster's lock, so it is built to be small, and never to
+//! move more than a few thousand of them at once.
 
 use std::{
     collections::BTreeSet,
     hash::{BuildHasher, Hash, RandomState},
 };
 
-use indexmap::{
-    IndexMap,
-    map::{RawEntryApiV1, raw_entry_v1::RawEntryMut},
-};
+use hashbrown::HashTable;
 
 use crate::registry::clock::Time;
 
-/// A map that grows moves all its entries, under the roster's lock. A shard moves only its own.
-const SHARDS: usize = 64;
+/// Entries in one allocation.
+const CHUNK: usize = 4096;
+/// Parts of the index, each of which grows by itself.
+const SHARDS: usize = 256;
+/// Neighbouring entries that share one place in the queue of timers.
+const GROUP: usize = 32;
 
 pub struct Slot<V> {
     pub value: V,
@@ -31,113 +35,197 @@ impl<V> Slot<V> {
     }
 }
 
-/// Where an entry lies: its shard, and its index there.
-type Place = (u32, u32);
+/// The entries, numbered from 0 with no gaps.
+struct Entries<K, V>(Vec<Vec<(K, Slot<V>)>>);
+
+impl<K, V> Entries<K, V> {
+    fn len(&self) -> usize {
+        self.0.last().map_or(0, |last| (self.0.len() - 1) * CHUNK + last.len())
+    }
+
+    fn at(&self, number: u32) -> &(K, Slot<V>) {
+        &self.0[number as usize / CHUNK][number as usize % CHUNK]
+    }
+
+    fn at_mut(&mut self, number: u32) -> &mut (K, Slot<V>) {
+        &mut self.0[number as usize / CHUNK][number as usize % CHUNK]
+    }
+
+    fn push(&mut self, entry: (K, Slot<V>)) {
+        match self.0.last_mut().filter(|last| last.len() < CHUNK) {
+            Some(last) => last.push(entry),
+            None => self.0.push_mut(Vec::with_capacity(CHUNK)).push(entry),
+        }
+    }
+
+    fn pop(&mut self) -> Option<(K, Slot<V>)> {
+        self.0.pop_if(|last| last.is_empty());
+        self.0.last_mut()?.pop()
+    }
+
+    /// The earliest timer in a group, and whose it is.
+    fn earliest(&self, group: usize) -> Option<(Time, u32)> {
+        let numbers = group * GROUP..self.len().min((group + 1) * GROUP);
+        numbers.map(|number| (self.at(number as u32).1.timer, number as u32)).min()
+    }
+}
 
 pub struct Table<K, V> {
-    /// They share `hasher`, so that a look-up hashes its key once.
-    shards: Box<[IndexMap<K, Slot<V>, ()>]>,
+    entries: Entries<K, V>,
+    /// The entries' numbers, by the hash of their keys.
+    index: Box<[HashTable<u32>]>,
     hasher: RandomState,
-    len: usize,
-    timers: BTreeSet<(Time, Place)>,
+    /// For each group, a time that is no later than any of its timers.
+    bounds: Vec<Time>,
+    /// The groups that may have a timer, by those bounds.
+    queue: BTreeSet<(Time, usize)>,
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        let shards = (0..SHARDS).map(|_| IndexMap::with_hasher(())).collect();
-        Self { shards, hasher: RandomState::new(), len: 0, timers: BTreeSet::new() }
+        let (index, (hasher, bounds, queue)) =
+            (vec![HashTable::new(); SHARDS].into(), Default::default());
+        Self { entries: Entries(Vec::new()), index, hasher, bounds, queue }
     }
+}
+
+/// A hash table uses the lowest and highest bits, so the shard is chosen by others.
+fn shard(hash: u64) -> usize {
+    (hash >> 32) as usize % SHARDS
 }
 
 impl<K: Clone + Eq + Hash, V> Table<K, V> {
     pub fn len(&self) -> usize {
-        self.len
+        self.entries.len()
     }
 
-    /// The key's hash and shard. A map uses the lowest and highest bits, so the shard uses others.
-    fn locate(&self, key: &K) -> (u64, u32) {
+    fn find(&self, key: &K) -> Option<u32> {
         let hash = self.hasher.hash_one(key);
-        (hash, (hash >> 32) as u32 % SHARDS as u32)
-    }
-
-    fn find(&self, key: &K) -> Option<Place> {
-        let (hash, shard) = self.locate(key);
-        let entries = self.shards[shard as usize].raw_entry_v1();
-        Some((shard, entries.index_from_hash(hash, |found| found == key)? as u32))
-    }
-
-    fn slot_mut(&mut self, (shard, index): Place) -> &mut Slot<V> {
-        &mut self.shards[shard as usize][index as usize]
+        self.index[shard(hash)].find(hash, |number| self.entries.at(*number).0 == *key).copied()
     }
 
     pub fn get(&self, key: &K) -> Option<&Slot<V>> {
-        self.find(key).map(|(shard, index)| &self.shards[shard as usize][index as usize])
+        self.find(key).map(|number| &self.entries.at(number).1)
     }
 
     pub fn get_mut(&mut self, key: &K) -> Option<&mut Slot<V>> {
-        self.find(key).map(|place| self.slot_mut(place))
+        self.find(key).map(|number| &mut self.entries.at_mut(number).1)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &K> {
-        self.shards.iter().flat_map(IndexMap::keys)
+        self.entries.0.iter().flatten().map(|(key, _)| key)
     }
 
     /// Returns the value that it replaces.
     pub fn insert(&mut self, key: &K, slot: Slot<V>) -> Option<V> {
-        let ((hash, shard), timer) = (self.locate(key), slot.timer);
-        let entries = self.shards[shard as usize].raw_entry_mut_v1();
-        let entry = entries.from_key_hashed_nocheck(hash, key);
-        let place = (shard, entry.index() as u32);
-        let old = match entry {
-            RawEntryMut::Occupied(mut entry) => {
-                let old = entry.insert(slot);
-                self.timers.remove(&(old.timer, place));
-                Some(old.value)
-            }
-            RawEntryMut::Vacant(entry) => {
-                entry.insert_hashed_nocheck(hash, key.clone(), slot);
-                self.len += 1;
-                None
-            }
-        };
-        self.timers.insert((timer, place));
-        old
+        if let Some(number) = self.find(key) {
+            self.queue_by(number, slot.timer);
+            return Some(std::mem::replace(&mut self.entries.at_mut(number).1, slot).value);
+        }
+        let (number, hash) = (self.len() as u32, self.hasher.hash_one(key));
+        self.queue_by(number, slot.timer);
+        self.entries.push((key.clone(), slot));
+        let rehash = |number: &u32| self.hasher.hash_one(&self.entries.at(*number).0);
+        self.index[shard(hash)].insert_unique(hash, number, rehash);
+        None
     }
 
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let place @ (shard, index) = self.find(key)?;
-        let entries = &mut self.shards[shard as usize];
-        let (_, slot) = entries.swap_remove_index(index as usize)?;
-        self.len -= 1;
-        self.timers.remove(&(slot.timer, place));
-        // The shard's last entry has moved into the gap.
-        if let Some((_, moved)) = entries.get_index(index as usize)
-            && self.timers.remove(&(moved.timer, (shard, entries.len() as u32)))
-        {
-            self.timers.insert((moved.timer, place));
+        let hash = self.hasher.hash_one(key);
+        let found =
+            self.index[shard(hash)].find_entry(hash, |number| self.entries.at(*number).0 == *key);
+        let (number, _) = found.ok()?.remove();
+        let (last, last_number) = (self.entries.pop()?, self.len() as u32);
+        if number == last_number {
+            return Some(last.1.value);
         }
-        Some(slot.value)
+        // The last entry moves into the gap.
+        let hash = self.hasher.hash_one(&last.0);
+        *self.index[shard(hash)].find_mut(hash, |number| *number == last_number)? = number;
+        self.queue_by(number, last.1.timer);
+        Some(std::mem::replace(self.entries.at_mut(number), last).1.value)
     }
 
     pub fn set_timer(&mut self, key: &K, timer: Time) {
-        let Some(place) = self.find(key) else { return };
-        let old = std::mem::replace(&mut self.slot_mut(place).timer, timer);
-        self.timers.remove(&(old, place));
-        self.timers.insert((timer, place));
+        let Some(number) = self.find(key) else { return };
+        self.entries.at_mut(number).1.timer = timer;
+        self.queue_by(number, timer);
     }
 
+    /// Sees to it that an entry's group is looked at by `timer`.
+    fn queue_by(&mut self, number: u32, timer: Time) {
+        let group = number as usize / GROUP;
+        self.bounds.resize(self.bounds.len().max(group + 1), Time::NEVER);
+        if timer < self.bounds[group] {
+            self.set_bound(group, timer);
+        }
+    }
+
+    fn set_bound(&mut self, group: usize, bound: Time) {
+        self.queue.remove(&(std::mem::replace(&mut self.bounds[group], bound), group));
+        if bound != Time::NEVER {
+            self.queue.insert((bound, group));
+        }
+    }
+
+    /// No timer is due before this. One that was then may have been moved since.
     pub fn next_timer(&self) -> Time {
-        self.timers.first().map_or(Time::NEVER, |(timer, _)| *timer)
+        self.queue.first().map_or(Time::NEVER, |(bound, _)| *bound)
     }
 
     /// Takes the first timer if it is due by `now`. Its entry has none until one is set again.
+    /// It may also give None because it has looked long enough, and `next_timer` then tells.
     pub fn pop_due(&mut self, now: Time) -> Option<K> {
-        if self.next_timer() > now {
-            return None;
+        for _ in 0..GROUP {
+            let (bound, group) = *self.queue.first().filter(|(bound, _)| *bound <= now)?;
+            let (timer, number) = self.entries.earliest(group).unwrap_or((Time::NEVER, 0));
+            if timer == bound {
+                let (key, slot) = self.entries.at_mut(number);
+                slot.timer = Time::NEVER;
+                return Some(key.clone());
+            }
+            self.set_bound(group, timer);
         }
-        let (_, (shard, index)) = self.timers.pop_first()?;
-        let (key, slot) = self.shards[shard as usize].get_index_mut(index as usize)?;
-        slot.timer = Time::NEVER;
-        Some(key.clone())
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{collections::BTreeMap, time::Duration};
+
+    use super::*;
+
+    #[test]
+    fn it_keeps_what_a_plain_map_does_and_fires_timers_in_their_order() {
+        let (mut table, mut model, mut random) =
+            (Table::default(), BTreeMap::new(), fastrand::Rng::with_seed(1));
+        for step in 0..60_000 {
+            let (key, timer) =
+                (random.u32(..20_000), Time::default() + Duration::from_secs(random.u64(..999)));
+            // It grows past two chunks, and then shrinks.
+            match random.u8(..8) + if step < 30_000 { 0 } else { 4 } {
+                0..5 => {
+                    let old = table.insert(&key, Slot::new(step, 0, timer, timer));
+                    assert_eq!(old, model.insert(key, (step, timer)).map(|(value, _)| value));
+                }
+                5 => {
+                    table.set_timer(&key, timer);
+                    model.entry(key).and_modify(|(_, old)| *old = timer);
+                }
+                _ => assert_eq!(table.remove(&key), model.remove(&key).map(|(value, _)| value)),
+            }
+            assert_eq!(table.len(), model.len());
+        }
+        let mut last = Time::default();
+        while table.next_timer() != Time::NEVER {
+            let Some(key) = table.pop_due(Time::NEVER) else { continue };
+            let (value, timer) = model.remove(&key).unwrap();
+            assert!(
+                table.get(&key).unwrap().value == value
+                    && std::mem::replace(&mut last, timer) <= timer
+            );
+        }
+        assert!(model.is_empty());
     }
 }

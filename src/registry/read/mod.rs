@@ -12,5 +12,5 @@ pub use self::{
     inspect::{AppSummary, Details, Inspector},
     lists::List,
     pages::{Page, Pages},
-    watch::{Delta, Update, Watch},
+    watch::{Delta, Reporter, Update, Watch},
 };

@@ -8,7 +8,7 @@ use crate::{
     registry::{
         error::Error,
         roster::Roster,
-        watchers::{Change, Edit, Form, MESSAGE_BYTES, WatcherId},
+        watchers::{Change, Edit, MESSAGE_BYTES, Profile, WatcherId, fingerprint},
     },
 };
 
@@ -58,6 +58,25 @@ impl Drop for Place {
     }
 }
 
+/// Tells the registry what becomes of a watcher's messages. The watcher counts while this lives.
+pub struct Reporter(Arc<Place>);
+
+impl Reporter {
+    /// The watcher has applied so many messages, and is still using the `held` addresses.
+    pub fn report(&self, applied: u64, held: &[InstanceKey]) {
+        let held = held.iter().map(fingerprint).collect();
+        self.0.roster.advance_watcher(self.0.id, |progress, _| progress.report(applied, held));
+    }
+
+    pub fn pulse_sent(&self) {
+        self.0.roster.advance_watcher(self.0.id, |progress, _| progress.skip_message());
+    }
+
+    pub fn disconnected(&self) {
+        self.0.roster.disconnect_watcher(self.0.id);
+    }
+}
+
 enum Phase {
     /// The initial state has been sent up to and including this app.
     Initial(Option<AppKey>),
@@ -74,18 +93,17 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(in crate::registry) fn new(
-        roster: Arc<Roster>,
-        pages: Pages,
-        scope: Scope,
-        form: Form,
-    ) -> Self {
-        let scope = Arc::new(scope);
-        let place = Arc::new(Place { id: roster.add_watcher(scope.clone(), form), roster });
+    pub(in crate::registry) fn new(roster: Arc<Roster>, pages: Pages, profile: Profile) -> Self {
+        let scope = profile.scope.clone();
+        let place = Arc::new(Place { id: roster.add_watcher(profile), roster });
         Self { place, pages, scope, phase: Phase::Initial(None), stale: false }
     }
 
-    /// Waits for the next message. After an error, or a call that was cancelled while it made a
+    pub fn reporter(&self) -> Reporter {
+        Reporter(self.place.clone())
+    }
+
+    /// Waits for the next message, which counts as sent. After an error, or a call that was cancelled while it made a
     /// message, the watch is of no more use.
     pub async fn next(&mut self) -> Result<Update, Error> {
         let update = match &self.phase {
@@ -93,6 +111,10 @@ impl Watch {
             Phase::Synced => self.changes().await?,
         };
         self.stale = update.stale;
+        self.place.roster.advance_watcher(self.place.id, |progress, now| match update.synced {
+            true => progress.message_sent(now),
+            false => progress.skip_message(),
+        });
         Ok(update)
     }
 
@@ -144,6 +166,7 @@ impl Watch {
             if !update.lists.is_empty() || !update.deltas.is_empty() || stale != self.stale {
                 return Ok(update);
             }
+            roster.advance_watcher(*id, |progress, now| progress.close_items(now));
         }
     }
 }

@@ -2,26 +2,6 @@
 
 use super::*;
 
-macro_rules! in_both_modes {
-    ($($test:ident,)*) => {$(
-        mod $test {
-            use super::*;
-
-            #[tokio::test(start_paused = true)]
-            async fn locally() {
-                let rig = Rig::new();
-                super::$test(&rig, &rig).await;
-            }
-
-            #[tokio::test(start_paused = true)]
-            async fn on_replicas() {
-                let [a, b] = Replica::cluster();
-                super::$test(&a, &b).await;
-            }
-        }
-    )*};
-}
-
 in_both_modes! {
     an_executor_that_promised_renewals_leaves_a_timeout_after_the_last,
     a_silent_close_gives_a_renewing_executor_no_more_time,

@@ -51,7 +51,10 @@ async fn every_long_read_lets_others_run_after_each_few_thousand_visits() {
         ("one list", registry.list(scope("large"), None, 1).map(drop).boxed()),
         (
             "a watch",
-            async { drop(registry.watch(nothing(""), Form::Deltas).await.next().await) }.boxed(),
+            async {
+                drop(registry.watch(Profile::new(nothing(""), Form::Deltas)).await.next().await)
+            }
+            .boxed(),
         ),
         ("a search", inspect.apps(scope(""), "none", None, 9).map(drop).boxed()),
         ("groups", inspect.groups(narrow.clone()).map(drop).boxed()),
@@ -96,15 +99,17 @@ async fn a_page_that_ends_early_resumes_where_it_ended() {
     assert!(first.lists.is_empty() && first.resume_after.is_some());
     let second = rig.registry.list(east.clone(), first.resume_after, 9).await.unwrap();
     assert!(second.lists.len() == 1 && second.resume_after.is_none());
-    let update = rig.registry.watch(east, Form::Deltas).await.next().await.unwrap();
+    let update = rig.registry.watch(Profile::new(east, Form::Deltas)).await.next().await.unwrap();
     assert!(update.synced && update.epoch.is_some() && update.lists.len() == 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_change_made_while_an_initial_state_is_being_read_reaches_the_watcher() {
     let rig = loaded((0..20_000).map(|n| instance(n, "a")));
-    let mut watch =
-        rig.registry.watch(Scope { selector: zone("east"), ..scope("") }, Form::Deltas).await;
+    let mut watch = rig
+        .registry
+        .watch(Profile::new(Scope { selector: zone("east"), ..scope("") }, Form::Deltas))
+        .await;
     let mut first = Box::pin(watch.next());
     assert!((&mut first).now_or_never().is_none());
     yield_now().await;
@@ -117,7 +122,8 @@ async fn a_change_made_while_an_initial_state_is_being_read_reaches_the_watcher(
 async fn many_watchers_are_told_of_a_batch_in_several_holds_of_the_lock() {
     let rig = Rig::new();
     let _watchers =
-        join_all((0..1000).map(|_| rig.registry.watch(scope("app"), Form::Deltas))).await;
+        join_all((0..1000).map(|_| rig.registry.watch(Profile::new(scope("app"), Form::Deltas))))
+            .await;
     let before = rig.revision().await;
     rig.registry.register_all((0..200).map(|n| beat("app", &n.to_string())).collect()).await;
     // Each hold takes a revision of its own.
@@ -132,6 +138,7 @@ async fn one_instance_a_thousand_times_in_a_batch_takes_one_commit() {
     };
     for vary in [false, true] {
         let (rig, [replica]) = (Rig::new(), Replica::cluster());
+        let before = replica.cluster.revision();
         for node in [&rig.node, &replica.node] {
             let answers = node.registry.register_all(calls(vary).collect()).await;
             let joins = answers.into_iter().map(|answer| answer.unwrap() == Outcome::Joined);
@@ -139,18 +146,18 @@ async fn one_instance_a_thousand_times_in_a_batch_takes_one_commit() {
             let last = Scope { selector: calls(vary).next_back().unwrap().labels, ..scope("app") };
             assert_eq!(addresses(&node.page(last).await.lists[0]), ["a"]);
         }
-        assert_eq!((rig.commits.load(Relaxed), replica.cluster.revision()), (1, 1));
+        assert_eq!((rig.commits.load(Relaxed), replica.cluster.revision() - before), (1, 1));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn changes_that_cannot_share_a_commit_do_not_hold_up_other_subjects() {
-    let rig = Rig::new();
+    let [rig] = Replica::cluster();
     let mut pins =
         Box::pin(rig.registry.change_all((0..400).map(|n| pin("app", &n.to_string())).collect()));
     assert!((&mut pins).now_or_never().is_none());
     rig.beat(beat("other", "a")).await.unwrap();
-    assert!(rig.commits.load(Relaxed) <= 3);
+    assert!(rig.cluster.revision() <= 6);
     pins.await;
     assert_eq!(rig.list().await, ["399"]);
 }

@@ -2,12 +2,34 @@
 //!
 //! Here `sleep` lets time pass, while `advance` freezes the process.
 
+/// Runs each test with one server as both its nodes, and with two replicas.
+macro_rules! in_both_modes {
+    ($($test:ident,)*) => {$(
+        mod $test {
+            use super::*;
+
+            #[tokio::test(start_paused = true)]
+            async fn locally() {
+                let rig = Rig::new();
+                super::$test(&rig, &rig).await;
+            }
+
+            #[tokio::test(start_paused = true)]
+            async fn on_replicas() {
+                let [a, b] = Replica::cluster();
+                super::$test(&a, &b).await;
+            }
+        }
+    )*};
+}
+
 mod attaching;
 mod bounds;
 mod model;
 mod replicas;
 mod rules;
 mod shared;
+mod waiting;
 mod watching;
 
 use std::{
@@ -26,8 +48,8 @@ use tokio::sync::watch;
 
 use self::shared::{Cluster, Link};
 use super::{
-    Attachment, Command, Error, Form, List, Outcome, Page, Registry, Roster, Settings, Update,
-    Watch, read::inspect::State,
+    Attachment, Command, Error, Form, List, Outcome, Page, Profile, Registry, Roster, Settings,
+    Update, Watch, read::inspect::State,
 };
 use crate::{
     model::{
@@ -102,8 +124,8 @@ impl Deref for Replica {
 }
 
 fn defaults() -> Settings {
-    let Config { dead_timeout, monitor_interval, max_instances, .. } = Config::default();
-    Settings { dead_timeout, monitor_interval, max_instances }
+    let Config { dead_timeout, monitor_interval, settle, max_instances, .. } = Config::default();
+    Settings { dead_timeout, monitor_interval, settle, max_instances }
 }
 
 fn beat(app: &str, address: &str) -> Registration {
@@ -230,7 +252,7 @@ impl Node {
     }
 
     async fn deregister(&self, address: &str) -> Result<bool, Error> {
-        self.change(Command::Deregister(key("app", address), None)).await
+        self.change(Command::Deregister(key("app", address), None, Departure::Deregistered)).await
     }
 
     async fn page(&self, scope: Scope) -> Page {

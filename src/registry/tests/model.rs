@@ -195,7 +195,9 @@ impl Reader {
         for (form, name) in
             [Form::WholeLists, Form::Deltas].map(|f| [(f, ""), (f, "east")]).concat()
         {
-            let watch = registry.watch(Scope { selector: zone(name), ..scope("") }, form).await;
+            let watch = registry
+                .watch(Profile::new(Scope { selector: zone(name), ..scope("") }, form))
+                .await;
             readers.push(Self { watch, selector: zone(name), copy: [].into(), revision: None });
         }
         readers
@@ -299,7 +301,10 @@ async fn play(moves: Vec<Move>, local: bool) {
             }
             Step::Deregister(key, id) => {
                 let wanted = model.deregister(&key, &id);
-                change(wanted, &|| Command::Deregister(key.clone(), id.clone())).await;
+                change(wanted, &|| {
+                    Command::Deregister(key.clone(), id.clone(), Departure::Deregistered)
+                })
+                .await;
             }
             Step::Drain(key) => {
                 change(model.drain(&key, true), &|| Command::Drain(key.clone())).await

@@ -58,7 +58,7 @@ async fn a_cut_off_replica_refuses_changes_ends_its_streams_and_expires_nothing(
     let [a, b] = Replica::cluster();
     a.register("dead").await.unwrap();
     let mut attached = a.attach(beat("app", "attached")).await.unwrap();
-    let mut watch = a.registry.watch(scope("app"), Form::WholeLists).await;
+    let mut watch = a.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
     unread(&mut watch).await;
     a.link.cut();
     assert!(matches!(ending(&mut attached), Some(Error::CutOff)));

@@ -16,7 +16,7 @@ async fn by_default_the_silent_leave_at_90_seconds_and_the_beating_never_flicker
     pass(7).await;
     rig.register("a").await.unwrap();
     rig.register("b").await.unwrap();
-    let mut watch = rig.registry.watch(scope("app"), Form::WholeLists).await;
+    let mut watch = rig.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
     let mut pushed = Vec::new();
     for second in 0..=300 {
         if second % 30 == 0 {
@@ -195,7 +195,7 @@ async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
 #[tokio::test(start_paused = true)]
 async fn nothing_is_left_of_departed_apps_and_ids() {
     let rig = Rig::new();
-    let watch = rig.registry.watch(scope("app"), Form::Deltas).await;
+    let watch = rig.registry.watch(Profile::new(scope("app"), Form::Deltas)).await;
     rig.registry.register(with_id("a", "1")).await.unwrap();
     rig.registry.register(beat("other", "a")).await.unwrap();
     rig.deregister("a").await.unwrap();
@@ -249,7 +249,9 @@ async fn a_second_deregister_leaves_the_ids_own_timeout_in_force() {
     let call = Registration { ttl_seconds: 200, ..with_id("a", "1") };
     rig.beat(call.clone()).await.unwrap();
     for _ in 0..2 {
-        rig.change(Command::Deregister(call.key.clone(), call.id.clone())).await.unwrap();
+        rig.change(Command::Deregister(call.key.clone(), call.id.clone(), Departure::Deregistered))
+            .await
+            .unwrap();
     }
     pass(199).await;
     assert!(matches!(rig.beat(call.clone()).await, Err(Error::Deregistered)));

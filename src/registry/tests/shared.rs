@@ -3,21 +3,28 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{
+    FutureExt,
+    future::{join, join_all},
+};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     model::{Entry, Key},
-    store::{Load, Mirror, Store, StoreError, Txn, Verdict, Write},
+    store::{
+        Load, Mirror, Store, StoreError, Txn, Verdict, Write,
+        letters::{Letter, Note},
+        peers::Peers,
+    },
 };
 
 #[derive(Default)]
 struct Data {
     entries: HashMap<Key, (Entry, u64)>,
-    /// The writes of each revision, from revision 1 on.
-    history: Vec<Vec<Write>>,
+    /// The writes and the note of each revision, from revision 1 on.
+    history: Vec<(Vec<Write>, Option<Note>)>,
     pages: u64,
 }
 
@@ -30,7 +37,7 @@ impl Cluster {
     }
 
     /// Makes one revision of the transactions whose guards hold.
-    fn execute(&self, txns: &[Txn]) -> Vec<Verdict> {
+    fn execute(&self, txns: &[Txn], note: Option<Note>) -> Vec<Verdict> {
         let mut held = Vec::new();
         self.0.send_modify(|data| {
             let version = |key: &Key| data.entries.get(key).map_or(0, |(_, version)| *version);
@@ -55,7 +62,7 @@ impl Cluster {
                 };
                 writes.push(write);
             }
-            data.history.push(writes);
+            data.history.push((writes, note));
         });
         held.into_iter()
             .map(|held| if held { Verdict::Committed } else { Verdict::Conflicted })
@@ -85,6 +92,7 @@ pub struct Faults {
 pub struct Link {
     cluster: Cluster,
     mirror: Arc<dyn Mirror>,
+    peers: Arc<Peers>,
     pub faults: Arc<Mutex<Faults>>,
     random: Mutex<fastrand::Rng>,
     /// The mirror's revision, or None while it is cut off.
@@ -97,6 +105,7 @@ impl Link {
         let link = Self {
             cluster: cluster.clone(),
             mirror,
+            peers: Peers::new(&format!("r{}", cluster.revision()), Duration::from_secs(90)).into(),
             faults: Arc::default(),
             random: Mutex::new(fastrand::Rng::with_seed(cluster.revision())),
             applied: watch::Sender::new(None),
@@ -108,6 +117,10 @@ impl Link {
 
     /// Loads everything, and follows from there.
     pub fn connect(&self) {
+        self.peers.connected(
+            self.cluster.0.borrow().history.iter().rev().find_map(|(_, note)| note.clone()),
+        );
+        self.cluster.execute(&[], Some(self.peers.note(None)));
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
         let mut revision = self.cluster.revision();
@@ -120,21 +133,32 @@ impl Link {
         self.applied.send_replace(Some(revision));
 
         let (mut data, mirror) = (self.cluster.0.subscribe(), self.mirror.clone());
-        let (faults, applied) = (self.faults.clone(), self.applied.clone());
+        let (faults, applied, peers) =
+            (self.faults.clone(), self.applied.clone(), self.peers.clone());
+        let cluster = self.cluster.clone();
+        let canary = self.peers.clone();
         let follow = async move {
             loop {
                 let news = |data: &Data| data.history[revision as usize..].to_vec();
                 let news = news(&data.wait_for(|data| !news(data).is_empty()).await.unwrap());
                 let lag = faults.lock().lag;
                 sleep(lag).await;
-                for writes in news {
+                for (writes, note) in news {
                     revision += 1;
                     mirror.apply(revision, writes);
+                    note.into_iter().for_each(|note| peers.hear(Some(note)));
                     applied.send_replace(Some(revision));
                 }
             }
         };
-        *self.follower.lock() = Some(AbortOnDropHandle::new(tokio::spawn(follow)));
+        let canary = async move {
+            loop {
+                sleep(Duration::from_secs(10)).await;
+                cluster.execute(&[], Some(canary.note(None)));
+            }
+        };
+        *self.follower.lock() =
+            Some(AbortOnDropHandle::new(tokio::spawn(join(follow, canary).map(drop))));
     }
 
     pub fn cut(&self) {
@@ -146,7 +170,7 @@ impl Link {
     async fn send(&self, txns: &[Txn]) -> Vec<Verdict> {
         let delay = self.faults.lock().delay.mul_f64(self.random.lock().f64());
         sleep(delay).await;
-        self.cluster.execute(txns)
+        self.cluster.execute(txns, Some(self.peers.note(None)))
     }
 }
 
@@ -163,7 +187,7 @@ impl Store for Link {
             let (cluster, txns) = (self.cluster.clone(), txns.to_vec());
             tokio::spawn(async move {
                 sleep(delay).await;
-                cluster.execute(&txns);
+                cluster.execute(&txns, None);
             });
         }
         if failure.is_some() || self.applied.borrow().is_none() {
@@ -179,7 +203,18 @@ impl Store for Link {
         applied.wait_for(|applied| applied.is_none_or(|at| at >= head)).await.unwrap().is_some()
     }
 
+    fn peers(&self) -> Option<Arc<Peers>> {
+        Some(self.peers.clone())
+    }
+
+    async fn post(&self, letter: Letter) {
+        if self.applied.borrow().is_some() {
+            self.cluster.execute(&[], Some(self.peers.note(Some(letter))));
+        }
+    }
+
     async fn close(&self) {
+        self.post(Letter::Goodbye(())).await;
         *self.follower.lock() = None;
     }
 }

@@ -6,7 +6,7 @@ use crate::model::limits;
 #[tokio::test(start_paused = true)]
 async fn a_slow_watcher_gets_only_the_latest_state_and_only_a_real_change() {
     let rig = Rig::new();
-    let mut watch = rig.registry.watch(scope("app"), Form::WholeLists).await;
+    let mut watch = rig.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
     assert!(unread(&mut watch).await.unwrap().synced);
     for address in ["c", "a", "b"] {
         rig.register(address).await.unwrap();
@@ -24,7 +24,7 @@ async fn nothing_falls_between_a_long_initial_state_and_the_changes() {
     let rig = Rig::new();
     let long = "x".repeat(200);
     rig.registry.register_all((1000..2000).map(|n| beat(&n.to_string(), &long)).collect()).await;
-    let mut watch = rig.registry.watch(scope(""), Form::WholeLists).await;
+    let mut watch = rig.registry.watch(Profile::new(scope(""), Form::WholeLists)).await;
     let first = unread(&mut watch).await.unwrap();
     assert!(!first.synced && first.epoch.is_some());
     rig.registry.register_all(vec![beat("1000", "new"), beat("1999", "new")]).await;
@@ -43,7 +43,7 @@ async fn nothing_falls_between_a_long_initial_state_and_the_changes() {
 #[tokio::test(start_paused = true)]
 async fn a_delta_watcher_that_lags_far_gets_the_whole_list() {
     let rig = Rig::new();
-    let mut watch = rig.registry.watch(scope("app"), Form::Deltas).await;
+    let mut watch = rig.registry.watch(Profile::new(scope("app"), Form::Deltas)).await;
     unread(&mut watch).await;
     rig.registry.register_all((0..5000).map(|n| beat("app", &n.to_string())).collect()).await;
     let update = unread(&mut watch).await.unwrap();
@@ -55,7 +55,7 @@ async fn a_delta_watcher_that_lags_far_gets_the_whole_list() {
 #[tokio::test(start_paused = true)]
 async fn a_watcher_too_many_apps_behind_is_ended() {
     let rig = Rig::new();
-    let mut watch = rig.registry.watch(scope(""), Form::WholeLists).await;
+    let mut watch = rig.registry.watch(Profile::new(scope(""), Form::WholeLists)).await;
     unread(&mut watch).await;
     rig.registry
         .register_all((0..=limits::APPS_BEHIND).map(|n| beat(&n.to_string(), "a")).collect())

@@ -16,14 +16,13 @@ use tonic::Code;
 
 use super::{
     Settings, describe,
-    link::{HEAD_KEY, Link, patiently, revision},
+    link::{HEAD_KEY, Head, Link, patiently, revision},
 };
 use crate::{
     model::{Entry, WallTime},
     store::{
         Load, Mirror, StoreError, Write,
         codec::{self, META_KEY, Meta},
-        outage::Alive,
     },
 };
 
@@ -132,10 +131,13 @@ impl Follower {
             let mut kv = client.kv_client().max_decoding_message_size(REPLY_BYTES);
             let prefix = format!("{}/", self.settings.prefix.trim_end_matches('/'));
             let head = kv.get([&prefix, HEAD_KEY].concat(), None).await?;
-            let alive = head.kvs().first().and_then(|head| Alive::decode(head.value()).ok());
+            let head = head.kvs().first().and_then(|head| Head::decode(head.value()).ok());
+            let Head { alive, note } = head.unwrap_or_default();
+            self.settings.peers.connected(note);
             let link = Arc::new(Link {
                 kv,
                 prefix,
+                peers: self.settings.peers.clone(),
                 alive: alive.unwrap_or_default().resumed(WallTime::now()),
                 applied: receiver,
                 broken: Default::default(),
@@ -149,7 +151,7 @@ impl Follower {
             let created = events.message().await?.context("the watch was closed")?;
             ensure!(!created.canceled(), "the watch was refused: {}", created.cancel_reason());
             // A member that reads but cannot write, as when over its quota, is no use.
-            link.kv.clone().put(link.key(HEAD_KEY), link.head(), None).await?;
+            link.kv.clone().put(link.key(HEAD_KEY), link.head(None), None).await?;
             Ok((link, events, epoch))
         })
         .await?;
@@ -238,6 +240,15 @@ impl Follower {
         codec::decode_key(name).ok().map(Write::Delete)
     }
 
+    fn hear(&self, link: &Link, events: &[etcd_client::Event]) {
+        let puts = events.iter().filter(|event| event.event_type() == EventType::Put);
+        for head in
+            puts.filter_map(|put| put.kv()).filter(|put| name(link, put) == HEAD_KEY.as_bytes())
+        {
+            link.peers.hear(Head::decode(head.value()).ok().and_then(|head| head.note));
+        }
+    }
+
     async fn follow(&self, session: &mut Session) -> anyhow::Result<Infallible> {
         loop {
             let reply = session.events.message().await?.context("the watch was closed")?;
@@ -249,6 +260,8 @@ impl Follower {
             for events in reply.events().chunk_by(|a, b| revision_of(a) == revision_of(b)) {
                 let revision = revision_of(&events[0]);
                 if revision <= *session.applied.borrow() {
+                    // The load had these changes, and none of these notes.
+                    self.hear(&session.link, events);
                     continue;
                 }
                 let mut writes = Vec::new();
@@ -262,6 +275,7 @@ impl Follower {
                     writes.extend(self.decode(&session.link, stored, kind));
                 }
                 self.mirror.apply(revision as u64, writes);
+                self.hear(&session.link, events);
                 session.applied.send_replace(revision);
             }
         }

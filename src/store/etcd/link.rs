@@ -1,6 +1,6 @@
 //! Reads and writes through one etcd member, for as long as its watch feeds the mirror.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, anyhow};
 use etcd_client::{Compare, CompareOp, KvClient, ResponseHeader, TxnOp, TxnOpResponse};
@@ -13,7 +13,12 @@ use tokio_util::sync::CancellationToken;
 use super::PATIENCE;
 use crate::{
     model::{Entry, Key, WallTime},
-    store::{Txn, Verdict, Write, codec, outage::Alive},
+    store::{
+        Txn, Verdict, Write, codec,
+        letters::{Letter, Note},
+        outage::Alive,
+        peers::Peers,
+    },
 };
 
 /// Every transaction also writes this key. So its revision is the newest that concerns us, and
@@ -24,11 +29,21 @@ const TXNS_PER_CALL: usize = 120;
 /// etcd allows a call 1.5 MiB. The transaction that passes this can add a manual list of 256 KiB.
 const BYTES_PER_CALL: usize = 768 << 10;
 
+/// The value of [`HEAD_KEY`]. The first release writes an empty one, and reads none.
+#[derive(Clone, Message)]
+pub struct Head {
+    #[prost(message, optional, tag = "1")]
+    pub alive: Option<Alive>,
+    #[prost(message, optional, tag = "2")]
+    pub note: Option<Note>,
+}
+
 pub struct Link {
     pub kv: KvClient,
     /// Ends in `/`.
     pub prefix: String,
     pub alive: Alive,
+    pub peers: Arc<Peers>,
     /// The mirror's revision. It closes when the link ends, after the mirror has been cut off.
     pub applied: watch::Receiver<i64>,
     /// Asks the follower to end the link.
@@ -51,8 +66,17 @@ impl Link {
     }
 
     /// The value of [`HEAD_KEY`].
-    pub fn head(&self) -> Vec<u8> {
-        self.alive.still(WallTime::now()).encode_to_vec()
+    pub fn head(&self, letter: Option<Letter>) -> Vec<u8> {
+        let (alive, note) = (self.alive.still(WallTime::now()), self.peers.note(letter));
+        Head { alive: Some(alive), note: Some(note) }.encode_to_vec()
+    }
+
+    pub async fn post(&self, letter: Letter) -> anyhow::Result<()> {
+        let head = self.head(Some(letter));
+        patiently(async {
+            Ok(self.kv.clone().put(self.key(HEAD_KEY), head, None).await.map(drop)?)
+        })
+        .await
     }
 
     async fn ended(&self) {
@@ -105,7 +129,7 @@ impl Link {
 
     /// Gives the verdict of each nested transaction.
     async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<Verdict>> {
-        ops.push(TxnOp::put(self.key(HEAD_KEY), self.head(), None));
+        ops.push(TxnOp::put(self.key(HEAD_KEY), self.head(None), None));
         self.mirrored(async {
             let reply = self.kv.clone().txn(etcd_client::Txn::new().and_then(ops)).await?;
             let held = reply.op_responses().into_iter().filter_map(|response| match response {

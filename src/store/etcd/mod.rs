@@ -16,11 +16,13 @@ use self::{
     follower::{Follower, Session},
     link::Link,
 };
-use super::{Mirror, Store, StoreError, Txn, Verdict};
+use super::{Mirror, Store, StoreError, Txn, Verdict, letters::Letter, peers::Peers};
 use crate::pem::{PemFiles, Pems};
 
 /// How long etcd may take over one call, or to bring a write back through the watch.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A stop does not wait long for an etcd that is away.
+const GOODBYE_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Settings {
     pub endpoints: Vec<String>,
@@ -30,6 +32,7 @@ pub struct Settings {
     pub login: Option<(String, String)>,
     /// Each new connection takes what these hold by then.
     pub files: Arc<PemFiles>,
+    pub peers: Arc<Peers>,
 }
 
 impl Settings {
@@ -61,6 +64,7 @@ pub struct EtcdStore {
     link: watch::Receiver<Option<Arc<Link>>>,
     /// Until [`Store::follow`] takes them.
     follower: Mutex<Option<(Follower, Session)>>,
+    peers: Arc<Peers>,
     closed: CancellationToken,
 }
 
@@ -72,10 +76,12 @@ impl EtcdStore {
             "give etcd's login by --etcd-user, and not in --etcd"
         );
         let (sender, link) = watch::channel(None);
+        let peers = settings.peers.clone();
         let mut follower = Follower::new(settings, mirror, sender);
         let session = follower.first_session().await?;
         Ok(Self {
             link,
+            peers,
             follower: Some((follower, session)).into(),
             closed: CancellationToken::new(),
         })
@@ -110,7 +116,18 @@ impl Store for EtcdStore {
         self.closed.run_until_cancelled(follower.run(session)).await;
     }
 
+    fn peers(&self) -> Option<Arc<Peers>> {
+        Some(self.peers.clone())
+    }
+
+    async fn post(&self, letter: Letter) {
+        if let Err(error) = async { self.link()?.post(letter).await }.await {
+            tracing::debug!(cause = describe(&error), "cannot write to the other replicas");
+        }
+    }
+
     async fn close(&self) {
         self.closed.cancel();
+        let _ = tokio::time::timeout(GOODBYE_WITHIN, self.post(Letter::Goodbye(()))).await;
     }
 }

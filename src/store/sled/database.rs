@@ -15,8 +15,9 @@ use sled::IVec;
 
 use crate::store::codec::{META_KEY, Meta};
 
-/// The default is 1 GiB, and the roster already holds everything.
-const CACHE_BYTES: u64 = 3 << 20;
+/// The default is 1 GiB, and the roster already holds everything. A write reads its page, so less
+/// makes registrations slower. Each MiB here takes about four of memory.
+const CACHE_BYTES: u64 = 5 << 20;
 
 pub struct Database {
     db: sled::Db,

@@ -6,7 +6,7 @@ use livelist::{
     client::{Client, Connection},
     proto::{
         admin_client::AdminClient, liveness_client::LivenessClient,
-        registry_client::RegistryClient, *,
+        registry_client::RegistryClient, watchers_client::WatchersClient, *,
     },
 };
 use tonic::{Code, Response, Status, Streaming};
@@ -99,7 +99,13 @@ impl Api {
         let RegisterRequest { group, appname, address, instance_id, .. } = request;
         Ok(self
             .registry()
-            .deregister(DeregisterRequest { group, appname, address, instance_id })
+            .deregister(DeregisterRequest {
+                group,
+                appname,
+                address,
+                instance_id,
+                ..Default::default()
+            })
             .await?
             .get_ref()
             .removed)
@@ -144,6 +150,26 @@ impl Api {
             .watch_group(WatchGroupRequest { appname: app.into(), ..Default::default() })
             .await?
             .into_inner())
+    }
+
+    /// A confirming watcher that never confirms.
+    pub async fn follow(
+        &self,
+        app: &str,
+        name: &str,
+    ) -> Result<Streaming<WatchGroupResponse>, Status> {
+        let watch =
+            WatchGroupRequest { appname: app.into(), name: name.into(), ..Default::default() };
+        let requests = futures_util::stream::iter([FollowRequest {
+            watch: Some(watch),
+            ..Default::default()
+        }]);
+        Ok(WatchersClient::new(self.0.clone()).follow(requests).await?.into_inner())
+    }
+
+    pub async fn watchers(&self, app: &str) -> Result<Vec<Watcher>, Status> {
+        let request = ListWatchersRequest { appname: app.into(), ..Default::default() };
+        Ok(WatchersClient::new(self.0.clone()).list_watchers(request).await?.into_inner().watchers)
     }
 
     pub async fn instances(&self, app: &str) -> Vec<Instance> {

@@ -1,0 +1,121 @@
+//! Starts processes, signals them, and collects their exits.
+//!
+//! It collects every child's exit, and not only those that it started: as a container's first
+//! process, or on Linux, the wrapper inherits its command's orphans.
+
+use std::{
+    collections::HashMap, io, os::unix::process::CommandExt, process::Command, sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use rustix::process::{self, Pid, Signal, WaitOptions};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::sleep,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Status {
+    Running,
+    Stopped,
+    /// With the exit status as a shell reports it.
+    Exited(u8),
+}
+
+#[derive(Clone)]
+pub struct Children(Arc<Mutex<HashMap<Pid, watch::Sender<Status>>>>);
+
+impl Children {
+    pub fn new() -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let (children, mut news) = (Self(Arc::default()), signal(SignalKind::child())?);
+        let collector = children.clone();
+        tokio::spawn(async move {
+            while news.recv().await.is_some() {
+                collector.collect();
+            }
+        });
+        Ok(children)
+    }
+
+    fn collect(&self) {
+        let mut known = self.0.lock();
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Ok(Some((pid, status))) = process::wait(options) {
+            let status = match status.exit_status().or(status.terminating_signal().map(|n| 128 + n))
+            {
+                Some(code) => Status::Exited(code as u8),
+                None if status.stopped() => Status::Stopped,
+                None => Status::Running,
+            };
+            known.get(&pid).inspect(|child| _ = child.send_replace(status));
+            if matches!(status, Status::Exited(_)) {
+                known.remove(&pid);
+            }
+        }
+    }
+
+    /// The child gets a session of its own. So a terminal's Ctrl-C reaches only the wrapper, the
+    /// child can still read that terminal, and all that it starts can be signalled as one group.
+    pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
+        let detach = || {
+            process::setsid()?;
+            #[cfg(target_os = "linux")]
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            Ok(())
+        };
+        // SAFETY: `detach` makes only system calls, which is allowed between fork and exec.
+        unsafe { command.pre_exec(detach) };
+        let mut known = self.0.lock();
+        let pid = Pid::from_child(&command.spawn()?);
+        let (sender, status) = watch::channel(Status::Running);
+        known.insert(pid, sender);
+        Ok(Child { pid, status })
+    }
+}
+
+/// A process and its group. Dropping it kills whatever is left of them.
+pub struct Child {
+    pid: Pid,
+    status: watch::Receiver<Status>,
+}
+
+impl Child {
+    pub fn is_stopped(&self) -> bool {
+        *self.status.borrow() == Status::Stopped
+    }
+
+    pub async fn exited(&self) -> u8 {
+        let mut status = self.status.clone();
+        let _ = status.wait_for(|status| matches!(status, Status::Exited(_))).await;
+        if let Status::Exited(code) = *status.borrow() { code } else { 1 }
+    }
+
+    /// Resolves when all that it started has exited too.
+    pub async fn all_exited(&self) -> u8 {
+        let code = self.exited().await;
+        while process::test_kill_process_group(self.pid).is_ok() {
+            sleep(Duration::from_millis(10)).await;
+        }
+        code
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if !matches!(*self.status.borrow(), Status::Exited(_)) {
+            let _ = process::kill_process(self.pid, signal);
+        }
+    }
+
+    pub fn signal_all(&self, signal: Signal) {
+        let _ = process::kill_process_group(self.pid, signal);
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.signal_all(Signal::KILL);
+    }
+}

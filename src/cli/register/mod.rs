@@ -1,0 +1,164 @@
+//! `livelist register`: keeps an address attached, alone or around a command.
+
+mod checks;
+mod children;
+mod listing;
+mod signals;
+
+use std::{
+    ffi::OsString,
+    future::pending,
+    process::{Command, ExitCode},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use livelist::{address::Target, client::Executor};
+use rustix::process::Signal;
+use tokio::{
+    net::TcpStream,
+    time::{sleep, timeout},
+};
+
+use self::{
+    checks::{CheckFlags, Checks},
+    children::{Child, Children},
+    listing::Listing,
+    signals::Signals,
+};
+use super::{
+    output::tell,
+    remote::{Remote, label},
+};
+
+/// What a command gets to fail by, when something else has its port already.
+const TIME_TO_FAIL: Duration = Duration::from_secs(5);
+
+#[derive(Args)]
+pub struct Register {
+    /// The app's name
+    app: String,
+
+    /// Where schedulers reach the instance
+    address: String,
+
+    /// A label for selectors; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
+
+    /// Silence after which the instance is dropped [default: the server's]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    timeout: Option<Duration>,
+
+    /// How long the instance stays if this process is killed [default: the server's]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    grace: Option<Duration>,
+
+    /// On SIGTERM or SIGINT, how long to wait for schedulers to let go before signalling the command
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
+    stop_wait: Duration,
+
+    /// Kill a command that has not exited this long after its signal [default: never]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    kill_after: Option<Duration>,
+
+    /// A command to run; the address is registered while it runs
+    #[arg(last = true)]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    checks: CheckFlags,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Register {
+    fn listing(&self) -> anyhow::Result<Listing> {
+        let executor = Executor::new(&self.app, &self.address).group(&self.remote.group);
+        let executor =
+            self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));
+        let executor = self.grace.into_iter().fold(executor, Executor::grace);
+        let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
+        Ok(Listing::new(
+            self.remote.client()?,
+            executor,
+            format!("{} in {}", self.address, self.app),
+        ))
+    }
+
+    async fn port_is_taken(&self) -> Option<()> {
+        let target = Target::parse(&self.address)?;
+        let connect = TcpStream::connect((target.host(), target.port()?));
+        timeout(Duration::from_millis(500), connect).await.ok()?.ok().map(drop)
+    }
+
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        ensure!(self.stop_wait <= Duration::from_secs(3600), "--stop-wait must be at most 1h");
+        let (mut listing, children) = (self.listing()?, Children::new()?);
+        let checks =
+            Checks::new(&self.checks, &self.address, !self.command.is_empty(), children.clone())?;
+        let mut signals = Signals::listen(!self.command.is_empty())?;
+        let Some((program, args)) = self.command.split_first() else {
+            tokio::select! {
+                _ = signals.next_stop(None) => {}
+                refusal = listing.keep(&checks, None) => return Err(refusal.into()),
+            }
+            tokio::select! {
+                _ = signals.next_stop(None) => {}
+                () = listing.leave(self.stop_wait) => {}
+            }
+            return Ok(ExitCode::SUCCESS);
+        };
+
+        let taken = checks.come_first() && self.port_is_taken().await.is_some();
+        let mut command = Command::new(program);
+        command.args(args);
+        let child =
+            children.spawn(command).with_context(|| format!("cannot run {}", program.display()))?;
+        let stay = async {
+            if taken {
+                tell(
+                    "livelist: warning: something else has this port already, so the command gets 5 s to fail",
+                );
+                sleep(TIME_TO_FAIL).await;
+            }
+            let refusal = listing.keep(&checks, Some(&child)).await;
+            // The command may be in the middle of a job, so it is left to run.
+            tell(format_args!("livelist: not registered, while the command runs on: {refusal}"));
+            pending().await
+        };
+        let (signal, wait) = tokio::select! {
+            signal = signals.next_stop(Some(&child)) => (signal, self.stop_wait),
+            // The signal is for whatever it has left behind.
+            _ = child.exited() => (Signal::TERM, Duration::ZERO),
+            signal = stay => signal,
+        };
+        tokio::select! {
+            _ = signals.next_stop(Some(&child)) => {}
+            () = listing.leave(wait) => {}
+        }
+        Ok(self.stop(&child, signal, &mut signals).await.into())
+    }
+
+    /// Signals the command and all that it started, and returns its exit status once they are gone.
+    async fn stop(&self, child: &Child, mut signal: Signal, signals: &mut Signals) -> u8 {
+        let mut kill = std::pin::pin!(async {
+            sleep(self.kill_after.unwrap_or(Duration::MAX)).await;
+            tell("livelist: the command has not exited in time, and is killed");
+            child.signal_all(Signal::KILL);
+            pending().await
+        });
+        loop {
+            child.signal_all(signal);
+            // A stopped process acts on no signal until it runs again.
+            child.signal_all(Signal::CONT);
+            signal = tokio::select! {
+                code = child.all_exited() => return code,
+                signal = signals.next_stop(Some(child)) => signal,
+                signal = &mut kill => signal,
+            };
+        }
+    }
+}

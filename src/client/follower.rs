@@ -1,0 +1,175 @@
+//! The task behind a view: it follows a stream of lists, and reports on it if the view confirms.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::{Stream, StreamExt, stream};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status, Streaming};
+
+use super::{
+    Connection, Error, Snapshot,
+    hands::Hands,
+    retry::{CALL_TIMEOUT, Pauses, silence_limit, stream_ended, within},
+    route::Route,
+};
+use crate::proto::{
+    FollowRequest, WatchGroupRequest, WatchGroupResponse, registry_client::RegistryClient,
+    watchers_client::WatchersClient,
+};
+
+/// How long a view that has been dropped keeps its stream open, to say that it is leaving.
+const LEAVE_WITHIN: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct State {
+    pub snapshot: Snapshot,
+    pub refused: bool,
+}
+
+pub struct Follower {
+    route: Arc<Route>,
+    request: WatchGroupRequest,
+    state: watch::Sender<State>,
+    hands: Option<Arc<Hands>>,
+    pauses: Pauses,
+    id: u64,
+    /// The number of the current stream.
+    attempt: u64,
+}
+
+impl Follower {
+    pub fn new(
+        route: Arc<Route>,
+        request: WatchGroupRequest,
+        state: watch::Sender<State>,
+        hands: Option<Arc<Hands>>,
+    ) -> Self {
+        Self {
+            route,
+            request,
+            state,
+            hands,
+            pauses: Pauses::new(),
+            id: fastrand::u64(1..),
+            attempt: 0,
+        }
+    }
+
+    /// Ends when the watch is refused for good, or the last view or pick has been dropped.
+    pub async fn run(mut self) {
+        let (state, confirms) = (self.state.clone(), self.hands.is_some());
+        let mut following = std::pin::pin!(self.keep_following());
+        tokio::select! {
+            () = &mut following => {}
+            () = state.closed() => if confirms {
+                let _ = timeout(LEAVE_WITHIN, following).await;
+            }
+        }
+    }
+
+    async fn keep_following(&mut self) {
+        while !self.state.borrow().refused {
+            self.attempt += 1;
+            let picked = self.route.pick_for_stream();
+            let Err(status) = self.follow(picked.connection.clone()).await;
+            if self.state.is_closed() {
+                return;
+            }
+            let error = self.route.failed(&picked, status);
+            tracing::debug!(%error, "the watch has ended");
+            self.state.send_if_modified(|state| {
+                state.refused = error.is_final();
+                state.snapshot.problem.replace(error).is_none() || state.refused
+            });
+            sleep(self.pauses.next()).await;
+        }
+    }
+
+    /// What a confirming view sends: what it watches, and then a report whenever there is news.
+    fn requests(&self, hands: &Arc<Hands>) -> impl Stream<Item = FollowRequest> + use<> {
+        let (watch, attempt) = (Some(self.request.clone()), self.attempt);
+        let first = FollowRequest { watch, watcher_id: self.id, attempt, ..Default::default() };
+        let state = (hands.clone(), hands.news(), self.state.clone());
+        let reports = stream::unfold(state, move |(hands, mut news, lists)| async move {
+            loop {
+                news.changed().await.ok()?;
+                if let Some(report) = hands.report(attempt, || lists.borrow().snapshot.clone()) {
+                    return Some((report, (hands, news, lists)));
+                }
+            }
+        });
+        let state = self.state.clone();
+        let last = FollowRequest { leaving: true, ..Default::default() };
+        let reports = reports.take_until(async move { state.closed().await });
+        stream::iter([first]).chain(reports).chain(stream::iter([last]))
+    }
+
+    /// Also tells whether the stream is a plain one in place of a confirming one.
+    async fn open(
+        &self,
+        to: Connection,
+        over: CancellationToken,
+    ) -> Result<(Streaming<WatchGroupResponse>, bool), Status> {
+        if let Some(hands) = &self.hands {
+            let requests = self.requests(hands).take_until(over.cancelled_owned());
+            match WatchersClient::new(to.clone()).follow(requests).await {
+                // The server may be of the first release.
+                Err(status) if status.code() == Code::Unimplemented => {}
+                reply => return Ok((reply?.into_inner(), false)),
+            }
+        }
+        let reply = RegistryClient::new(to).watch_group(self.request.clone()).await?;
+        Ok((reply.into_inner(), self.hands.is_some()))
+    }
+
+    async fn follow(&mut self, to: Connection) -> Result<Infallible, Status> {
+        let over = CancellationToken::new();
+        let _ends_the_requests = over.clone().drop_guard();
+        let (mut stream, fell_back) = within(CALL_TIMEOUT, self.open(to, over)).await?;
+        // Built apart, so that readers never see part of an initial state.
+        let (mut next, mut silence, mut received) = (Snapshot::default(), None, 0);
+        loop {
+            // The first message may have to wait its turn behind other readers.
+            let limit = silence.unwrap_or(6 * CALL_TIMEOUT);
+            let message = within(limit, stream.message()).await?.ok_or_else(stream_ended)?;
+            if fell_back && message.pulse_millis > 0 {
+                return Err(Status::unavailable(
+                    "the server can take confirmations, but the way there refused them",
+                ));
+            }
+            received += 1;
+            silence.get_or_insert(silence_limit(message.pulse_millis));
+            let stale = message.stale;
+            let is_pulse = message.apps.is_empty()
+                && message.deltas.is_empty()
+                && message.synced == next.synced;
+            next.apply(message);
+            if stale && (next.synced || self.state.borrow().snapshot.synced) {
+                return Err(self.cut_off(next));
+            }
+            if next.synced && !is_pulse {
+                next.mark = (self.attempt, received);
+                self.state.send_modify(|state| state.snapshot = next.clone());
+                self.pauses = Pauses::new();
+            }
+            self.hands.iter().for_each(|hands| hands.tell());
+        }
+    }
+
+    /// A replica that is cut off may have older lists than ours. We take them only if we have none.
+    fn cut_off(&self, theirs: Snapshot) -> Status {
+        let status = Status::unavailable("the replica is cut off from etcd");
+        self.state.send_if_modified(|State { snapshot, .. }| {
+            if !snapshot.synced {
+                *snapshot = theirs;
+            }
+            snapshot.problem = Some(Error::Refused(status.clone()));
+            !std::mem::replace(&mut snapshot.stale, true)
+        });
+        status
+    }
+}

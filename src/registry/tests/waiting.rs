@@ -1,0 +1,202 @@
+//! When a wait ends, and whom it names. The wait is at `a`, and the watchers are at `b`.
+
+use std::pin::Pin;
+
+use tokio::time::Instant;
+
+use super::*;
+use crate::{
+    model::ManualList,
+    registry::{Reporter, Waited, waits::Listed},
+};
+
+in_both_modes! {
+    with_no_watcher_of_the_app_it_ends_at_once,
+    a_confirming_watcher_is_done_when_it_has_applied_the_removal_and_let_go,
+    any_other_watcher_is_done_a_second_after_its_message,
+    a_watcher_that_connects_meanwhile_is_waited_for,
+    changes_that_cancel_out_need_no_confirmation,
+    later_changes_do_not_prolong_a_wait,
+    an_address_on_a_manual_list_fails_it_at_once,
+    a_newer_stream_of_the_same_watcher_takes_the_older_ones_place,
+}
+
+struct Scheduler {
+    watch: Watch,
+    reporter: Reporter,
+    received: u64,
+}
+
+impl Scheduler {
+    async fn new(at: &Node, app: &str, succession: Option<(u64, u64)>) -> Self {
+        let profile = Profile::new(scope(app), Form::Deltas);
+        let watch = at
+            .registry
+            .watch(Profile { confirms: true, name: "s".into(), succession, ..profile })
+            .await;
+        Self { reporter: watch.reporter(), watch, received: 0 }
+    }
+
+    async fn synced(at: &Node, app: &str) -> Self {
+        let mut scheduler = Self::new(at, app, None).await;
+        scheduler.catch_up(&[]).await;
+        scheduler
+    }
+
+    async fn read(&mut self) {
+        pass(1).await;
+        while unread(&mut self.watch).await.is_some() {
+            self.received += 1;
+        }
+    }
+
+    async fn catch_up(&mut self, held: &[&str]) {
+        self.read().await;
+        self.reporter.report(self.received, &Vec::from_iter(held.iter().map(|a| key("app", a))));
+    }
+}
+
+async fn wait(at: &Node, seconds: u64) -> Waited {
+    // In the product a commit comes first, which brings a replica up to date.
+    at.revision().await;
+    at.registry.waits().wait(&key("app", "a"), Duration::from_secs(seconds)).await
+}
+
+/// None if the wait does not end at once.
+async fn is_done(wait: Pin<&mut impl Future<Output = Waited>>) -> Option<bool> {
+    let waited = tokio::time::timeout(Duration::from_millis(50), wait).await.ok()?;
+    Some(waited == Waited::default())
+}
+
+async fn with_no_watcher_of_the_app_it_ends_at_once(a: &Node, b: &Node) {
+    let _never_confirms = Scheduler::new(b, "other", None).await;
+    assert_eq!(is_done(Box::pin(wait(a, 30)).as_mut()).await, Some(true));
+}
+
+async fn a_confirming_watcher_is_done_when_it_has_applied_the_removal_and_let_go(
+    a: &Node,
+    b: &Node,
+) {
+    a.register("a").await.unwrap();
+    let mut scheduler = Scheduler::synced(b, "").await;
+    a.deregister("a").await.unwrap();
+    for (behind, holding) in [(1, 0), (1, 0), (0, 1)] {
+        let waited = wait(a, 2).await;
+        let [named] = &waited.watchers[..] else { panic!("{waited:?}") };
+        assert_eq!(
+            (waited.behind, &*named.name, named.behind, named.holding),
+            (1, "s", behind, holding)
+        );
+        match scheduler.received {
+            1 => scheduler.read().await,
+            _ => scheduler.catch_up(&["a"]).await,
+        }
+    }
+    let mut waiting = Box::pin(wait(a, 30));
+    assert_eq!(is_done(waiting.as_mut()).await, None);
+    scheduler.catch_up(&["b"]).await;
+    assert_eq!(is_done(waiting.as_mut()).await, Some(true));
+}
+
+async fn any_other_watcher_is_done_a_second_after_its_message(a: &Node, b: &Node) {
+    a.register("a").await.unwrap();
+    let mut watch = b.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
+    unread(&mut watch).await;
+    a.change(Command::Drain(key("app", "a"))).await.unwrap();
+    let started = Instant::now();
+    let (waited, _) =
+        tokio::join!(wait(a, 30), async { (pass(3).await, unread(&mut watch).await) });
+    assert_eq!((waited, started.elapsed().as_secs()), (Waited::default(), 4));
+}
+
+async fn a_watcher_that_connects_meanwhile_is_waited_for(a: &Node, b: &Node) {
+    let (gone, mut first) =
+        (Scheduler::synced(b, "app").await, Scheduler::new(b, "app", None).await);
+    let mut waiting = Box::pin(wait(a, 30));
+    assert_eq!(is_done(waiting.as_mut()).await, None);
+    // The newcomers take places that the wait has passed already.
+    drop(gone);
+    let mut newcomers =
+        [Scheduler::new(b, "app", None).await, Scheduler::new(a, "app", None).await];
+    first.catch_up(&[]).await;
+    for newcomer in &mut newcomers {
+        assert_eq!(is_done(waiting.as_mut()).await, None);
+        newcomer.catch_up(&[]).await;
+    }
+    assert_eq!(is_done(waiting.as_mut()).await, Some(true));
+}
+
+async fn changes_that_cancel_out_need_no_confirmation(a: &Node, b: &Node) {
+    let mut scheduler = Scheduler::synced(b, "app").await;
+    a.register("a").await.unwrap();
+    a.deregister("a").await.unwrap();
+    scheduler.read().await;
+    assert_eq!((scheduler.received, wait(a, 1).await), (1, Waited::default()));
+}
+
+async fn later_changes_do_not_prolong_a_wait(a: &Node, b: &Node) {
+    let mut watch = b.registry.watch(Profile::new(scope("app"), Form::Deltas)).await;
+    let churn = async {
+        for n in 0..3000 {
+            b.register(&n.to_string()).await.unwrap();
+            unread(&mut watch).await;
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::select! {
+        () = churn => panic!("the wait outlasted the changes"),
+        waited = async { (pass(1).await, wait(a, 30).await).1 } => assert_eq!(waited, Waited::default()),
+    }
+}
+
+async fn an_address_on_a_manual_list_fails_it_at_once(a: &Node, b: &Node) {
+    let _never_confirms = Scheduler::new(b, "app", None).await;
+    let app = key("app", "a").app();
+    a.change(Command::Pin(app.clone(), ManualList::new(&app, &["a".into()]).unwrap()))
+        .await
+        .unwrap();
+    assert_eq!(wait(a, 30).now_or_never().unwrap().still_listed, Some(Listed::Manual));
+}
+
+async fn a_newer_stream_of_the_same_watcher_takes_the_older_ones_place(a: &Node, b: &Node) {
+    let _broken = Scheduler::new(b, "app", Some((7, 1))).await;
+    let mut newest = Scheduler::new(b, "app", Some((7, 3))).await;
+    let _late = Scheduler::new(b, "app", Some((7, 2))).await;
+    assert_eq!(wait(a, 1).await.behind, 1);
+    newest.catch_up(&[]).await;
+    assert_eq!(wait(a, 1).await, Waited::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_replica_is_not_done_for_one_timeout_and_a_stopped_one_is() {
+    let [a, silent, stopped] = Replica::cluster();
+    pass(1).await;
+    silent.link.cut();
+    stopped.registry.stop().await;
+    assert_eq!(wait(&a, 30).await.silent_replicas, ["r1"]);
+    // One that starts now learns of the silent one from the others.
+    assert_eq!(wait(&Replica::open(&a.cluster), 1).await.silent_replicas, ["r1"]);
+    assert_eq!(wait(&a, 100).await, Waited::default());
+}
+
+#[tokio::test(start_paused = true)]
+async fn reports_write_nothing_to_the_store() {
+    let [a, _b] = Replica::cluster();
+    let mut scheduler = Scheduler::new(&a, "app", None).await;
+    let before = a.cluster.revision();
+    scheduler.catch_up(&["a"]).await;
+    assert_eq!(a.cluster.revision(), before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watcher_that_never_confirms_keeps_few_items_and_still_gets_every_change() {
+    let rig = Rig::new();
+    let mut scheduler = Scheduler::new(&rig, "", None).await;
+    scheduler.read().await;
+    rig.registry.register_all((0..2000).map(|n| beat(&n.to_string(), "a")).collect()).await;
+    let mut told = 0;
+    while let Some(update) = unread(&mut scheduler.watch).await {
+        told += update.deltas.len();
+    }
+    assert_eq!((told, wait(&rig, 1).await.watchers[0].behind), (2000, 256));
+}

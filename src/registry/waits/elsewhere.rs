@@ -1,0 +1,154 @@
+//! Asks the other replicas about their watchers, and answers what they ask.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::broadcast::{Receiver, error::RecvError},
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::here::Here;
+use crate::{
+    model::{InstanceKey, Pass, Scope, WatcherPage},
+    store::{
+        Store,
+        letters::{Letter, Reply, WaitQuestion, WatchersQuestion},
+        peers::Peers,
+    },
+};
+
+/// A letter can be lost in a cut-off, and a replica that starts has missed it.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+/// For a reply to travel, after the time that its replica was given.
+const REPLY_WITHIN: Duration = Duration::from_millis(700);
+const PAGE_WITHIN: Duration = Duration::from_secs(2);
+/// Questions that are being answered at once. Further ones are asked again.
+const OPEN_QUESTIONS: usize = 10_000;
+
+async fn reply_to(id: u64, letters: &mut Receiver<(u64, Letter)>) -> (u64, Reply) {
+    loop {
+        if let Ok((from, Letter::Reply(reply))) = letters.recv().await
+            && reply.id == id
+        {
+            return (from, reply);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Elsewhere {
+    pub store: Arc<dyn Store>,
+    pub peers: Arc<Peers>,
+}
+
+impl Elsewhere {
+    /// Has every other replica make a [`Here::pass`]. Also returns the names of those that gave no answer.
+    pub async fn pass(
+        &self,
+        key: &InstanceKey,
+        newcomers_only: bool,
+        deadline: Instant,
+    ) -> (Vec<Pass>, Vec<String>) {
+        let (id, mut letters, mut changes) =
+            (fastrand::u64(..), self.peers.letters(), self.peers.changes());
+        let (mut passes, mut ask_at, mut sending) =
+            (HashMap::new(), Instant::now(), FuturesUnordered::new());
+        loop {
+            let silent =
+                self.peers.others().into_iter().filter(|peer| !passes.contains_key(&peer.id));
+            let silent: Vec<_> = silent.map(|peer| peer.name).collect();
+            if silent.is_empty() || Instant::now() >= deadline + REPLY_WITHIN {
+                return (passes.into_values().collect(), silent);
+            }
+            tokio::select! {
+                (from, Reply { waited, behind, watchers, .. }) = reply_to(id, &mut letters) => {
+                    let watchers = watchers.into_iter().map(Into::into).collect();
+                    passes.insert(from, Pass { waited, behind: behind as usize, watchers });
+                }
+                () = sleep_until(ask_at) => {
+                    ask_at += ASK_AGAIN;
+                    let millis = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
+                    let (instance, answered) = (key.as_str().into(), passes.keys().copied().collect());
+                    let question = WaitQuestion { id, instance, millis, newcomers_only, answered };
+                    sending.push(self.store.post(Letter::Wait(question)));
+                }
+                Some(()) = sending.next() => {}
+                _ = changes.changed() => {}
+                () = sleep_until(deadline + REPLY_WITHIN) => {}
+            }
+        }
+    }
+
+    /// Gets a [`Here::page`] from one replica. None if it does not answer.
+    pub async fn page(&self, replica: u64, scope: &Scope, start: usize) -> Option<WatcherPage> {
+        let (id, mut letters) = (fastrand::u64(..), self.peers.letters());
+        let (group, appname) =
+            (scope.group.clone(), scope.app.as_ref().map_or("", |app| app.appname()).into());
+        let ask = async {
+            let question = WatchersQuestion { id, replica, group, appname, start: start as u64 };
+            self.store.post(Letter::Watchers(question)).await;
+            reply_to(id, &mut letters).await
+        };
+        let (_, Reply { watchers, next, .. }) = timeout(PAGE_WITHIN, ask).await.ok()?;
+        let watchers = watchers.into_iter().map(Into::into).collect();
+        Some(WatcherPage { watchers, next: next.map(|next| next as usize) })
+    }
+
+    /// Answers the other replicas' questions, for ever.
+    pub async fn answer(self, here: Here) {
+        let (mut letters, mut open, mut answering) =
+            (self.peers.letters(), HashSet::new(), FuturesUnordered::new());
+        loop {
+            let letter = tokio::select! {
+                letter = letters.recv() => letter,
+                Some(id) = answering.next() => {
+                    open.remove(&id);
+                    continue;
+                }
+            };
+            let (id, letter) = match letter.map(|(_, letter)| letter) {
+                Ok(Letter::Wait(asked)) if !asked.answered.contains(&self.peers.id()) => {
+                    (asked.id, Letter::Wait(asked))
+                }
+                Ok(Letter::Watchers(asked)) if asked.replica == self.peers.id() => {
+                    (asked.id, Letter::Watchers(asked))
+                }
+                Ok(_) | Err(RecvError::Lagged(_)) => continue,
+                Err(RecvError::Closed) => return,
+            };
+            if open.len() < OPEN_QUESTIONS && open.insert(id) {
+                let (store, here) = (&self.store, &here);
+                answering.push(async move {
+                    if let Some(reply) = reply(here, letter).await {
+                        store.post(Letter::Reply(Reply { id, ..reply })).await;
+                    }
+                    id
+                });
+            }
+        }
+    }
+}
+
+async fn reply(here: &Here, question: Letter) -> Option<Reply> {
+    let (watchers, reply) = match question {
+        Letter::Wait(asked) => {
+            let deadline = Instant::now().checked_add(Duration::from_millis(asked.millis))?;
+            let key = InstanceKey::parse(&asked.instance).ok()?;
+            let Pass { waited, behind, watchers } =
+                here.pass(key, asked.newcomers_only, deadline).await;
+            (watchers, Reply { waited, behind: behind as u64, ..Reply::default() })
+        }
+        Letter::Watchers(asked) => {
+            let scope = Scope::new(&asked.group, &asked.appname).ok()?;
+            let WatcherPage { watchers, next } = here.page(&scope, asked.start as usize).await;
+            (watchers, Reply { next: next.map(|next| next as u64), ..Reply::default() })
+        }
+        Letter::Goodbye(()) | Letter::Reply(_) => return None,
+    };
+    Some(Reply { watchers: watchers.into_iter().map(Into::into).collect(), ..reply })
+}

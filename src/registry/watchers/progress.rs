@@ -1,0 +1,122 @@
+//! What a watcher has been sent, and has not yet let go of.
+//!
+//! Revisions could not tell this: a message can bear the current revision and leave apps for the
+//! next, and changes that cancel out send nothing.
+
+use std::{collections::VecDeque, time::Duration};
+
+use crate::{model::AppKey, registry::clock::Time};
+
+/// Past this many open items, further ones are merged into the last.
+const ITEMS: usize = 256;
+
+/// When a watcher is done with a message.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Done {
+    WhenConfirmed,
+    /// This long after it was sent.
+    After(Duration),
+}
+
+#[derive(PartialEq)]
+enum About {
+    /// A watcher that has just connected may still be using any list from before.
+    InitialState,
+    App(AppKey),
+    SeveralApps,
+}
+
+struct Item {
+    about: About,
+    /// When the first of its changes was made.
+    since: Time,
+    /// The number and time of its message. None while that is being made.
+    sent: Option<(u64, Time)>,
+}
+
+pub struct Progress {
+    done: Done,
+    /// Oldest first.
+    items: VecDeque<Item>,
+    sent: u64,
+    confirmed: u64,
+    /// The fingerprints of the removed addresses that the watcher still holds.
+    held: Vec<u64>,
+}
+
+impl Progress {
+    pub fn new(done: Done, now: Time) -> Self {
+        let initial = Item { about: About::InitialState, since: now, sent: None };
+        Self { done, items: [initial].into(), sent: 0, confirmed: 0, held: Vec::new() }
+    }
+
+    pub fn confirms(&self) -> bool {
+        self.done == Done::WhenConfirmed
+    }
+
+    pub fn holding(&self) -> usize {
+        self.held.len()
+    }
+
+    /// The message that is being made will have the changes to `app` from `since` on.
+    pub fn taken(&mut self, app: &AppKey, since: Time) {
+        let full = self.items.len() >= ITEMS;
+        match self.items.back_mut().filter(|_| full) {
+            Some(last) => {
+                *last = Item { about: About::SeveralApps, since: since.min(last.since), sent: None }
+            }
+            None => {
+                self.items.push_back(Item { about: About::App(app.clone()), since, sent: None })
+            }
+        }
+    }
+
+    /// Counts a message that completes nothing: a pulse, or a part of the initial state.
+    pub fn skip_message(&mut self) {
+        self.sent += 1;
+    }
+
+    /// Counts a message that has all that was taken.
+    pub fn message_sent(&mut self, now: Time) {
+        self.sent += 1;
+        self.close_items(now);
+    }
+
+    /// Counts what was taken as part of the last message. It may have turned out to change nothing.
+    pub fn close_items(&mut self, now: Time) {
+        let unsent = self.items.iter_mut().rev().take_while(|item| item.sent.is_none());
+        unsent.for_each(|item| item.sent = Some((self.sent, now)));
+        while self.items.front().is_some_and(|item| self.done_at(item) <= now) {
+            self.items.pop_front();
+        }
+    }
+
+    pub fn report(&mut self, applied: u64, held: Vec<u64>) {
+        (self.confirmed, self.held) = (applied.min(self.sent), held);
+    }
+
+    fn done_at(&self, item: &Item) -> Time {
+        match (item.sent, self.done) {
+            (Some((_, at)), Done::After(settle)) => at + settle,
+            (Some((number, _)), Done::WhenConfirmed) if number <= self.confirmed => Time::default(),
+            _ => Time::NEVER,
+        }
+    }
+
+    /// When the watcher is done with the address that has `fingerprint`, as far as is known now.
+    /// That takes its initial state, and the changes to `app` that were made by `since`, if any.
+    pub fn done_with(&self, app: &AppKey, fingerprint: u64, since: Option<Time>) -> Time {
+        let matters = |item: &&Item| match &item.about {
+            About::InitialState => true,
+            About::App(other) if other != app => false,
+            About::App(_) | About::SeveralApps => Some(item.since) <= since,
+        };
+        let done_at = self.items.iter().filter(matters).map(|item| self.done_at(item)).max();
+        if self.held.contains(&fingerprint) { Time::NEVER } else { done_at.unwrap_or_default() }
+    }
+
+    /// When each change was made that the watcher is not yet done with.
+    pub fn open(&self, now: Time) -> impl Iterator<Item = Time> {
+        self.items.iter().filter(move |item| self.done_at(item) > now).map(|item| item.since)
+    }
+}

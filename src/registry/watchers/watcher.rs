@@ -1,0 +1,328 @@
+//! One watcher: who it is, and what it has yet to be told.
+//!
+//! It has no queue of messages. It has a note of each app that changed since it last read, and
+//! its next message is made from the current state when it asks for one.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+    task::{Context, Poll, Waker},
+};
+
+use indexmap::IndexMap;
+
+use super::progress::Progress;
+use crate::{
+    model::{AppKey, InstanceKey, Labels, Scope, WatcherInfo, limits},
+    registry::{
+        apps::{App, Apps},
+        clock::Time,
+        error::Error,
+    },
+};
+
+/// A message takes no further app past this size, which bounds what a stalled stream holds.
+pub const MESSAGE_BYTES: usize = 64 << 10;
+/// Single changes kept for one delta watcher. Past that, it gets whole lists.
+const EDITS: usize = 4096;
+
+/// A list's fingerprint is the XOR of these numbers for its addresses. So an address that comes
+/// and goes leaves the fingerprint as it was.
+pub fn fingerprint(key: &InstanceKey) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(key)
+}
+
+/// What an app adds to a message besides its addresses: the names, the revision, and their tags.
+pub fn overhead(app: &AppKey) -> usize {
+    app.as_str().len() + 24
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    WholeLists,
+    Deltas,
+}
+
+/// What a watcher says of itself.
+pub struct Profile {
+    pub scope: Arc<Scope>,
+    pub form: Form,
+    pub name: String,
+    pub origin: Option<IpAddr>,
+    pub confirms: bool,
+    /// Its own number for itself, and for this stream among its others.
+    pub succession: Option<(u64, u64)>,
+}
+
+impl Profile {
+    pub fn new(scope: Scope, form: Form) -> Self {
+        Self {
+            scope: scope.into(),
+            form,
+            name: String::new(),
+            origin: None,
+            confirms: false,
+            succession: None,
+        }
+    }
+}
+
+/// An address whose watchers are being waited for.
+pub struct Removal {
+    pub(super) app: AppKey,
+    fingerprint: u64,
+    /// The changes to its app that were made by this time count, if any do.
+    since: Option<Time>,
+}
+
+impl Removal {
+    pub fn new(key: &InstanceKey, since: Option<Time>) -> Self {
+        Self { app: key.app(), fingerprint: fingerprint(key), since }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edit {
+    Added,
+    Removed,
+}
+
+/// How one app's list differs from the watcher's copy.
+struct Unread {
+    /// The XOR of the fingerprints of the addresses that came or went: 0 when they all cancel out.
+    difference: u64,
+    detail: Detail,
+    /// When the first of them did.
+    since: Time,
+}
+
+enum Detail {
+    Edits(Vec<(InstanceKey, Edit)>),
+    WholeList,
+    /// A manual list was set or lifted, and this is the app just before. Working out what that did
+    /// to each address would hold the lock too long. `difference` counts up to that moment.
+    Replaced(Arc<App>),
+}
+
+/// What a watcher is to be told about one app.
+pub enum Change {
+    Edits(Vec<(InstanceKey, Edit)>),
+    List(Arc<App>),
+    /// The list of `app`, unless the watcher has just that already. Its copy differs from the list
+    /// of `before` by the fingerprint `difference`.
+    ListIfNew {
+        app: Arc<App>,
+        before: Arc<App>,
+        difference: u64,
+    },
+}
+
+/// The apps whose changes a watcher must be told of, since it has their lists already.
+pub enum Told {
+    Nothing,
+    UpTo(AppKey),
+    Everything,
+}
+
+pub struct Watcher {
+    profile: Profile,
+    progress: Progress,
+    disconnected: bool,
+    told: Told,
+    /// In the order in which they changed, so that busy apps cannot starve the others.
+    unread: IndexMap<AppKey, Unread>,
+    /// The number of edits in `unread`.
+    edits: usize,
+    ending: Option<Error>,
+    waker: Option<Waker>,
+}
+
+impl Watcher {
+    pub fn new(profile: Profile, progress: Progress) -> Self {
+        let (unread, edits, ending, waker, disconnected) = Default::default();
+        Self { profile, progress, disconnected, told: Told::Nothing, unread, edits, ending, waker }
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.profile
+    }
+
+    pub fn progress_mut(&mut self) -> &mut Progress {
+        &mut self.progress
+    }
+
+    pub fn disconnect(&mut self) {
+        self.disconnected = true;
+    }
+
+    /// When it is done with an address, as far as is known now.
+    pub fn done_with(&self, Removal { app, fingerprint, since }: &Removal) -> Time {
+        let unsent = self.unread.get(app).is_some_and(|unread| Some(unread.since) <= *since);
+        // One that has been ended has no notes, and lists that may be of any age.
+        if unsent || self.ending.is_some() {
+            Time::NEVER
+        } else {
+            self.progress.done_with(app, *fingerprint, *since)
+        }
+    }
+
+    pub fn describe(&self, now: Time) -> WatcherInfo {
+        let Profile { scope, name, origin, .. } = &self.profile;
+        let oldest = self
+            .progress
+            .open(now)
+            .chain(self.unread.first().map(|(_, unread)| unread.since))
+            .min();
+        WatcherInfo {
+            name: name.clone(),
+            origin: *origin,
+            group: scope.group.clone(),
+            app: scope.app.clone(),
+            narrowed: !scope.filter.allows_all(),
+            selector: scope.selector.clone(),
+            confirms: self.progress.confirms(),
+            disconnected: self.disconnected,
+            behind: self.unread.len() + self.progress.open(now).count(),
+            behind_for: oldest.unwrap_or(now).until(now),
+            holding: self.progress.holding(),
+            replica: String::new(),
+        }
+    }
+
+    /// Says how far the initial state has come. Notes about apps past that are dropped.
+    pub fn set_told(&mut self, told: Told) -> Result<(), Error> {
+        self.ending.clone().map_or(Ok(()), Err)?;
+        if let Told::UpTo(last) = &told {
+            self.unread.retain(|app, _| app <= last);
+            self.edits = self.unread.values().map(Unread::edits).sum();
+        }
+        self.told = told;
+        Ok(())
+    }
+
+    /// Ready with the changes for the next message, once there are any.
+    pub fn poll_changes(
+        &mut self,
+        apps: &Apps,
+        cx: &Context,
+    ) -> Poll<Result<Vec<(AppKey, Change)>, Error>> {
+        self.ending.clone().map_or(Ok(()), Err)?;
+        let changes = self.take_changes(apps);
+        if changes.is_empty() {
+            self.waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(Ok(changes))
+    }
+
+    /// Notes one address, by the labels with which it was listed `before` and is `after`.
+    pub fn note_address(
+        &mut self,
+        (app, key, fingerprint): (&AppKey, &InstanceKey, u64),
+        [before, after]: [Option<&Labels>; 2],
+        now: Time,
+    ) {
+        let shows = |labels: &Labels| labels.satisfy(&self.profile.scope.selector);
+        let edit = match (before.is_some_and(shows), after.is_some_and(shows)) {
+            (false, true) => Edit::Added,
+            (true, false) => Edit::Removed,
+            _ => return,
+        };
+        self.note(app, now, |unread| {
+            match &mut unread.detail {
+                Detail::Replaced(_) => return,
+                Detail::Edits(edits) => edits.push((key.clone(), edit)),
+                Detail::WholeList => {}
+            }
+            unread.difference ^= fingerprint;
+        });
+    }
+
+    pub fn note_replacement(&mut self, app: &AppKey, before: &Arc<App>, now: Time) {
+        self.note(app, now, |unread| {
+            if !matches!(unread.detail, Detail::Replaced(_)) {
+                unread.detail = Detail::Replaced(before.clone());
+            }
+        });
+    }
+
+    pub fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+
+    pub fn end(&mut self, error: Error) {
+        (self.ending, self.told, self.unread) = (Some(error), Told::Nothing, IndexMap::new());
+        self.wake();
+    }
+
+    fn has_list_of(&self, app: &AppKey) -> bool {
+        match &self.told {
+            Told::Nothing => false,
+            Told::UpTo(last) => app <= last,
+            Told::Everything => true,
+        }
+    }
+
+    /// Lets `change` add to the note about `app`, and keeps the notes within their bounds.
+    fn note(&mut self, app: &AppKey, now: Time, change: impl FnOnce(&mut Unread)) {
+        if !self.has_list_of(app) || !self.profile.scope.covers(app) {
+            return;
+        }
+        let detail = match self.profile.form {
+            Form::Deltas => Detail::Edits(Vec::new()),
+            Form::WholeLists => Detail::WholeList,
+        };
+        let unread =
+            self.unread.entry(app.clone()).or_insert(Unread { difference: 0, detail, since: now });
+        self.edits -= unread.edits();
+        change(unread);
+        if self.edits + unread.edits() > EDITS {
+            unread.detail = Detail::WholeList;
+        }
+        self.edits += unread.edits();
+        if self.unread.len() > limits::APPS_BEHIND {
+            self.end(Error::Behind);
+        }
+        self.wake();
+    }
+
+    /// Takes the oldest notes, as many as make one message.
+    fn take_changes(&mut self, apps: &Apps) -> Vec<(AppKey, Change)> {
+        let (mut changes, mut bytes, mut taken) = (Vec::new(), 0, 0);
+        for (key, unread) in &mut self.unread {
+            if bytes >= MESSAGE_BYTES {
+                break;
+            }
+            taken += 1;
+            self.edits -= unread.edits();
+            let app = || apps.get(key).cloned().unwrap_or_default();
+            let change = match std::mem::replace(&mut unread.detail, Detail::WholeList) {
+                Detail::Replaced(before) => {
+                    Change::ListIfNew { app: app(), before, difference: unread.difference }
+                }
+                _ if unread.difference == 0 => continue,
+                Detail::Edits(edits) => Change::Edits(edits),
+                Detail::WholeList => Change::List(app()),
+            };
+            bytes += overhead(key)
+                + match &change {
+                    Change::Edits(edits) => edits.iter().map(|(key, _)| key.list_bytes()).sum(),
+                    Change::List(app) | Change::ListIfNew { app, .. } => app.candidate_bytes(),
+                };
+            self.progress.taken(key, unread.since);
+            changes.push((key.clone(), change));
+        }
+        self.unread.drain(..taken);
+        changes
+    }
+}
+
+impl Unread {
+    fn edits(&self) -> usize {
+        if let Detail::Edits(edits) = &self.detail { edits.len() } else { 0 }
+    }
+}

@@ -1,0 +1,149 @@
+//! The other replicas on a shared store, and the letters that replicas write to each other.
+//!
+//! Every write to the store carries a [`Note`], which reaches all replicas through their watches.
+//! So nothing is stored that would need cleaning up, and a letter arrives after every change
+//! that was made before it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
+
+use super::letters::{Letter, Note, Sighting};
+
+/// Stands for all replicas of the first release. They write no notes, and answer no letters.
+const FIRST_RELEASE: u64 = 0;
+/// A reader that misses letters asks again, or is asked again.
+const UNREAD_LETTERS: usize = 4096;
+/// A replica in a crash loop is a new one at each start.
+const PEERS: usize = 64;
+
+#[derive(Clone)]
+pub struct Peer {
+    pub id: u64,
+    pub name: String,
+    heard_at: Instant,
+}
+
+pub struct Peers {
+    id: u64,
+    name: String,
+    /// A replica that has been silent for this long is forgotten.
+    timeout: Duration,
+    others: Mutex<BTreeMap<u64, Peer>>,
+    /// The last replicas to say goodbye. An earlier write of theirs may still arrive.
+    left: Mutex<VecDeque<u64>>,
+    /// Tells when a replica comes or goes.
+    changed: watch::Sender<()>,
+    letters: broadcast::Sender<(u64, Letter)>,
+}
+
+impl Peers {
+    pub fn new(name: &str, timeout: Duration) -> Self {
+        let (others, changed, letters) =
+            (Mutex::default(), Default::default(), broadcast::Sender::new(UNREAD_LETTERS));
+        Self {
+            id: fastrand::u64(1..),
+            name: name.into(),
+            timeout,
+            others,
+            left: Mutex::default(),
+            changed,
+            letters,
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// In the order of their ids.
+    pub fn others(&self) -> Vec<Peer> {
+        self.others.lock().values().cloned().collect()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// The letters of other replicas from now on, each with its writer's id.
+    pub fn letters(&self) -> broadcast::Receiver<(u64, Letter)> {
+        self.letters.subscribe()
+    }
+
+    /// What this replica adds to a write.
+    pub fn note(&self, letter: Option<Letter>) -> Note {
+        let sighting = |peer: &Peer| Sighting {
+            id: peer.id,
+            name: peer.name.clone(),
+            millis_ago: peer.heard_at.elapsed().as_millis() as u64,
+        };
+        let others = self.others.lock().values().map(sighting).collect();
+        Note { from: self.id, name: self.name.clone(), others, letter }
+    }
+
+    /// Starts again from the `last` note in the store. That names the replicas that are silent
+    /// now, and may still have watchers. Our own absence is not held against those that we knew.
+    pub fn connected(&self, last: Option<Note>) {
+        let now = Instant::now();
+        self.others.lock().values_mut().for_each(|peer| peer.heard_at = now);
+        let Some(last) = last else { return };
+        for Sighting { id, name, millis_ago } in &last.others {
+            let heard_at = now.checked_sub(Duration::from_millis(*millis_ago)).unwrap_or(now);
+            self.add(*id, name, heard_at);
+        }
+        self.hear(Some(last));
+    }
+
+    /// Takes a note that has come through the watch, or None for a write that had none.
+    pub fn hear(&self, note: Option<Note>) {
+        let now = Instant::now();
+        match note {
+            None => self.add(FIRST_RELEASE, "one of the first release", now),
+            Some(Note { from, letter: Some(Letter::Goodbye(())), .. }) => {
+                self.keep(|peer| peer.id != from);
+                let mut left = self.left.lock();
+                left.push_front(from);
+                left.truncate(PEERS);
+            }
+            Some(Note { from, name, letter, .. }) => {
+                self.add(from, &name, now);
+                if let Some(letter) = letter.filter(|_| from != self.id) {
+                    let _ = self.letters.send((from, letter));
+                }
+            }
+        }
+        self.keep(|peer| now - peer.heard_at < self.timeout);
+    }
+
+    fn add(&self, id: u64, name: &str, heard_at: Instant) {
+        let mut others = self.others.lock();
+        if let Some(known) = others.get_mut(&id) {
+            known.heard_at = known.heard_at.max(heard_at);
+        } else if id != self.id && !self.left.lock().contains(&id) {
+            others.insert(id, Peer { id, name: name.into(), heard_at });
+            let longest_silent =
+                others.values().min_by_key(|peer| peer.heard_at).map(|peer| peer.id);
+            if let Some(id) = longest_silent.filter(|_| others.len() > PEERS) {
+                others.remove(&id);
+            }
+            self.changed.send_replace(());
+        }
+    }
+
+    fn keep(&self, keep: impl Fn(&Peer) -> bool) {
+        if self.others.lock().extract_if(.., |_, peer| !keep(peer)).count() > 0 {
+            self.changed.send_replace(());
+        }
+    }
+}

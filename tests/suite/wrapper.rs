@@ -1,0 +1,213 @@
+//! `livelist register -- COMMAND`: its checks, its signals, and what it leaves behind.
+
+use std::{net::TcpListener, os::unix::process::CommandExt};
+
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
+
+use crate::harness::*;
+
+const QUICK: &str = "--check-interval 100ms --check-timeout 1s";
+/// A shell runs its traps between the turns of this.
+const IDLE: &str = "echo started $$; while :; do sleep 0.05; done";
+
+/// In a process group of its own, as a terminal would start it.
+async fn wrap(node: &Node, flags: &str, script: &str) -> Process {
+    let mut wrapper = node.command(&format!("register app {flags} -- sh -c"));
+    wrapper.arg(script).process_group(0);
+    let wrapper = Process::spawn(wrapper);
+    wrapper.prints("started").await;
+    wrapper
+}
+
+/// The process whose id the script printed after "started".
+fn started(wrapper: &Process) -> Pid {
+    let output = wrapper.output();
+    let number = output.split_once("started ").unwrap().1.split_whitespace().next().unwrap();
+    Pid::from_raw(number.parse().unwrap()).unwrap()
+}
+
+async fn prints_times(process: &Process, text: &str, times: usize) {
+    eventually(text, async || process.output().matches(text).count() == times).await;
+}
+
+#[tokio::test]
+async fn a_command_is_listed_once_it_listens_and_signalled_once_schedulers_have_let_go() {
+    let (node, address) = (Node::start("").await, free_address());
+    let script = format!("trap 'echo signalled; exit 7' INT; {IDLE}");
+    let mut wrapper = wrap(&node, &format!("{address} --stop-wait 1m"), &script).await;
+    sleep_ms(300).await;
+    assert_eq!(node.list("app").await, NONE);
+    let _port = TcpListener::bind(&address).unwrap();
+    let picker = livelist::client::Client::new(&node.grpc)
+        .unwrap()
+        .picker(livelist::client::Query::app("app"));
+    eventually("an address", async || picker.in_turn("app").is_some()).await;
+    let job = picker.in_turn("app");
+    // Ctrl-C goes to the whole group.
+    kill_process_group(wrapper.pid(), Signal::INT).unwrap();
+    node.comes_to_list("app", &[]).await;
+    sleep_ms(500).await;
+    assert!(!wrapper.output().contains("signalled"));
+    drop(job);
+    assert_eq!(wrapper.exit_code().await, Some(7));
+    prints_times(&wrapper, "signalled", 1).await;
+    assert_eq!(node.events("app").await, ["joined attach", "left deregistered"]);
+}
+
+#[tokio::test]
+async fn the_wait_ends_at_its_limit_or_at_a_second_signal() {
+    let node = Node::start("").await;
+    let _stuck = node.follow("app", "stuck").await.unwrap();
+    for limit in ["200ms", "1h"] {
+        let mut wrapper = wrap(&node, &format!("a --no-wait --stop-wait {limit}"), IDLE).await;
+        wrapper.prints("registered").await;
+        wrapper.signal(Signal::TERM);
+        node.comes_to_list("app", &[]).await;
+        match limit {
+            "1h" => wrapper.signal(Signal::TERM),
+            _ => wrapper.prints("not done: stuck at 127.0.0.1").await,
+        }
+        assert_eq!(wrapper.exit_code().await, Some(128 + 15));
+    }
+}
+
+#[tokio::test]
+async fn a_command_that_ends_takes_its_address_along() {
+    let node = Node::start("").await;
+    let mut wrapper = node.command("register app worker --no-wait -- sh -c");
+    wrapper.arg(format!("until {BINARY} list | grep -q worker; do sleep 0.1; done; kill -KILL $$"));
+    assert_eq!(run(wrapper).await.code, Some(128 + 9));
+    assert_eq!(node.list("app").await, NONE);
+    node.cli("register app worker -- true").await.fails_with("--no-wait");
+}
+
+#[tokio::test]
+async fn a_closed_port_or_a_stopped_command_is_off_the_list_until_it_recovers() {
+    let (node, address) = (Node::start("").await, free_address());
+    let wrapper = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
+    let port = TcpListener::bind(&address).unwrap();
+    node.comes_to_list("app", &[&address]).await;
+    drop(port);
+    node.comes_to_list("app", &[]).await;
+    let _port = Proxy::at(&address, &node.grpc).await;
+    node.comes_to_list("app", &[&address]).await;
+    kill_process(started(&wrapper), Signal::STOP).unwrap();
+    node.comes_to_list("app", &[]).await;
+    kill_process(started(&wrapper), Signal::CONT).unwrap();
+    node.comes_to_list("app", &[&address]).await;
+    assert_eq!(node.events("app").await[..4], ["joined attach", "left unhealthy"].repeat(2));
+}
+
+#[tokio::test]
+async fn a_url_or_a_command_can_be_the_check_with_nothing_wrapped() {
+    let (node, mut worker) = (Node::start("").await, Node::start("").await);
+    let _by_url = Process::spawn(
+        node.command(&format!("register app url {QUICK} --check http://{}/healthz", worker.http)),
+    );
+    let refused = Process::spawn(
+        node.command(&format!("register app never --check http://{}/none", worker.http)),
+    );
+    let file = worker.dir.path().join("hang");
+    let mut by_command = node.command(&format!("register app command {QUICK} --check-command"));
+    by_command.arg(format!("test ! -e {} || sleep 600", file.display()));
+    let by_command = Process::spawn(by_command);
+    refused.prints("--check got 404").await;
+    node.comes_to_list("app", &["command", "url"]).await;
+    worker.process().signal(Signal::STOP);
+    std::fs::write(&file, "").unwrap();
+    node.comes_to_list("app", &[]).await;
+    by_command.prints("a check took over 1s").await;
+    worker.process().signal(Signal::CONT);
+    std::fs::remove_file(&file).unwrap();
+    node.comes_to_list("app", &["command", "url"]).await;
+}
+
+#[tokio::test]
+async fn other_signals_are_passed_on_and_the_address_stays() {
+    let node = Node::start("").await;
+    let script = format!("for s in HUP QUIT USR1 USR2; do trap \"echo got $s\" $s; done; {IDLE}");
+    let mut wrapper = wrap(&node, "a --no-wait", &script).await;
+    wrapper.prints("registered").await;
+    for (signal, name) in [
+        (Signal::HUP, "HUP"),
+        (Signal::QUIT, "QUIT"),
+        (Signal::USR1, "USR1"),
+        (Signal::USR2, "USR2"),
+    ] {
+        wrapper.signal(signal);
+        wrapper.prints(&format!("got {name}")).await;
+    }
+    assert!(wrapper.exited().is_none() && node.events("app").await == ["joined attach"]);
+}
+
+#[tokio::test]
+async fn nothing_is_left_behind_by_a_script_with_no_exec() {
+    let node = Node::start("").await;
+    let server = format!("trap \"sleep 0.3; echo finished; exit\" TERM; {IDLE}");
+    let mut wrapper = wrap(&node, "a --no-wait", &format!("sh -c '{server}'; true")).await;
+    wrapper.signal(Signal::TERM);
+    assert_eq!(wrapper.exit_code().await, Some(128 + 15));
+    assert!(test_kill_process(started(&wrapper)).is_err());
+    wrapper.prints("finished").await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_command_ends_when_its_wrapper_is_killed_and_its_orphans_are_collected() {
+    let node = Node::start("").await;
+    let mut wrapper =
+        wrap(&node, "a --no-wait", &format!("(sleep 0.1 & echo orphan $!); {IDLE}")).await;
+    let output = wrapper.output();
+    let orphan = output.split_once("orphan ").unwrap().1.lines().next().unwrap();
+    let state =
+        |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    eventually("the orphan to be collected", async || state(orphan).is_empty()).await;
+    wrapper.kill();
+    let command = started(&wrapper).to_string();
+    eventually("the command to end", async || {
+        state(&command).split(' ').nth(2).is_none_or(|state| state == "Z")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_command_that_ignores_its_signal_is_killed_only_on_request() {
+    let (node, script) = (Node::start("").await, format!("trap '' TERM; {IDLE}"));
+    let mut patient = wrap(&node, "a --no-wait", &script).await;
+    let mut strict = wrap(&node, "b --no-wait --kill-after 500ms", &script).await;
+    [&patient, &strict].into_iter().for_each(|wrapper| wrapper.signal(Signal::TERM));
+    assert_eq!(strict.exit_code().await, Some(128 + 9));
+    assert_eq!(patient.exited(), None);
+}
+
+#[tokio::test]
+async fn a_second_wrapper_on_a_taken_port_leaves_its_owner_listed() {
+    let (node, address) = (Node::start("").await, free_address());
+    let owner = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
+    let _port = Proxy::at(&address, &node.grpc).await;
+    owner.prints("registered").await;
+    let mut failing = wrap(&node, &address, "echo started; sleep 0.5; exit 3").await;
+    assert_eq!(failing.exit_code().await, Some(3));
+    failing.prints("something else has this port").await;
+    assert_eq!(node.events("app").await, ["joined attach"]);
+
+    let successor = node.attach(with_id(&address, "successor"), None).await.unwrap();
+    owner.prints("taking it back once it is vacant").await;
+    sleep_ms(500).await;
+    assert_eq!(node.instances("app").await[0].instance_id, "successor");
+    drop(successor);
+    prints_times(&owner, "livelist: registered", 2).await;
+    node.deregister(instance("app", &address)).await.unwrap();
+    owner.prints("not registered, while the command runs on").await;
+}
+
+#[tokio::test]
+async fn a_new_process_at_a_drained_address_is_told_so_and_when_that_ends() {
+    let node = Node::start("--dead-timeout 3s").await;
+    node.add("app", "a").await;
+    node.cli("drain app a").await.ok();
+    let wrapper = wrap(&node, "a --no-wait", IDLE).await;
+    wrapper.prints("but it is drained").await;
+    node.cli("undrain app a").await.ok();
+    wrapper.prints("it gets work again").await;
+}
