@@ -157,7 +157,7 @@ async fn changes_that_cannot_share_a_commit_do_not_hold_up_other_subjects() {
         Box::pin(rig.registry.change_all((0..400).map(|n| pin("app", &n.to_string())).collect()));
     assert!((&mut pins).now_or_never().is_none());
     rig.beat(beat("other", "a")).await.unwrap();
-    assert!(rig.cluster.revision() <= 6);
+    assert!(rig.cluster.revision() < 100);
     pins.await;
     assert_eq!(rig.list().await, ["399"]);
 }

@@ -200,3 +200,17 @@ async fn a_watcher_that_never_confirms_keeps_few_items_and_still_gets_every_chan
     }
     assert_eq!((told, wait(&rig, 1).await.watchers[0].behind), (2000, 256));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_manual_list_that_changes_nothing_needs_no_confirmation_of_pulses() {
+    let rig = Rig::new();
+    rig.register("b").await.unwrap();
+    let mut scheduler = Scheduler::synced(&rig, "app").await;
+    scheduler.reporter.pulse_sent();
+    let app = key("app", "b").app();
+    rig.change(Command::Pin(app.clone(), ManualList::new(&app, &["b".into()]).unwrap()))
+        .await
+        .unwrap();
+    scheduler.read().await;
+    assert_eq!((scheduler.received, wait(&rig, 1).await), (1, Waited::default()));
+}

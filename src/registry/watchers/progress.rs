@@ -39,6 +39,8 @@ pub struct Progress {
     /// Oldest first.
     items: VecDeque<Item>,
     sent: u64,
+    /// The number of the last message that was no pulse.
+    last_news: u64,
     confirmed: u64,
     /// The fingerprints of the removed addresses that the watcher still holds.
     held: Vec<u64>,
@@ -47,7 +49,14 @@ pub struct Progress {
 impl Progress {
     pub fn new(done: Done, now: Time) -> Self {
         let initial = Item { about: About::InitialState, since: now, sent: None };
-        Self { done, items: [initial].into(), sent: 0, confirmed: 0, held: Vec::new() }
+        Self {
+            done,
+            items: [initial].into(),
+            sent: 0,
+            last_news: 0,
+            confirmed: 0,
+            held: Vec::new(),
+        }
     }
 
     pub fn confirms(&self) -> bool {
@@ -79,13 +88,14 @@ impl Progress {
     /// Counts a message that has all that was taken.
     pub fn message_sent(&mut self, now: Time) {
         self.sent += 1;
+        self.last_news = self.sent;
         self.close_items(now);
     }
 
     /// Counts what was taken as part of the last message. It may have turned out to change nothing.
     pub fn close_items(&mut self, now: Time) {
         let unsent = self.items.iter_mut().rev().take_while(|item| item.sent.is_none());
-        unsent.for_each(|item| item.sent = Some((self.sent, now)));
+        unsent.for_each(|item| item.sent = Some((self.last_news, now)));
         while self.items.front().is_some_and(|item| self.done_at(item) <= now) {
             self.items.pop_front();
         }
