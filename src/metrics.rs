@@ -29,6 +29,7 @@ pub struct Metrics {
     refused_connections: Counter,
     relay_failures: Counter,
     pass_through_refusals: Counter,
+    compaction_failures: Counter,
 }
 
 /// From 100 µs to 6.5 s.
@@ -49,6 +50,7 @@ impl Default for Metrics {
             refused_connections: Counter::default(),
             relay_failures: Counter::default(),
             pass_through_refusals: Counter::default(),
+            compaction_failures: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
         for reason in Departure::VARIANTS {
@@ -94,6 +96,11 @@ impl Metrics {
         self.pass_through_refusals.inc();
     }
 
+    #[cfg(feature = "etcd")]
+    pub fn compaction_failure(&self) {
+        self.compaction_failures.inc();
+    }
+
     /// The OpenMetrics text, with `gauges` (name, help, value) as they stand now.
     pub fn render(&self, gauges: &[(&str, &str, usize)]) -> String {
         let mut all = Registry::with_prefix("livelist");
@@ -129,6 +136,11 @@ impl Metrics {
             "xxl_pass_through_refusals",
             "Job results and other calls that reached no admin",
             self.pass_through_refusals.clone(),
+        );
+        all.register(
+            "etcd_compaction_failures",
+            "Compactions that etcd refused or failed",
+            self.compaction_failures.clone(),
         );
         let mut text = String::new();
         // Writing to a String cannot fail.

@@ -245,7 +245,7 @@ impl Fleet {
                     Some(EventKind::Left(Departure::Deregistered | Departure::Unhealthy))
                 );
                 let reason = if deregistered { Error::Deregistered } else { Error::Lapsed };
-                self.holds.instance_left(&key, &reason);
+                self.holds.end_streams(&key, &reason);
             }
             Key::Drain(key) => self.directory.remove_drain(&key, &mut self.watchers),
             Key::Pin(app) => self.directory.set_pin(&app, None, &mut self.watchers),

@@ -174,7 +174,8 @@ impl Holds {
         });
     }
 
-    pub fn instance_left(&mut self, key: &InstanceKey, reason: &Error) {
+    /// Ends the streams that hold an instance. If that is still registered, it is left to its timeout.
+    pub fn end_streams(&mut self, key: &InstanceKey, reason: &Error) {
         self.edit(key, |hold| {
             let holding = hold.streams.extract_if(.., |stream| stream.is_holding());
             holding.for_each(|stream| stream.end(reason.clone()));
@@ -182,10 +183,13 @@ impl Holds {
         });
     }
 
-    /// Ends every stream, and leaves each instance to its timeout.
-    pub fn end_all(&mut self, reason: &Error) {
-        let streams = std::mem::take(self).by_instance.into_values().flat_map(|hold| hold.streams);
-        streams.for_each(|stream| stream.end(reason.clone()));
+    pub fn instances(&self) -> impl Iterator<Item = &InstanceKey> {
+        self.by_instance.keys()
+    }
+
+    /// Leaves each instance whose streams have closed to its timeout.
+    pub fn call_off_graces(&mut self) {
+        self.by_instance.values_mut().for_each(|hold| hold.leaves_at = None);
     }
 
     /// Changes an instance's hold if it has one, and keeps the count of streams.

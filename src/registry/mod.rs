@@ -218,7 +218,10 @@ impl Registry {
     }
 
     pub async fn watch(&self, profile: Profile) -> Watch {
-        self.store.catch_up().await;
+        // A first message that is not called stale must have every change that was acknowledged.
+        while !self.store.catch_up().await && !self.is_stale() {
+            tokio::time::sleep(clock::TICK).await;
+        }
         Watch::new(self.roster.clone(), self.pages.clone(), profile)
     }
 

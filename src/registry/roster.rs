@@ -61,11 +61,6 @@ impl Locked {
         let (epoch, revision) = (directory.epoch().clone(), directory.revision());
         AsOf { epoch, revision, stale: self.is_cut_off() }
     }
-
-    /// A replica that is cut off lets no time pass.
-    fn next_timer(&self) -> Time {
-        if self.is_cut_off() { Time::NEVER } else { self.fleet.directory().next_timer() }
-    }
 }
 
 /// It exists before the store opens, as that store's [`Mirror`].
@@ -277,9 +272,13 @@ impl Roster {
     /// Handles some of the timers that are due. Returns the time, and that of the next timer.
     pub fn fire_timers(&self) -> (Now, Time) {
         self.with(|locked, now| {
-            self.metrics.monitor_lag(locked.next_timer().until(now.time));
-            let mut budget = if locked.is_cut_off() { 0 } else { TIMERS_PER_HOLD };
-            let Locked { fleet, mode, .. } = locked;
+            let (Locked { fleet, mode, .. }, mut budget) = (locked, TIMERS_PER_HOLD);
+            if let Mode::Replica(replica) = mode
+                && let Some(next) = replica.end_unsafe_streams(fleet, budget, now.time)
+            {
+                return (now, next);
+            }
+            self.metrics.monitor_lag(fleet.directory().next_timer().until(now.time));
             fleet.directory_mut().hasten_surplus_ids(budget, now.time);
             fleet.for_one_hold(|fleet| {
                 let key = (budget > 0).then(|| fleet.directory_mut().pop_due(now.time)).flatten();
@@ -298,7 +297,7 @@ impl Roster {
             if has_housekeeping {
                 self.housekeeping.notify_one();
             }
-            (now, locked.next_timer())
+            (now, fleet.directory().next_timer())
         })
     }
 
@@ -349,6 +348,10 @@ impl Roster {
         });
     }
 
+    fn set_staleness(&self, stale: bool) {
+        self.cut_off.send_if_modified(|old| std::mem::replace(old, stale) != stale);
+    }
+
     /// A local store never calls what only a shared one does.
     fn as_replica(&self, work: impl FnOnce(&mut Replica, &mut Fleet, Time)) {
         self.with(|Locked { fleet, mode, .. }, now| {
@@ -365,16 +368,25 @@ impl Mirror for Roster {
             Mode::Local(_) => Local::load(fleet, load, now.time),
             Mode::Replica(replica) => replica.load(fleet, load, now.time),
         });
-        self.cut_off.send_replace(false);
+        self.set_staleness(false);
     }
 
     fn apply(&self, revision: u64, writes: Vec<Write>) {
         self.as_replica(|replica, fleet, now| replica.apply(fleet, revision, writes, now));
     }
 
+    fn lost_contact(&self) {
+        self.as_replica(|replica, fleet, _| replica.lost_contact(fleet));
+    }
+
+    fn resume(&self, allowance: Duration) {
+        self.as_replica(|replica, fleet, now| replica.resume(fleet, allowance, now));
+        self.set_staleness(false);
+    }
+
     fn cut_off(&self) {
         self.as_replica(|replica, fleet, _| replica.cut_off(fleet));
-        self.cut_off.send_replace(true);
+        self.set_staleness(true);
     }
 
     fn skip(&self, key: &[u8], cause: &str) {

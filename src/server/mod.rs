@@ -264,7 +264,7 @@ async fn open_registry(
         (Registry::start(roster, Arc::new(store)), config.data_dir.display().to_string())
     } else {
         let roster = Roster::replica(settings, metrics.clone());
-        let store = open_etcd(config, etcd_files, roster.clone()).await?;
+        let store = open_etcd(config, metrics, etcd_files, roster.clone()).await?;
         (Registry::start(roster, store), config.etcd.join(","))
     };
     let counts = registry.inspect().counts();
@@ -275,6 +275,7 @@ async fn open_registry(
 #[cfg(feature = "etcd")]
 async fn open_etcd(
     config: &Config,
+    metrics: &Arc<Metrics>,
     files: Arc<PemFiles>,
     roster: Arc<Roster>,
 ) -> anyhow::Result<Arc<dyn Store>> {
@@ -290,13 +291,19 @@ async fn open_etcd(
         history: config.etcd_compact,
         login: config.etcd_user.clone().zip(config.etcd_password.clone()),
         files,
+        metrics: metrics.clone(),
         peers: Peers::new(&name, config.dead_timeout).into(),
     };
     Ok(Arc::new(EtcdStore::open(settings, roster).await?))
 }
 
 #[cfg(not(feature = "etcd"))]
-async fn open_etcd(_: &Config, _: Arc<PemFiles>, _: Arc<Roster>) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(
+    _: &Config,
+    _: &Arc<Metrics>,
+    _: Arc<PemFiles>,
+    _: Arc<Roster>,
+) -> anyhow::Result<Arc<dyn Store>> {
     anyhow::bail!(
         "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"

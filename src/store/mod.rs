@@ -74,7 +74,7 @@ pub trait Store: Send + Sync {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError>;
 
     /// Waits until the mirror holds every change acknowledged anywhere.
-    /// False when it has been cut off instead.
+    /// False when it has been cut off instead, or the store was too slow to tell.
     async fn catch_up(&self) -> bool {
         true
     }
@@ -113,8 +113,14 @@ pub trait Mirror: Send + Sync {
     /// Applies one whole revision, which is the new version of what it writes.
     fn apply(&self, revision: u64, writes: Vec<Write>);
 
-    /// The copy may be out of date from now until the next `load`.
+    /// The copy may fall behind from now until the next `resume` or `load`.
+    fn lost_contact(&self);
+
+    /// That has lasted too long to keep from callers.
     fn cut_off(&self);
+
+    /// Everything that was missed has been applied. `allowance` is as in [`Load`].
+    fn resume(&self, allowance: Duration);
 
     /// Reports a stored record that does not decode. It stays where it is.
     fn skip(&self, key: &[u8], cause: &str);

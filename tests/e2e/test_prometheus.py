@@ -52,6 +52,7 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
     faults = {
         "LivelistDown": ("up", "1x9 0x9"),
         "LivelistCannotWrite": ("livelist_store_errors_total", counting),
+        "LivelistCannotCompact": ("livelist_etcd_compaction_failures_total", counting),
         "LivelistCutOff": ("livelist_stale", "0x9 1x9"),
         "LivelistMonitorLate": ("livelist_monitor_lag_seconds", raised),
         "LivelistTurnsAway": ("livelist_refused_connections_total", counting),

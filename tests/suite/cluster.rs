@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use etcd_client::{Certificate, ConnectOptions, Identity, Permission, TlsOptions};
-use futures_util::future::try_join_all;
+use futures_util::{FutureExt, future::try_join_all};
 use livelist::{
     client::{Client, Query},
     proto::RegisterRequest,
@@ -59,13 +59,32 @@ async fn a_replica_is_killed() {
     cluster.finish().await;
 }
 
+async fn rides_out_the_leaders(signal: Signal) {
+    let mut cluster = Cluster::start().await;
+    let mut streams = Vec::new();
+    for (node, address) in cluster.nodes.iter().zip([A, B, C]) {
+        streams.push(
+            Api::new(&node.grpc, None).await.attach(instance("app", address), None).await.unwrap(),
+        );
+    }
+    let leader = cluster.etcd.leader().await.unwrap();
+    cluster.etcd.members[leader].as_ref().unwrap().signal(signal);
+    sleep(PAST_TTL).await;
+    for (node, stream) in cluster.nodes.iter_mut().zip(&mut streams) {
+        assert!(stream.message().now_or_never().is_none());
+        assert_eq!(node.process().output().matches("loaded everything").count(), 1);
+    }
+    cluster.finish().await;
+}
+
 #[tokio::test]
 async fn etcds_leader_is_killed() {
-    let mut cluster = Cluster::start().await;
-    let leader = cluster.etcd.leader().await.unwrap();
-    cluster.etcd.members[leader] = None;
-    sleep(PAST_TTL).await;
-    cluster.finish().await;
+    rides_out_the_leaders(Signal::KILL).await;
+}
+
+#[tokio::test]
+async fn etcds_leader_is_frozen() {
+    rides_out_the_leaders(Signal::STOP).await;
 }
 
 #[tokio::test]
@@ -141,7 +160,6 @@ async fn history_is_compacted_past_a_replicas_watch() {
     let etcd = Etcd::start(1).await;
     let (mut slow, other) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
     let client = etcd.client(0).await;
-    // If the freeze falls on a call to etcd, that call's timeout cuts the replica off first.
     eventually("etcd to cancel the watch", async || {
         slow.add("app", A).await;
         slow.process().signal(Signal::STOP);
@@ -307,4 +325,68 @@ async fn a_wait_is_held_up_by_a_killed_replica_and_not_by_a_stopped_one() {
         .await
         .fails_with("not done: replica killed (no answer)\n");
     assert!(a.cli("watchers").await.err.contains("replica killed did not answer"));
+}
+
+#[tokio::test]
+async fn etcd_over_its_quota_drops_nobody_and_the_replica_recovers_with_it() {
+    let etcd = Etcd::spawn(1, "--quota-backend-bytes 4000000");
+    let node = Node::start(&format!("{} --dead-timeout 1h", etcd.flag())).await;
+    let (mut client, beating) = (etcd.client(0).await, Api::new(&node.grpc, None).await);
+    beating.register(with_ttl(A, 8)).await.unwrap();
+    while client.put("ballast", vec![0; 500_000], None).await.is_ok() {}
+    becomes_stale(&node, true).await;
+    sleep_ms(9000).await;
+    assert_eq!(node.list("app").await, [A]);
+
+    let revision = client.delete("ballast", None).await.unwrap().header().unwrap().revision();
+    client
+        .compact(revision, Some(etcd_client::CompactionOptions::new().with_physical()))
+        .await
+        .unwrap();
+    client.defragment().await.unwrap();
+    let mut alarm = etcd_client::AlarmOptions::new();
+    alarm.with_member(client.status().await.unwrap().header().unwrap().member_id());
+    let (action, kind) = (etcd_client::AlarmAction::Deactivate, etcd_client::AlarmType::Nospace);
+    client.alarm(action, kind, Some(alarm)).await.unwrap();
+    becomes_stale(&node, false).await;
+    assert!(!node.register(with_ttl(A, 8)).await.unwrap());
+}
+
+#[tokio::test]
+async fn a_restored_etcd_begins_a_new_epoch_even_once_it_has_passed_the_old_revision() {
+    let mut etcd = Etcd::start(1).await;
+    let mut node = Node::start(&etcd.flag()).await;
+    let dir = etcd.dir.path().display().to_string();
+    node.add("app", A).await;
+    etcd.members[0] = None;
+    run(command("cp", &format!("-R {dir}/m0 {dir}/backup"))).await.ok();
+    etcd.up(0);
+    eventually("a later change", async || node.register(instance("app", B)).await.is_ok()).await;
+    let before = node.page("app").await.unwrap();
+
+    node.process().signal(Signal::STOP);
+    etcd.members[0] = None;
+    std::fs::remove_dir_all(format!("{dir}/m0")).unwrap();
+    std::fs::rename(format!("{dir}/backup"), format!("{dir}/m0")).unwrap();
+    etcd.up(0);
+    let fresh = Node::start(&etcd.flag()).await;
+    while fresh.page("app").await.unwrap().apps[0].revision < before.apps[0].revision + 20 {
+        fresh.add("app", C).await;
+    }
+    node.process().signal(Signal::CONT);
+    node.comes_to_list("app", &[A, C]).await;
+    assert_ne!(node.page("app").await.unwrap().epoch, before.epoch);
+}
+
+#[tokio::test]
+async fn watches_that_open_together_share_their_reads_of_etcd() {
+    let etcd = Etcd::start(1).await;
+    let node = Node::start(&etcd.flag()).await;
+    let _watches = try_join_all((0..2000).map(|_| node.watch("app"))).await.unwrap();
+    let metrics =
+        http_client().build().unwrap().get(format!("http://{}/metrics", etcd.addresses[0]));
+    let metrics = metrics.send().await.unwrap().text().await.unwrap();
+    let counter = r#"grpc_server_started_total{grpc_method="Range""#;
+    let reads = metrics.lines().find(|line| line.starts_with(counter)).unwrap().rsplit(' ').next();
+    assert!(reads.unwrap().parse::<usize>().unwrap() < 500, "{reads:?}");
 }

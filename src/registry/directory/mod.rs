@@ -134,6 +134,13 @@ impl Directory {
         self.instances.get_mut(key).map(Lease)
     }
 
+    /// Moves each instance's deadline to what `later` makes of it, if that is later.
+    pub fn extend_deadlines(&mut self, later: impl Fn(&Record, Time) -> Time) {
+        for slot in self.instances.slots_mut() {
+            slot.deadline = slot.deadline.max(later(&slot.value.record, slot.deadline));
+        }
+    }
+
     pub fn put_instance(
         &mut self,
         key: &InstanceKey,

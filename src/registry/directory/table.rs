@@ -116,6 +116,10 @@ impl<K: Clone + Eq + Hash, V> Table<K, V> {
         self.entries.0.iter().flatten().map(|(key, _)| key)
     }
 
+    pub fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot<V>> {
+        self.entries.0.iter_mut().flatten().map(|(_, slot)| slot)
+    }
+
     /// Returns the value that it replaces.
     pub fn insert(&mut self, key: &K, slot: Slot<V>) -> Option<V> {
         if let Some(number) = self.find(key) {

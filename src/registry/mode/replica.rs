@@ -3,7 +3,10 @@
 //! Whatever this replica wants changed, it proposes: a transaction guarded by the versions that
 //! it read. So an expiry fails if a heartbeat has reached any replica in the meantime.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    time::Duration,
+};
 
 use indexmap::IndexSet;
 
@@ -29,14 +32,27 @@ const RETRY: Duration = Duration::from_secs(1);
 /// For this long after a cut-off, clients and balancers may still be moving away from this replica.
 const AFTER_CUT_OFF: Duration = Duration::from_secs(5);
 
+/// A time without the store, in which nothing expires.
+struct Outage {
+    /// When the store was last heard from.
+    since: Time,
+    /// It has lasted so long that changes are refused, and reads are called stale.
+    cut_off: bool,
+    /// When each stream must end, for its executor to reach another replica in time. The last is first.
+    endings: Vec<(Time, InstanceKey)>,
+}
+
 #[derive(Default)]
 pub struct Replica {
     /// The entries for which something is due. What to propose for each is decided when its turn
     /// comes, so it is never out of date.
     proposals: IndexSet<Key>,
+    /// The same, for the instances that streams hold here. These go first, so that no mass expiry
+    /// can make the living wait.
+    renewals: IndexSet<Key>,
     retry_at: Time,
-    /// Memory may be out of date, so time stands still and changes are refused.
-    cut_off: bool,
+    heard_at: Time,
+    outage: Option<Outage>,
     recovered_at: Time,
 }
 
@@ -51,7 +67,24 @@ impl Replica {
             (heard, fleet.timeout(record))
         });
         self.drop_old_events(fleet);
-        if std::mem::take(&mut self.cut_off) {
+        self.end_outage(fleet, now);
+    }
+
+    /// The watch has brought all that was missed. Heartbeats may have failed meanwhile, so each
+    /// instance gets that time back, and has at least half a timeout left.
+    pub fn resume(&mut self, fleet: &mut Fleet, allowance: Duration, now: Time) {
+        let (settings, length) =
+            (*fleet.settings(), self.outage.as_ref().map_or(now, |o| o.since).until(now));
+        fleet.directory_mut().extend_deadlines(|record, deadline| {
+            let timeout = settings.timeout(record.ttl_seconds);
+            (deadline + length).clamp(now + timeout / 2, now + timeout) + allowance
+        });
+        self.end_outage(fleet, now);
+    }
+
+    fn end_outage(&mut self, fleet: &mut Fleet, now: Time) {
+        self.heard_at = now;
+        if self.outage.take().is_some() {
             self.recovered_at = now + AFTER_CUT_OFF;
         }
         fleet.watchers_mut().wake_all();
@@ -65,6 +98,7 @@ impl Replica {
                 self.proposals.swap_remove(key);
             }
         }
+        self.heard_at = now;
         fleet.apply(writes, revision, now);
         fleet.directory_mut().set_revision(revision);
         self.drop_old_events(fleet);
@@ -75,19 +109,46 @@ impl Replica {
     }
 
     pub fn is_cut_off(&self) -> bool {
-        self.cut_off
+        self.outage.as_ref().is_some_and(|outage| outage.cut_off)
     }
 
-    /// Whether a cut-off can explain why a stream is being closed.
+    /// Whether an outage can explain why a stream is being closed.
     pub fn is_recovering(&self, now: Time) -> bool {
-        self.cut_off || now < self.recovered_at
+        self.outage.is_some() || now < self.recovered_at
+    }
+
+    /// This replica can no longer renew what it holds, while others may go on expiring. So each
+    /// stream stays only until its instance has half a timeout left.
+    pub fn lost_contact(&mut self, fleet: &mut Fleet) {
+        fleet.holds_mut().call_off_graces();
+        let ending = |key: &InstanceKey| {
+            let slot = fleet.directory().instance(key)?;
+            Some((slot.deadline - fleet.timeout(&slot.value.record) / 2, key.clone()))
+        };
+        let mut endings: Vec<_> = fleet.holds().instances().filter_map(ending).collect();
+        endings.sort_unstable_by_key(|(time, _)| std::cmp::Reverse(*time));
+        self.outage.get_or_insert(Outage { since: self.heard_at, cut_off: false, endings });
     }
 
     pub fn cut_off(&mut self, fleet: &mut Fleet) {
-        self.cut_off = true;
+        self.outage.iter_mut().for_each(|outage| outage.cut_off = true);
         fleet.watchers_mut().wake_all();
-        // This replica cannot renew what it holds, so those executors must go to another.
-        fleet.holds_mut().end_all(&Error::CutOff);
+    }
+
+    /// In an outage, this is all that time does. It returns when to call again, or None if
+    /// there is no outage.
+    pub fn end_unsafe_streams(
+        &mut self,
+        fleet: &mut Fleet,
+        budget: usize,
+        now: Time,
+    ) -> Option<Time> {
+        let endings = &mut self.outage.as_mut()?.endings;
+        for (_, key) in std::iter::from_fn(|| endings.pop_if(|(time, _)| *time <= now)).take(budget)
+        {
+            fleet.holds_mut().end_streams(&key, &Error::CutOff);
+        }
+        Some(endings.last().map_or(Time::NEVER, |(time, _)| *time))
     }
 
     /// Queues a proposal if one is due for an entry, and sets its next timer.
@@ -95,7 +156,8 @@ impl Replica {
         let timer = match proposal(fleet, &key, now) {
             Due::NotBefore(timer) => timer,
             Due::Now(_) => {
-                self.proposals.insert(key.clone());
+                let held = matches!(&key, Key::Instance(key) if fleet.holds().has(key));
+                if held { &mut self.renewals } else { &mut self.proposals }.insert(key.clone());
                 now.time + PROPOSE_AGAIN
             }
         };
@@ -103,22 +165,28 @@ impl Replica {
     }
 
     pub fn has_housekeeping(&self) -> bool {
-        !self.proposals.is_empty()
+        !self.proposals.is_empty() || !self.renewals.is_empty()
     }
 
     /// Even a refusal goes to the store to have its guards checked, since memory may lag.
     pub fn next_batch(&mut self, fleet: &Fleet, backlog: &mut VecDeque<Job>, now: Now) -> Batch {
-        if self.cut_off {
+        if self.is_cut_off() {
             backlog.drain(..).for_each(|job| job.answer(Err(Error::CutOff)));
             return Batch::default();
         }
         let drafts = batch::draft(backlog, fleet, now);
-        let room =
-            if self.retry_at <= now.time { batch::housekeeping_room(drafts.len()) } else { 0 };
+        let room = if self.retry_at <= now.time && self.outage.is_none() {
+            batch::housekeeping_room(drafts.len())
+        } else {
+            0
+        };
         let (mut housekeeping, mut later) = (Vec::new(), Vec::new());
-        for key in std::iter::from_fn(|| self.proposals.pop()).take(room) {
+        let mut subjects: HashSet<_> = drafts.keys().cloned().collect();
+        for key in
+            std::iter::from_fn(|| self.renewals.pop().or_else(|| self.proposals.pop())).take(room)
+        {
             // The store takes no key twice in one commit.
-            if drafts.contains_key(&subject_of(&key)) {
+            if !subjects.insert(subject_of(&key)) {
                 later.push(key);
             } else if let Due::Now(writes) = proposal(fleet, &key, now) {
                 let guard = fleet.directory().entry(&key).map(|(_, version)| (key, version));

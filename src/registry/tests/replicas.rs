@@ -54,13 +54,16 @@ async fn a_lagging_replica_checks_even_an_answer_that_writes_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cut_off_replica_refuses_changes_ends_its_streams_and_expires_nothing() {
+async fn a_cut_off_replica_refuses_changes_ends_its_streams_in_time_and_expires_nothing() {
     let [a, b] = Replica::cluster();
     a.register("dead").await.unwrap();
     let mut attached = a.attach(beat("app", "attached")).await.unwrap();
     let mut watch = a.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
     unread(&mut watch).await;
     a.link.cut();
+    pass(44).await;
+    assert!(ending(&mut attached).is_none());
+    pass(2).await;
     assert!(matches!(ending(&mut attached), Some(Error::CutOff)));
     assert!(matches!(a.register("new").await, Err(Error::CutOff)));
     assert!(unread(&mut watch).await.unwrap().stale);
@@ -78,7 +81,7 @@ async fn after_a_cut_off_of_all_replicas_each_instance_gets_a_whole_timeout() {
     let replicas: [_; 2] = Replica::cluster();
     replicas[0].register("a").await.unwrap();
     pass(80).await;
-    replicas.iter().for_each(|replica| replica.link.cut());
+    replicas.iter().for_each(|replica| _ = replica.link.cut());
     pass(600).await;
     replicas.iter().for_each(|replica| replica.link.connect());
     pass(89).await;
@@ -96,4 +99,55 @@ async fn a_replica_renews_for_its_streams_through_a_failed_commit() {
         pass(100).await;
     }
     assert_eq!(b.events().await, [EventKind::Joined(Via::Attach)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_cut_off_gives_its_time_back_and_leaves_at_least_half_a_timeout() {
+    let [replica] = Replica::cluster();
+    replica.register("old").await.unwrap();
+    pass(60).await;
+    replica.register("young").await.unwrap();
+    let mut attached = replica.attach(beat("app", "attached")).await.unwrap();
+    pass(20).await;
+    // This is the last that the replica hears of the store.
+    replica.deregister("absent").await.unwrap();
+    let revision = replica.link.cut();
+    pass(15).await;
+    replica.link.resume(revision);
+    for (seconds, list) in [(44, 3), (2, 2), (23, 2), (2, 1), (200, 1)] {
+        pass(seconds).await;
+        assert_eq!(replica.list().await.len(), list);
+    }
+    assert!(ending(&mut attached).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_dead_leave_though_the_store_stalls_again_and_again() {
+    let [replica] = Replica::cluster();
+    let call = |address| Registration { ttl_seconds: 12, ..beat("app", address) };
+    replica.beat(call("dead")).await.unwrap();
+    for _ in 0..3 {
+        replica.beat(call("live")).await.unwrap();
+        pass(8).await;
+        replica.beat(call("live")).await.unwrap();
+        let revision = replica.link.cut();
+        pass(4).await;
+        replica.link.resume(revision);
+    }
+    assert_eq!(replica.list().await, ["live"]);
+    assert_eq!(replica.events().await.len(), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn renewals_go_before_a_mass_expiry() {
+    let [a, b] = Replica::cluster();
+    let call = |app, n: usize| Registration { ttl_seconds: 6, ..beat(app, &n.to_string()) };
+    let _attached = a.attach(call("app", 0)).await.unwrap();
+    a.registry.register_all((0..8000).map(|n| call("dead", n)).collect()).await;
+    // The expiry now takes several timeouts.
+    [&a, &b]
+        .into_iter()
+        .for_each(|replica| replica.link.faults.lock().lag = Duration::from_secs(1));
+    pass(60).await;
+    assert_eq!((b.registry.inspect().counts().instances, b.list().await), (1, vec!["0".into()]));
 }

@@ -123,15 +123,28 @@ impl Link {
         self.cluster.execute(&[], Some(self.peers.note(None)));
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
-        let mut revision = self.cluster.revision();
+        let revision = self.cluster.revision();
         self.mirror.load(Load {
             epoch: "epoch",
             revision,
             allowance: Duration::ZERO,
             entries: &mut entries.into_iter(),
         });
-        self.applied.send_replace(Some(revision));
+        self.follow_from(revision);
+    }
 
+    /// Applies what was missed since the cut at `revision`, and follows from there.
+    pub fn resume(&self, revision: u64) {
+        let missed = self.cluster.0.borrow().history[revision as usize..].to_vec();
+        (revision + 1..)
+            .zip(missed)
+            .for_each(|(revision, (writes, _))| self.mirror.apply(revision, writes));
+        self.mirror.resume(Duration::ZERO);
+        self.follow_from(self.cluster.revision());
+    }
+
+    fn follow_from(&self, mut revision: u64) {
+        self.applied.send_replace(Some(revision));
         let (mut data, mirror) = (self.cluster.0.subscribe(), self.mirror.clone());
         let (faults, applied, peers) =
             (self.faults.clone(), self.applied.clone(), self.peers.clone());
@@ -161,10 +174,12 @@ impl Link {
             Some(AbortOnDropHandle::new(tokio::spawn(join(follow, canary).map(drop))));
     }
 
-    pub fn cut(&self) {
+    /// Returns the revision that the mirror had reached.
+    pub fn cut(&self) -> u64 {
         *self.follower.lock() = None;
+        self.mirror.lost_contact();
         self.mirror.cut_off();
-        self.applied.send_replace(None);
+        self.applied.send_replace(None).unwrap()
     }
 
     async fn send(&self, txns: &[Txn]) -> Vec<Verdict> {

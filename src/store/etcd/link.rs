@@ -1,26 +1,32 @@
 //! Reads and writes through one etcd member, for as long as its watch feeds the mirror.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
-use etcd_client::{Compare, CompareOp, KvClient, ResponseHeader, TxnOp, TxnOpResponse};
+use etcd_client::{
+    Compare, CompareOp, EventType, KeyValue, KvClient, ResponseHeader, TxnOp, TxnOpResponse,
+};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use prost::Message;
-use tokio::{sync::watch, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
+use tonic::Code;
 
-use super::PATIENCE;
 use crate::{
     model::{Entry, Key, WallTime},
     store::{
-        Txn, Verdict, Write, codec,
+        Mirror, Txn, Verdict, Write, codec,
         letters::{Letter, Note},
         outage::Alive,
         peers::Peers,
     },
 };
 
+/// How long etcd may take over one call, or to bring a write back through the watch.
+pub const PATIENCE: Duration = Duration::from_secs(3);
 /// Every transaction also writes this key. So its revision is the newest that concerns us, and
 /// even a transaction whose guards all fail comes back through the watch.
 pub const HEAD_KEY: &str = "/head";
@@ -44,12 +50,33 @@ pub struct Link {
     pub prefix: String,
     pub alive: Alive,
     pub peers: Arc<Peers>,
-    /// The mirror's revision. It closes when the link ends, after the mirror has been cut off.
+    /// The mirror's revision. It closes when the link ends.
     pub applied: watch::Receiver<i64>,
-    /// Asks the follower to end the link.
-    pub broken: CancellationToken,
-    /// The versions of the records that do not decode, so that they can still be overwritten.
-    pub skipped: Mutex<HashMap<Vec<u8>, i64>>,
+    pub readers: mpsc::Sender<oneshot::Sender<bool>>,
+    pub skipped: Arc<Skipped>,
+}
+
+/// The versions of the records that do not decode, so that they can still be overwritten.
+pub type Skipped = Mutex<HashMap<Vec<u8>, i64>>;
+
+#[derive(Clone)]
+pub enum Contact {
+    Up(Arc<Link>),
+    /// Callers wait for this to end.
+    Reconnecting,
+    CutOff,
+}
+
+/// etcd's errors print as a dump of their fields.
+pub fn describe(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(etcd_client::Error::GRpcStatus(status)) => status.message().to_owned(),
+        _ => error.root_cause().to_string(),
+    }
+}
+
+pub fn has_code(error: &anyhow::Error, codes: &[Code]) -> bool {
+    matches!(error.downcast_ref(), Some(etcd_client::Error::GRpcStatus(status)) if codes.contains(&status.code()))
 }
 
 pub fn revision(header: Option<&ResponseHeader>) -> anyhow::Result<i64> {
@@ -95,23 +122,44 @@ impl Link {
         });
         tokio::select! {
             biased;
-            () = self.ended() => Err(anyhow!("this replica is cut off")),
+            () = self.ended() => Err(anyhow!("the member was lost")),
             result = call => result,
         }
     }
 
-    pub async fn catch_up(&self) -> anyhow::Result<()> {
-        let result = self
-            .mirrored(async {
-                let head = self.kv.clone().get(self.key(HEAD_KEY), None).await?;
-                Ok(((), head.kvs().first().map_or(0, |head| head.mod_revision())))
-            })
-            .await;
-        if result.is_err() {
-            self.broken.cancel();
-            self.ended().await;
+    /// Waits until the mirror has every change that was made before now.
+    pub async fn read_head(&self) -> anyhow::Result<()> {
+        self.mirrored(async {
+            let head = self.kv.clone().get(self.key(HEAD_KEY), None).await?;
+            Ok(((), head.kvs().first().map_or(0, |head| head.mod_revision())))
+        })
+        .await
+    }
+
+    /// As [`Self::read_head`], by a read that is shared with other callers. None if the link has ended.
+    pub async fn catch_up(&self) -> Option<bool> {
+        let (reply, current) = oneshot::channel();
+        self.readers.send(reply).await.ok()?;
+        current.await.ok()
+    }
+
+    /// A stored key without the prefix.
+    pub fn name<'a>(&self, stored: &'a KeyValue) -> &'a [u8] {
+        stored.key().strip_prefix(self.prefix.as_bytes()).unwrap_or_default()
+    }
+
+    /// A record that does not decode counts as absent.
+    pub fn decode(&self, mirror: &dyn Mirror, stored: &KeyValue, kind: EventType) -> Option<Write> {
+        let name = Some(self.name(stored)).filter(|name| *name != HEAD_KEY.as_bytes())?;
+        self.skipped.lock().remove(stored.key());
+        if kind == EventType::Put {
+            match codec::decode(name, stored.value()) {
+                Ok(entry) => return Some(Write::Put(entry)),
+                Err(cause) => mirror.skip(stored.key(), &cause.to_string()),
+            }
+            self.skipped.lock().insert(stored.key().to_vec(), stored.mod_revision());
         }
-        result
+        codec::decode_key(name).ok().map(Write::Delete)
     }
 
     pub async fn commit(&self, txns: &[Txn]) -> anyhow::Result<Vec<Verdict>> {

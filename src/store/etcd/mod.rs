@@ -3,65 +3,29 @@
 
 mod follower;
 mod link;
+mod load;
+mod settings;
+mod upkeep;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, ensure};
-use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use anyhow::{bail, ensure};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::settings::Settings;
 use self::{
     follower::{Follower, Session},
-    link::Link,
+    link::{Contact, Link, describe},
 };
 use super::{Mirror, Store, StoreError, Txn, Verdict, letters::Letter, peers::Peers};
-use crate::pem::{PemFiles, Pems};
 
-/// How long etcd may take over one call, or to bring a write back through the watch.
-const PATIENCE: Duration = Duration::from_secs(3);
 /// A stop does not wait long for an etcd that is away.
 const GOODBYE_WITHIN: Duration = Duration::from_secs(1);
 
-pub struct Settings {
-    pub endpoints: Vec<String>,
-    pub prefix: String,
-    /// What compaction leaves. None leaves compaction to etcd.
-    pub history: Option<Duration>,
-    pub login: Option<(String, String)>,
-    /// Each new connection takes what these hold by then.
-    pub files: Arc<PemFiles>,
-    pub peers: Arc<Peers>,
-}
-
-impl Settings {
-    fn connect_options(&self) -> ConnectOptions {
-        // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
-        let mut options =
-            ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
-        if let Some((user, password)) = &self.login {
-            options = options.with_user(user, password).with_auto_token_refresh(true);
-        }
-        let Pems { authority, identity } = self.files.current();
-        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
-        if !https && authority.is_none() && identity.is_none() {
-            return options;
-        }
-        let mut tls = match authority {
-            Some(authority) => TlsOptions::new().ca_certificate(Certificate::from_pem(authority)),
-            None => TlsOptions::new().with_native_roots(),
-        };
-        if let Some(identity) = identity {
-            tls = tls.identity(Identity::from_pem(identity.cert, identity.key));
-        }
-        options.with_tls(tls)
-    }
-}
-
 pub struct EtcdStore {
-    /// The newest link, which may have ended. None only while opening.
-    link: watch::Receiver<Option<Arc<Link>>>,
+    contact: watch::Receiver<Contact>,
     /// Until [`Store::follow`] takes them.
     follower: Mutex<Option<(Follower, Session)>>,
     peers: Arc<Peers>,
@@ -75,40 +39,46 @@ impl EtcdStore {
             !settings.endpoints.iter().any(|url| url.contains('@')),
             "give etcd's login by --etcd-user, and not in --etcd"
         );
-        let (sender, link) = watch::channel(None);
+        let (sender, contact) = watch::channel(Contact::CutOff);
         let peers = settings.peers.clone();
         let mut follower = Follower::new(settings, mirror, sender);
         let session = follower.first_session().await?;
         Ok(Self {
-            link,
+            contact,
             peers,
             follower: Some((follower, session)).into(),
             closed: CancellationToken::new(),
         })
     }
 
-    fn link(&self) -> anyhow::Result<Arc<Link>> {
-        self.link.borrow().clone().context("not connected")
-    }
-}
-
-/// etcd's errors print as a dump of their fields.
-fn describe(error: &anyhow::Error) -> String {
-    match error.downcast_ref() {
-        Some(etcd_client::Error::GRpcStatus(status)) => status.message().to_owned(),
-        _ => error.root_cause().to_string(),
+    /// Waits while the follower is moving to another member.
+    async fn link(&self) -> anyhow::Result<Arc<Link>> {
+        let mut contact = self.contact.clone();
+        match contact.wait_for(|contact| !matches!(contact, Contact::Reconnecting)).await.as_deref()
+        {
+            Ok(Contact::Up(link)) => Ok(link.clone()),
+            _ => bail!("this replica is cut off"),
+        }
     }
 }
 
 #[async_trait::async_trait]
 impl Store for EtcdStore {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
-        let result = async { self.link()?.commit(txns).await }.await;
+        let result = async { self.link().await?.commit(txns).await }.await;
         result.map_err(|error| StoreError(format!("cannot write to etcd: {}", describe(&error))))
     }
 
     async fn catch_up(&self) -> bool {
-        async { self.link()?.catch_up().await }.await.is_ok()
+        while let Ok(link) = self.link().await
+            && !self.closed.is_cancelled()
+        {
+            match link.catch_up().await {
+                Some(current) => return current,
+                None => tokio::task::yield_now().await,
+            }
+        }
+        false
     }
 
     async fn follow(&self) {
@@ -121,13 +91,13 @@ impl Store for EtcdStore {
     }
 
     async fn post(&self, letter: Letter) {
-        if let Err(error) = async { self.link()?.post(letter).await }.await {
+        if let Err(error) = async { self.link().await?.post(letter).await }.await {
             tracing::debug!(cause = describe(&error), "cannot write to the other replicas");
         }
     }
 
     async fn close(&self) {
-        self.closed.cancel();
         let _ = tokio::time::timeout(GOODBYE_WITHIN, self.post(Letter::Goodbye(()))).await;
+        self.closed.cancel();
     }
 }

@@ -25,7 +25,11 @@ impl Mirror for Mutex<Loaded> {
 
     fn apply(&self, _: u64, _: Vec<Write>) {}
 
+    fn lost_contact(&self) {}
+
     fn cut_off(&self) {}
+
+    fn resume(&self, _: Duration) {}
 
     fn skip(&self, key: &[u8], _: &str) {
         self.lock().skipped.push(key.into());

@@ -1,0 +1,64 @@
+//! What runs beside the watch for as long as a link lasts. An error ends the link.
+
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::sleep,
+};
+use tonic::Code;
+
+use super::link::{Link, describe, has_code, patiently};
+use crate::metrics::Metrics;
+
+const CANARY_EVERY: Duration = Duration::from_millis(500);
+/// The most readers that share one read.
+pub const READERS: usize = 32_768;
+
+/// Each reader is told whether the mirror has caught up.
+pub type Reads = mpsc::Receiver<oneshot::Sender<bool>>;
+
+/// Only a write that comes back through the watch proves that the mirror is current.
+pub async fn canary(link: &Link) -> anyhow::Result<Infallible> {
+    loop {
+        sleep(CANARY_EVERY).await;
+        link.commit(&[]).await?;
+    }
+}
+
+/// Makes one read for all who have asked since the last. One that fails, fails only them.
+pub async fn serve_reads(link: &Link, mut reads: Reads) -> anyhow::Result<Infallible> {
+    let mut readers = Vec::new();
+    while reads.recv_many(&mut readers, READERS).await > 0 {
+        let current = link.read_head().await.is_ok();
+        readers.drain(..).for_each(|reader| _ = reader.send(current));
+    }
+    pending().await
+}
+
+/// Without this, heartbeats fill etcd's quota within hours.
+pub async fn compact(
+    link: &Link,
+    history: Option<Duration>,
+    metrics: &Metrics,
+) -> anyhow::Result<Infallible> {
+    let Some(history) = history else { return pending().await };
+    loop {
+        let revision = *link.applied.borrow();
+        sleep(history).await;
+        // OUT_OF_RANGE: another replica has compacted further already.
+        if let Err(error) =
+            patiently(async { Ok(link.kv.clone().compact(revision, None).await?) }).await
+            && !has_code(&error, &[Code::OutOfRange])
+        {
+            metrics.compaction_failure();
+            let cure = "if the login may not compact, give it etcd's root role, or give etcd \
+                        --auto-compaction-retention and livelist --etcd-compact off";
+            tracing::warn!(
+                cause = describe(&error),
+                cure,
+                "cannot compact etcd's history, so its quota will fill"
+            );
+        }
+    }
+}
