@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "livelist/v1/registry.proto",
         "livelist/v1/liveness.proto",
         "livelist/v1/watchers.proto",
+        "livelist/v1/cluster.proto",
         "livelist/v1/admin.proto",
     ];
     let descriptors = protox::compile(files, ["proto"])?;

@@ -1,4 +1,4 @@
-//! `livelist instances`, `events` and `health`.
+//! `livelist instances` and `events`.
 
 use std::time::Duration;
 
@@ -9,10 +9,6 @@ use livelist::{
     proto::{Event, Instance, ListEventsRequest, ListInstancesRequest, admin_client::AdminClient},
 };
 use tokio::time::timeout;
-use tonic::Status;
-use tonic_health::pb::{
-    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
-};
 
 use super::{
     lists::nothing_found,
@@ -155,23 +151,4 @@ impl Events {
         }
         Ok(())
     }
-}
-
-pub async fn health(remote: &Remote) -> anyhow::Result<()> {
-    let check = |to| async {
-        let reply = HealthClient::new(to).check(HealthCheckRequest::default()).await?;
-        let serving = reply.get_ref().status() == ServingStatus::Serving;
-        serving
-            .then_some(reply)
-            .ok_or_else(|| Status::unavailable("NOT_SERVING: it is stopping, or cut off from etcd"))
-    };
-    let result = remote.client()?.call(check).await;
-    let status = if result.is_ok() { "SERVING" } else { "NOT_SERVING" };
-    // A probe reads the exit status, which a closed pipe must not change.
-    let _ = match remote.json {
-        true => json([serde_json::json!({ "status": status })]),
-        false if result.is_ok() => say(status),
-        false => Ok(()),
-    };
-    Ok(result.map(drop)?)
 }

@@ -1,5 +1,6 @@
 //! The commands and their help. Every command but `serve` goes through the client.
 
+mod cluster;
 mod inspect;
 mod lists;
 mod output;
@@ -118,7 +119,12 @@ Example:
   livelist export --server old:50051 | livelist import - --server new:50051")]
     Import(transfer::Import),
 
-    /// Exit with 0 if a server is serving, and with 1 if not
+    /// Show the replicas of a cluster
+    #[command(after_help = "Example:
+  livelist replicas")]
+    Replicas(Remote),
+
+    /// Exit with 0 if a server is serving, and with 1 if none is; name those that are down
     #[command(after_help = "Example:
   livelist health --server 127.0.0.1:50051")]
     Health(Remote),
@@ -171,7 +177,8 @@ impl Command {
             Self::Unpin(args) => args.run().await?,
             Self::Export(args) => args.run().await?,
             Self::Import(args) => args.run().await?,
-            Self::Health(remote) => inspect::health(&remote).await?,
+            Self::Replicas(remote) => cluster::replicas(&remote).await?,
+            Self::Health(remote) => cluster::health(&remote).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

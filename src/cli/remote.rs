@@ -44,8 +44,16 @@ pub struct Remote {
 }
 
 impl Remote {
+    pub fn servers(&self) -> impl Iterator<Item = &str> {
+        self.server.split(',').map(str::trim).filter(|server| !server.is_empty())
+    }
+
     pub fn client(&self) -> anyhow::Result<Client> {
-        let mut builder = Client::builder(&self.server);
+        Ok(self.client_of(&self.server)?)
+    }
+
+    pub fn client_of(&self, servers: &str) -> Result<Client, Error> {
+        let mut builder = Client::builder(servers);
         if let Some(token) = &self.token {
             builder = builder.token(token);
         }
@@ -55,7 +63,7 @@ impl Remote {
         if let Some((cert, key)) = self.cert.as_ref().zip(self.key.as_ref()) {
             builder = builder.tls_identity_files(cert, key);
         }
-        Ok(builder.build()?)
+        builder.build()
     }
 }
 

@@ -81,7 +81,7 @@ use self::{
 
 /// The way to one registry, by one server or by several replicas. Clones share their connections.
 ///
-/// It connects when first used, to the first server that works, and stays there until that fails.
+/// It connects when first used, to one of the servers at random, and stays there until that fails.
 /// It then goes on to the next, and comes back by a new connection.
 #[derive(Clone)]
 pub struct Client {

@@ -62,7 +62,8 @@ impl Route {
         if ways.is_empty() {
             return Err(Error::Settings("no server is given: name one as HOST:PORT".into()));
         }
-        Ok(Self { dialer, ways: Mutex::new((0, ways)) })
+        // Clients that are all given the same replicas spread over them.
+        Ok(Self { dialer, ways: Mutex::new((fastrand::usize(..ways.len()), ways)) })
     }
 
     pub fn servers(&self) -> usize {

@@ -5,6 +5,7 @@
 
 mod admin;
 mod attach;
+mod cluster;
 mod frames;
 mod health;
 mod items;
@@ -34,6 +35,7 @@ use tonic::{Code, Status, body::Body};
 
 pub use self::{admin::AdminService, health::Health, request::Caller, status::code_name};
 use self::{
+    cluster::ClusterService,
     open::Open,
     registry::RegistryService,
     request::Requests,
@@ -83,6 +85,7 @@ impl Grpc {
                 ping_interval,
             ),
             watching: WatchService::new(registry.clone(), streams.clone()),
+            cluster: ClusterService(registry.clone()),
             admin: Arc::new(AdminService::new(registry.clone(), streams)),
         };
         Ok(Self {

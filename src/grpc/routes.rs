@@ -10,6 +10,7 @@ use tonic::{Status, body::Body};
 
 use super::{
     admin::AdminService,
+    cluster::ClusterService,
     registry::RegistryService,
     reply,
     request::{Caller, Requests, decode},
@@ -19,6 +20,7 @@ use super::{
 pub struct Services {
     pub registry: RegistryService,
     pub watching: WatchService,
+    pub cluster: ClusterService,
     pub admin: Arc<AdminService>,
 }
 
@@ -94,6 +96,9 @@ routes! {
     "livelist.v1.Watchers" {
         Follow => two_way(watching.follow),
         ListWatchers => unary(watching.list_watchers),
+    }
+    "livelist.v1.Cluster" {
+        ListReplicas => unary(cluster.list_replicas),
     }
     "livelist.v1.Admin" {
         GetOverview => unary(admin.get_overview),

@@ -50,7 +50,7 @@ use crate::{
         AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Scope, Session,
         Standing, limits,
     },
-    store::Store,
+    store::{Store, peers::Peer},
 };
 
 pub struct Registry {
@@ -119,6 +119,11 @@ impl Registry {
 
     pub fn inspect(&self) -> &Inspector {
         &self.inspector
+    }
+
+    /// This replica and the others, unless this server is no replica.
+    pub fn replicas(&self) -> Option<(Peer, Vec<Peer>)> {
+        self.store.peers().map(|peers| (peers.own(), peers.others()))
     }
 
     pub fn waits(&self) -> &Waits {

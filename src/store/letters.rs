@@ -16,6 +16,10 @@ pub struct Note {
     pub others: Vec<Sighting>,
     #[prost(oneof = "Letter", tags = "4, 5, 6, 7")]
     pub letter: Option<Letter>,
+    #[prost(string, tag = "8")]
+    pub version: String,
+    #[prost(uint64, tag = "9")]
+    pub streams: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::Duration,
 };
 
@@ -28,12 +29,17 @@ const PEERS: usize = 64;
 pub struct Peer {
     pub id: u64,
     pub name: String,
-    heard_at: Instant,
+    /// Empty for one that is known only from others.
+    pub version: String,
+    pub streams: u64,
+    pub heard_at: Instant,
 }
 
 pub struct Peers {
     id: u64,
     name: String,
+    /// The number of this replica's streams.
+    streams: AtomicU64,
     /// A replica that has been silent for this long is forgotten.
     timeout: Duration,
     others: Mutex<BTreeMap<u64, Peer>>,
@@ -51,6 +57,7 @@ impl Peers {
         Self {
             id: fastrand::u64(1..),
             name: name.into(),
+            streams: 0.into(),
             timeout,
             others,
             left: Mutex::default(),
@@ -65,6 +72,16 @@ impl Peers {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    pub fn set_streams(&self, streams: usize) {
+        self.streams.store(streams as u64, Relaxed);
+    }
+
+    /// This replica, as the others see it.
+    pub fn own(&self) -> Peer {
+        let (version, streams) = (env!("CARGO_PKG_VERSION").into(), self.streams.load(Relaxed));
+        Peer { id: self.id, name: self.name.clone(), version, streams, heard_at: Instant::now() }
     }
 
     /// In the order of their ids.
@@ -88,8 +105,9 @@ impl Peers {
             name: peer.name.clone(),
             millis_ago: peer.heard_at.elapsed().as_millis() as u64,
         };
+        let Peer { version, streams, .. } = self.own();
         let others = self.others.lock().values().map(sighting).collect();
-        Note { from: self.id, name: self.name.clone(), others, letter }
+        Note { from: self.id, name: self.name.clone(), others, letter, version, streams }
     }
 
     /// Starts again from the `last` note in the store. That names the replicas that are silent
@@ -116,8 +134,11 @@ impl Peers {
                 left.push_front(from);
                 left.truncate(PEERS);
             }
-            Some(Note { from, name, letter, .. }) => {
+            Some(Note { from, name, letter, version, streams, .. }) => {
                 self.add(from, &name, now);
+                if let Some(peer) = self.others.lock().get_mut(&from) {
+                    (peer.version, peer.streams) = (version, streams);
+                }
                 if let Some(letter) = letter.filter(|_| from != self.id) {
                     let _ = self.letters.send((from, letter));
                 }
@@ -131,7 +152,10 @@ impl Peers {
         if let Some(known) = others.get_mut(&id) {
             known.heard_at = known.heard_at.max(heard_at);
         } else if id != self.id && !self.left.lock().contains(&id) {
-            others.insert(id, Peer { id, name: name.into(), heard_at });
+            others.insert(
+                id,
+                Peer { id, name: name.into(), version: String::new(), streams: 0, heard_at },
+            );
             let longest_silent =
                 others.values().min_by_key(|peer| peer.heard_at).map(|peer| peer.id);
             if let Some(id) = longest_silent.filter(|_| others.len() > PEERS) {

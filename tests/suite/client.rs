@@ -129,3 +129,15 @@ async fn a_proxys_refusal_is_never_final_and_its_connection_is_left() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn clients_that_are_given_the_same_servers_spread_over_them() {
+    let nodes = [Node::start("").await, Node::start("").await];
+    let servers = format!("{},{}", nodes[0].grpc, nodes[1].grpc);
+    let mut views: Vec<_> =
+        (0..100).map(|_| Client::new(&servers).unwrap().watch(Query::app("app"))).collect();
+    for view in &mut views {
+        view.synced().await.unwrap();
+    }
+    assert!((20.0..=80.0).contains(&nodes[0].metric("livelist_watchers").await));
+}

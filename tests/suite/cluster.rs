@@ -390,3 +390,43 @@ async fn watches_that_open_together_share_their_reads_of_etcd() {
     let reads = metrics.lines().find(|line| line.starts_with(counter)).unwrap().rsplit(' ').next();
     assert!(reads.unwrap().parse::<usize>().unwrap() < 500, "{reads:?}");
 }
+
+#[tokio::test]
+async fn operators_see_each_replica_and_which_are_down() {
+    let etcd = Etcd::start(1).await;
+    let start = async |name| Node::start(&format!("{} --replica-name {name}", etcd.flag())).await;
+    let (a, mut b) = (start("a").await, start("b").await);
+    let _watch = b.watch("app").await.unwrap();
+    let shows = async |row: &str| {
+        let table = a.cli("replicas").await.ok();
+        table
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .contains(&format!("b {} {row}", env!("CARGO_PKG_VERSION")))
+    };
+    eventually("b's stream", async || shows("serving 1").await).await;
+    b.kill();
+    eventually("b's silence", async || shows("silent 1").await).await;
+    let health = a.cli(&format!("health --server {},{}", b.grpc, a.grpc)).await;
+    assert!(health.err.starts_with(&format!("warning: {} is down", b.grpc)), "{}", health.err);
+    assert_eq!(health.ok(), "SERVING\n");
+}
+
+#[tokio::test]
+async fn a_login_works_whether_or_not_etcd_asks_for_one() {
+    let etcd = Etcd::start(1).await;
+    let mut node =
+        Node::start(&format!("{} --etcd-user root --etcd-password secret", etcd.flag())).await;
+    let mut client = etcd.client(0).await;
+    client.role_add("root").await.unwrap();
+    client.user_add("root", "secret", None).await.unwrap();
+    client.user_grant_role("root", "root").await.unwrap();
+    client.auth_enable().await.unwrap();
+    eventually("a write", async || node.register(instance("app", A)).await.is_ok()).await;
+    let login = ConnectOptions::new().with_user("root", "secret");
+    let mut root = etcd_client::Client::connect([&etcd.addresses[0]], Some(login)).await.unwrap();
+    root.auth_disable().await.unwrap();
+    eventually("another write", async || node.register(instance("app", B)).await.is_ok()).await;
+    assert_eq!(node.process().output().matches("loaded everything").count(), 1);
+}

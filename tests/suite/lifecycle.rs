@@ -84,7 +84,7 @@ async fn both_versions_of_reflection_describe_every_service() {
             else {
                 panic!()
             };
-            assert_eq!(list.service.len(), 7, "{list:?}");
+            assert_eq!(list.service.len(), 8, "{list:?}");
             for service in list.service {
                 let answer = ask(MessageRequest::FileContainingSymbol(service.name)).await;
                 assert!(matches!(answer, MessageResponse::FileDescriptorResponse(_)));
@@ -169,6 +169,7 @@ async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
             "livelist/v1/registry.proto",
             "livelist/v1/liveness.proto",
             "livelist/v1/watchers.proto",
+            "livelist/v1/cluster.proto",
             "livelist/v1/admin.proto",
         ],
         ["proto"],

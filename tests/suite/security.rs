@@ -54,6 +54,15 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         ("WatchGroup", true, code(api.watch("mail").await)),
         ("Follow", true, code(api.follow("mail", "").await)),
         ("ListWatchers", true, code(api.watchers("mail").await)),
+        (
+            "ListReplicas",
+            true,
+            code(
+                cluster_client::ClusterClient::new(api.0.clone())
+                    .list_replicas(ListReplicasRequest {})
+                    .await,
+            ),
+        ),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
         (
@@ -165,13 +174,14 @@ async fn one_check_guards_every_rpc_and_route() {
                     .any(|part| name.contains(part)),
             )
         }),
-        (Some("s3cret-mail"), |name, _| only(name != "/metrics")),
+        (Some("s3cret-mail"), |name, _| only(!["/metrics", "ListReplicas"].contains(&name))),
         (Some("s3cret-all"), |_, _| Code::Ok),
     ];
     let protos = [
         include_str!("../../proto/livelist/v1/registry.proto"),
         include_str!("../../proto/livelist/v1/liveness.proto"),
         include_str!("../../proto/livelist/v1/watchers.proto"),
+        include_str!("../../proto/livelist/v1/cluster.proto"),
         include_str!("../../proto/livelist/v1/admin.proto"),
     ]
     .concat();

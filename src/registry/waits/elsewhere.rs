@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::broadcast::{Receiver, error::RecvError},
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, MissedTickBehavior, interval, sleep_until, timeout},
 };
 
 use super::here::Here;
@@ -27,6 +27,7 @@ const ASK_AGAIN: Duration = Duration::from_secs(1);
 /// For a reply to travel, after the time that its replica was given.
 const REPLY_WITHIN: Duration = Duration::from_millis(700);
 const PAGE_WITHIN: Duration = Duration::from_secs(2);
+const COUNT_STREAMS_EVERY: Duration = Duration::from_secs(1);
 /// Questions that are being answered at once. Further ones are asked again.
 const OPEN_QUESTIONS: usize = 10_000;
 
@@ -99,12 +100,18 @@ impl Elsewhere {
         Some(WatcherPage { watchers, next: next.map(|next| next as usize) })
     }
 
-    /// Answers the other replicas' questions, for ever.
+    /// Answers the other replicas' questions for ever, and keeps the count that they are told.
     pub async fn answer(self, here: Here) {
         let (mut letters, mut open, mut answering) =
             (self.peers.letters(), HashSet::new(), FuturesUnordered::new());
+        let mut ticks = interval(COUNT_STREAMS_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let letter = tokio::select! {
+                _ = ticks.tick() => {
+                    self.peers.set_streams(here.roster.read(|fleet, _| fleet.holds().streams() + fleet.watchers().len()));
+                    continue;
+                }
                 letter = letters.recv() => letter,
                 Some(id) = answering.next() => {
                     open.remove(&id);

@@ -169,9 +169,7 @@ impl Follower {
         let ask = async |later: usize| {
             sleep(RETRY * later as u32).await;
             let turn = self.turn + 1 + later;
-            let mut client =
-                Client::connect([self.endpoint(turn)], Some(self.settings.connect_options()))
-                    .await?;
+            let mut client = self.settings.connect(self.endpoint(turn)).await?;
             let reply = client.get([prefix, HEAD_KEY].concat(), None).await?;
             let head = reply.kvs().first().and_then(|head| Head::decode(head.value()).ok());
             Ok((turn, client, head.unwrap_or_default()))

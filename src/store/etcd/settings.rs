@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use etcd_client::{Certificate, ConnectOptions, Identity, TlsOptions};
+use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 
-use super::link::PATIENCE;
+use super::link::{PATIENCE, describe};
 use crate::{
     metrics::Metrics,
     pem::{PemFiles, Pems},
@@ -24,13 +24,24 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub(super) fn connect_options(&self) -> ConnectOptions {
-        // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
-        let mut options =
-            ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
+    /// As etcd's own client does, it goes on without its login while etcd asks for none. When that
+    /// changes, calls fail, and the follower connects again.
+    pub(super) async fn connect(&self, endpoint: &str) -> anyhow::Result<Client> {
         if let Some((user, password)) = &self.login {
-            options = options.with_user(user, password).with_auto_token_refresh(true);
+            let options =
+                self.connect_options().with_user(user, password).with_auto_token_refresh(true);
+            match Client::connect([endpoint], Some(options)).await.map_err(anyhow::Error::from) {
+                Err(error) if describe(&error).ends_with("authentication is not enabled") => {}
+                result => return result,
+            }
         }
+        Ok(Client::connect([endpoint], Some(self.connect_options())).await?)
+    }
+
+    fn connect_options(&self) -> ConnectOptions {
+        // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
+        let options =
+            ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
         let Pems { authority, identity } = self.files.current();
         let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
         if !https && authority.is_none() && identity.is_none() {
