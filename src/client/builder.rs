@@ -62,8 +62,8 @@ impl Builder {
         Self { identity_files: Some((cert.into(), key.into())), ..self }
     }
 
-    /// Quiet after which the server is pinged; 10 s by default. A silent server is given up after
-    /// two and a half times this. Keep it at the server's `--ping-interval` or above.
+    /// Quiet after which the server is pinged; 10 s by default. A silent connection is closed after
+    /// three and a half times this. Keep it at the server's `--ping-interval` or above.
     pub fn ping_interval(self, ping_interval: Duration) -> Self {
         Self { ping_interval, ..self }
     }

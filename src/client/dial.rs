@@ -100,8 +100,9 @@ impl Dialer {
             .map_err(|_| anyhow::anyhow!("give HOST:PORT"))?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(self.ping_interval)
-            // The server takes our closing for a crash. So on a silent line, it must give up first.
-            .keep_alive_timeout(self.ping_interval.saturating_mul(3) / 2);
+            // The server takes our closing for a crash, so on a silent line it must give up first.
+            // Behind a proxy, its pings can be a whole interval later than ours.
+            .keep_alive_timeout(self.ping_interval.saturating_mul(5) / 2);
         if scheme == "http" {
             return Ok(endpoint);
         }

@@ -129,6 +129,17 @@ impl Fleet {
         self.holds.close(key, session, self.directory.record(key), grace, now)
     }
 
+    /// Moves each deadline to what `later` makes of it and of its timeout. An instance that an open
+    /// stream keeps alive is left out: its deadline says when the other replicas need a renewal.
+    pub fn extend_deadlines(&mut self, later: impl Fn(Time, Duration) -> Time) {
+        self.directory.extend_deadlines(|key, record, deadline| {
+            match self.holds.held(key, record) {
+                Some(Held::Open) => deadline,
+                _ => later(deadline, self.settings.timeout(record.ttl_seconds)),
+            }
+        });
+    }
+
     /// Repeats `step` until it returns false, or has told as many watchers as one hold of the lock
     /// should. True when it was cut short.
     pub fn for_one_hold(&mut self, mut step: impl FnMut(&mut Self) -> bool) -> bool {

@@ -149,6 +149,11 @@ async fn nothing_is_left_behind_by_a_script_with_no_exec() {
     assert_eq!(wrapper.exit_code().await, Some(128 + 15));
     assert!(test_kill_process(started(&wrapper)).is_err());
     wrapper.prints("finished").await;
+
+    let mut wrapper = wrap(&node, "a --no-wait", "sleep 600 & echo started $!; wait").await;
+    wrapper.signal(Signal::INT);
+    wrapper.exit_code().await;
+    assert!(test_kill_process(started(&wrapper)).is_err());
 }
 
 #[cfg(target_os = "linux")]

@@ -143,19 +143,28 @@ impl Register {
     }
 
     /// Signals the command and all that it started, and returns its exit status once they are gone.
-    async fn stop(&self, child: &Child, mut signal: Signal, signals: &mut Signals) -> u8 {
+    async fn stop(&self, child: &Child, first: Signal, signals: &mut Signals) -> u8 {
         let mut kill = std::pin::pin!(async {
             sleep(self.kill_after.unwrap_or(Duration::MAX)).await;
             tell("livelist: the command has not exited in time, and is killed");
             child.signal_all(Signal::KILL);
             pending().await
         });
+        let mut all_exited = std::pin::pin!(async {
+            child.exited().await;
+            // A shell starts its background jobs deaf to SIGINT.
+            if first == Signal::INT {
+                child.signal_all(Signal::TERM);
+            }
+            child.all_exited().await
+        });
+        let mut signal = first;
         loop {
             child.signal_all(signal);
             // A stopped process acts on no signal until it runs again.
             child.signal_all(Signal::CONT);
             signal = tokio::select! {
-                code = child.all_exited() => return code,
+                code = &mut all_exited => return code,
                 signal = signals.next_stop(Some(child)) => signal,
                 signal = &mut kill => signal,
             };

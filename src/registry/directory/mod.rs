@@ -135,9 +135,9 @@ impl Directory {
     }
 
     /// Moves each instance's deadline to what `later` makes of it, if that is later.
-    pub fn extend_deadlines(&mut self, later: impl Fn(&Record, Time) -> Time) {
-        for slot in self.instances.slots_mut() {
-            slot.deadline = slot.deadline.max(later(&slot.value.record, slot.deadline));
+    pub fn extend_deadlines(&mut self, later: impl Fn(&InstanceKey, &Record, Time) -> Time) {
+        for (key, slot) in self.instances.iter_mut() {
+            slot.deadline = slot.deadline.max(later(key, &slot.value.record, slot.deadline));
         }
     }
 

@@ -116,8 +116,8 @@ impl<K: Clone + Eq + Hash, V> Table<K, V> {
         self.entries.0.iter().flatten().map(|(key, _)| key)
     }
 
-    pub fn slots_mut(&mut self) -> impl Iterator<Item = &mut Slot<V>> {
-        self.entries.0.iter_mut().flatten().map(|(_, slot)| slot)
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut Slot<V>)> {
+        self.entries.0.iter_mut().flatten().map(|(key, slot)| (&*key, slot))
     }
 
     /// Returns the value that it replaces.

@@ -73,10 +73,8 @@ impl Replica {
     /// The watch has brought all that was missed. Heartbeats may have failed meanwhile, so each
     /// instance gets that time back, and has at least half a timeout left.
     pub fn resume(&mut self, fleet: &mut Fleet, allowance: Duration, now: Time) {
-        let (settings, length) =
-            (*fleet.settings(), self.outage.as_ref().map_or(now, |o| o.since).until(now));
-        fleet.directory_mut().extend_deadlines(|record, deadline| {
-            let timeout = settings.timeout(record.ttl_seconds);
+        let length = self.outage.as_ref().map_or(now, |outage| outage.since).until(now);
+        fleet.extend_deadlines(|deadline, timeout| {
             (deadline + length).clamp(now + timeout / 2, now + timeout) + allowance
         });
         self.end_outage(fleet, now);

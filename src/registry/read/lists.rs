@@ -110,12 +110,18 @@ type ListCache = Cache<Name, Stamped, Policy, RandomState, Policy>;
 pub struct Lists {
     cache: Arc<Mutex<ListCache>>,
     long_lists: Lane,
+    /// Readers can make up selectors without end, and must not delay the plain lists by that.
+    long_selections: Lane,
 }
 
 impl Default for Lists {
     fn default() -> Self {
         let cache = Cache::with(CACHE_BYTES, Policy, RandomState::new(), Policy);
-        Self { cache: Arc::new(Mutex::new(cache)), long_lists: Lane::default() }
+        Self {
+            cache: Arc::new(Mutex::new(cache)),
+            long_lists: Lane::default(),
+            long_selections: Lane::default(),
+        }
     }
 }
 
@@ -130,8 +136,9 @@ impl Lists {
             return list;
         }
         // Readers who miss together line up here, and all but the first then find the list cached.
+        let lane = if selector.is_empty() { &self.long_lists } else { &self.long_selections };
         let lists = self.clone();
-        Box::pin(self.long_lists.run(async move { lists.get_or_build(name, &app).await })).await
+        Box::pin(lane.run(async move { lists.get_or_build(name, &app).await })).await
     }
 
     /// As [`Self::get`], for a reader of a whole group. With a selector, its short lists are
