@@ -36,12 +36,5 @@ fn main() -> Result<(), Box<dyn Error>> {
             r#"#[serde(skip_serializing_if = "is_default")]"#,
         );
     }
-    // A reply to a call that did not wait prints as it always has.
-    for message in ["DeregisterResponse", "ChangeResponse"] {
-        builder = builder.field_attribute(
-            format!(".livelist.v1.{message}.wait"),
-            r#"#[serde(skip_serializing_if = "is_default")]"#,
-        );
-    }
     Ok(builder.compile_fds(descriptors)?)
 }

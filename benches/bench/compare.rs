@@ -203,7 +203,7 @@ pub async fn run(rounds: usize) {
     for (name, above, below, target) in [
         ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats), 0.8),
         ("Heartbeats, to etcd", ours.get(beats), etcd.get(beats), 4.0),
-        ("Registrations, to etcd", ours.get(joins), etcd.get(joins), 7.0),
+        ("Registrations, to etcd", ours.get(joins), etcd.get(joins), 8.0),
         (
             "Batched heartbeats, to single ones",
             ours.get("Batched heartbeats/s"),

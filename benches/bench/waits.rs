@@ -40,18 +40,14 @@ async fn measure(name: &str, callers: &Server, watchers: &Server) {
                 sleep_ms(10).await;
             }
             sleep_ms(50).await;
-            let request = DeregisterRequest {
-                group,
-                appname,
-                address,
-                wait_millis: 30_000,
-                ..Default::default()
-            };
-            let started = Instant::now();
-            let reply: DeregisterResponse =
-                to.call("/livelist.v1.Registry/Deregister", &request).await;
+            let instance =
+                Some(DeregisterRequest { group, appname, address, ..Default::default() });
+            let (request, started) =
+                (DeregisterAndWaitRequest { instance, wait_millis: 0 }, Instant::now());
+            let reply: WaitResponse =
+                to.call("/livelist.v1.Watchers/DeregisterAndWait", &request).await;
             times.push(millis(started.elapsed()));
-            assert!(reply.removed && reply.wait.unwrap().done);
+            assert!(reply.changed && reply.wait.unwrap().done);
         }
         println!(
             "A Deregister that waits for {count} confirming watchers, {name}: {:.1} ms",

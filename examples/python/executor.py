@@ -11,6 +11,8 @@ from livelist.v1.liveness_pb2 import RenewRequest
 from livelist.v1.liveness_pb2_grpc import LivenessStub
 from livelist.v1.registry_pb2 import AttachRequest, DeregisterRequest, RegisterRequest
 from livelist.v1.registry_pb2_grpc import RegistryStub
+from livelist.v1.watchers_pb2 import DeregisterAndWaitRequest
+from livelist.v1.watchers_pb2_grpc import WatchersStub
 
 
 class Job(socketserver.StreamRequestHandler):
@@ -52,10 +54,11 @@ def main() -> None:
         keep_calling(attach)
     except KeyboardInterrupt:
         leave = DeregisterRequest(
-            group=me.group, appname=me.appname, address=address, instance_id=run, wait_millis=5000
+            group=me.group, appname=me.appname, address=address, instance_id=run
         )
         # Jobs are still taken until every scheduler has let go of the address.
-        registry.Deregister(leave, timeout=8)
+        request = DeregisterAndWaitRequest(instance=leave, wait_millis=5000)
+        WatchersStub(channel).DeregisterAndWait(request, timeout=8)
 
 
 if __name__ == "__main__":

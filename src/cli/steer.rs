@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::ensure;
 use clap::Args;
 use livelist::proto::{
-    DeregisterRequest, DrainRequest, PinRequest, UnpinRequest, WaitResult,
+    DeregisterRequest, DrainRequest, PinRequest, UnpinRequest, WaitResponse,
     admin_client::AdminClient, registry_client::RegistryClient,
 };
 use serde::Serialize;
@@ -41,7 +41,6 @@ impl Address {
             group: self.remote.group.clone(),
             appname: self.app.clone(),
             address: self.address.clone(),
-            wait_millis: 0,
         }
     }
 
@@ -49,7 +48,7 @@ impl Address {
         let reply = call!(self.remote.client()?, AdminClient.undrain(self.request()))?;
         report(
             &self.remote,
-            &reply,
+            reply,
             if reply.changed { "undrained" } else { "was not drained" },
             &self.address,
         )
@@ -66,54 +65,55 @@ pub struct TakeOut {
 }
 
 impl TakeOut {
-    /// Even a wait of no time looks once at the watchers.
-    fn limit(&self) -> Duration {
-        self.wait.map_or(Duration::ZERO, |wait| wait.max(Duration::from_millis(1)))
-    }
-
-    fn finish(&self, result: Option<WaitResult>) -> anyhow::Result<()> {
-        let Address { remote, address, .. } = &self.target;
-        match result.unwrap_or_default() {
-            _ if self.wait.is_none() => Ok(()),
-            WaitResult { done: true, .. } if remote.json => Ok(()),
-            WaitResult { done: true, .. } => {
-                Ok(say(format_args!("every watcher has let go of {address}"))?)
-            }
-            failed => bail!("{address} may still get jobs: {}", why_not_done(&failed)),
+    /// `field` is the name that the plain call's reply has for whether anything changed.
+    fn finish(
+        &self,
+        reply: WaitResponse,
+        field: &str,
+        [changed, unchanged]: [&str; 2],
+    ) -> anyhow::Result<()> {
+        let (Address { remote, address, .. }, result) =
+            (&self.target, reply.wait.unwrap_or_default());
+        let mut shown = serde_json::json!({ field: reply.changed });
+        if self.wait.is_some() {
+            shown["wait"] = serde_json::to_value(&result)?;
         }
+        report(remote, shown, if reply.changed { changed } else { unchanged }, address)?;
+        ensure!(
+            self.wait.is_none() || result.done,
+            "{address} may still get jobs: {}",
+            why_not_done(&result)
+        );
+        if result.done && !remote.json {
+            say(format_args!("every watcher has let go of {address}"))?;
+        }
+        Ok(())
     }
 
     pub async fn deregister(&self) -> anyhow::Result<()> {
-        let Address { remote, address, .. } = &self.target;
-        let call = |to, wait_millis| {
-            let DrainRequest { group, appname, address, .. } = self.target.request();
-            let request =
-                DeregisterRequest { group, appname, address, wait_millis, ..Default::default() };
-            async { RegistryClient::new(to).deregister(request).await }
+        let (client, DrainRequest { group, appname, address }) =
+            (self.target.remote.client()?, self.target.request());
+        let request = DeregisterRequest { group, appname, address, ..Default::default() };
+        let reply = match self.wait {
+            Some(limit) => client.deregister_and_wait(request, limit).await?,
+            None => WaitResponse {
+                changed: call!(client, RegistryClient.deregister(request))?.removed,
+                wait: None,
+            },
         };
-        let reply = remote.client()?.call_waiting(self.limit(), call).await?;
-        report(
-            remote,
-            &reply,
-            if reply.removed { "removed" } else { "was not registered" },
-            address,
-        )?;
-        self.finish(reply.wait)
+        self.finish(reply, "removed", ["removed", "was not registered"])
     }
 
     pub async fn drain(&self) -> anyhow::Result<()> {
-        let Address { remote, address, .. } = &self.target;
-        let call = |to, wait_millis| async move {
-            AdminClient::new(to).drain(DrainRequest { wait_millis, ..self.target.request() }).await
+        let (client, request) = (self.target.remote.client()?, self.target.request());
+        let reply = match self.wait {
+            Some(limit) => client.drain_and_wait(request, limit).await?,
+            None => WaitResponse {
+                changed: call!(client, AdminClient.drain(request))?.changed,
+                wait: None,
+            },
         };
-        let reply = remote.client()?.call_waiting(self.limit(), call).await?;
-        report(
-            remote,
-            &reply,
-            if reply.changed { "drained" } else { "was drained already" },
-            address,
-        )?;
-        self.finish(reply.wait)
+        self.finish(reply, "changed", ["drained", "was drained already"])
     }
 }
 
@@ -138,7 +138,7 @@ impl Pin {
         let reply = call!(self.remote.client()?, AdminClient.pin(request))?;
         report(
             &self.remote,
-            &reply,
+            reply,
             if reply.changed { "pinned" } else { "had this list already" },
             &request.appname,
         )
@@ -159,7 +159,7 @@ impl Unpin {
         let reply = call!(self.remote.client()?, AdminClient.unpin(request))?;
         report(
             &self.remote,
-            &reply,
+            reply,
             if reply.changed { "unpinned" } else { "had no manual list" },
             &request.appname,
         )

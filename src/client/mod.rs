@@ -59,6 +59,7 @@ mod retry;
 mod route;
 mod snapshot;
 mod view;
+mod waits;
 
 use std::{sync::Arc, time::Duration};
 
@@ -116,15 +117,14 @@ impl Client {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        self.call_waiting(Duration::ZERO, |to, _| call(to)).await
+        self.call_with_extra(Duration::ZERO, call).await
     }
 
-    /// As [`Self::call`], for a call that may `wait` on the server. `call` also gets what is
-    /// left of that time, for the request's `wait_millis`.
-    pub async fn call_waiting<T, F>(
+    /// As [`Self::call`], with `extra` time that all the servers share.
+    async fn call_with_extra<T, F>(
         &self,
-        wait: Duration,
-        call: impl Fn(Connection, u32) -> F,
+        extra: Duration,
+        call: impl Fn(Connection) -> F,
     ) -> Result<T, Error>
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
@@ -132,15 +132,8 @@ impl Client {
         let (mut left, started) = (self.route.servers(), Instant::now());
         loop {
             let picked = self.route.pick_for_call();
-            let rest = wait.saturating_sub(started.elapsed());
-            let millis =
-                u32::try_from(rest.as_millis()).unwrap_or(u32::MAX).max((!wait.is_zero()).into());
-            let error = match within(
-                rest.saturating_add(CALL_TIMEOUT),
-                call(picked.connection.clone(), millis),
-            )
-            .await
-            {
+            let limit = extra.saturating_sub(started.elapsed()).saturating_add(CALL_TIMEOUT);
+            let error = match within(limit, call(picked.connection.clone())).await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => self.route.failed(&picked, status),
             };

@@ -177,7 +177,12 @@ impl Registration {
 
     /// Removes the instance, unless a successor has taken its address.
     pub async fn deregister(self) -> Result<(), Error> {
-        self.leave(Duration::ZERO).await.map(drop)
+        self.stop_beating();
+        let leave = &self.leave;
+        self.client
+            .call(|to| async { RegistryClient::new(to).deregister(leave.clone()).await })
+            .await?;
+        Ok(())
     }
 
     /// As [`Self::deregister`], and the departure's reason is `unhealthy`.
@@ -191,19 +196,20 @@ impl Registration {
     ///
     /// A server of the first release cannot wait. Its result is not `done`, and names nobody.
     pub async fn deregister_and_wait(self, limit: Duration) -> Result<WaitResult, Error> {
-        Ok(self.leave(limit).await?.unwrap_or_default())
+        self.stop_beating();
+        Ok(self
+            .client
+            .deregister_and_wait(self.leave.clone(), limit)
+            .await?
+            .wait
+            .unwrap_or_default())
     }
 
-    async fn leave(self, wait: Duration) -> Result<Option<WaitResult>, Error> {
-        // A stream stays open until the end, or the departure would be recorded as a crash.
-        // The instance's id makes the server refuse whatever is still on its way.
+    /// A stream stays open until the end, or the departure would be recorded as a crash. The
+    /// instance's id makes the server refuse whatever is still on its way.
+    fn stop_beating(&self) {
         if !self.attached {
             self.task.abort();
         }
-        let call = |to, wait_millis| {
-            let request = DeregisterRequest { wait_millis, ..self.leave.clone() };
-            async { RegistryClient::new(to).deregister(request).await }
-        };
-        Ok(self.client.call_waiting(wait, call).await?.wait)
     }
 }

@@ -14,7 +14,6 @@ use super::{
     reply::Messages,
     request::Caller,
     streams::Streams,
-    waiting::Wait,
 };
 use crate::{
     auth::Right,
@@ -42,10 +41,7 @@ impl AdminService {
     }
 
     async fn change(&self, command: Command) -> Result<ChangeResponse, Error> {
-        Ok(ChangeResponse {
-            changed: self.registry.change(command).await? != Outcome::Unchanged,
-            wait: None,
-        })
+        Ok(ChangeResponse { changed: self.registry.change(command).await? != Outcome::Unchanged })
     }
 
     async fn change_drain(
@@ -56,7 +52,6 @@ impl AdminService {
     ) -> Result<ChangeResponse, Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
-        let wait = Wait::admit(request.wait_millis, &caller, &self.streams)?;
         match self.change(command(key.clone())).await {
             Err(error @ Error::Unknown(_)) => {
                 let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
@@ -65,10 +60,7 @@ impl AdminService {
                     None => format!("{error}: `livelist instances` shows the known ones"),
                 }))
             }
-            result => Ok(ChangeResponse {
-                changed: result?.changed,
-                wait: wait.run(&self.registry, &caller, &key).await?,
-            }),
+            result => Ok(result?),
         }
     }
 }
@@ -247,8 +239,7 @@ impl AdminService {
         caller: Caller,
         request: DrainRequest,
     ) -> Result<ChangeResponse, Status> {
-        self.change_drain(caller, DrainRequest { wait_millis: 0, ..request }, Command::Undrain)
-            .await
+        self.change_drain(caller, request, Command::Undrain).await
     }
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {

@@ -41,6 +41,7 @@ use self::{
     request::Requests,
     routes::{Rpc, Services},
     streams::Streams,
+    waiting::WaitService,
     watching::WatchService,
 };
 use crate::{
@@ -77,16 +78,19 @@ impl Grpc {
     ) -> anyhow::Result<Self> {
         let streams = Streams::new(settings.max_streams);
         let Settings { attach_grace, ping_interval, .. } = *settings;
+        let instances = Arc::new(RegistryService::new(
+            registry.clone(),
+            streams.clone(),
+            attach_grace,
+            ping_interval,
+        ));
+        let admin = Arc::new(AdminService::new(registry.clone(), streams.clone()));
         let services = Services {
-            registry: RegistryService::new(
-                registry.clone(),
-                streams.clone(),
-                attach_grace,
-                ping_interval,
-            ),
+            registry: instances.clone(),
+            admin: admin.clone(),
             watching: WatchService::new(registry.clone(), streams.clone()),
+            waiting: WaitService { registry: registry.clone(), streams, instances, admin },
             cluster: ClusterService(registry.clone()),
-            admin: Arc::new(AdminService::new(registry.clone(), streams)),
         };
         Ok(Self {
             services,

@@ -12,7 +12,6 @@ use super::{
     reply::{Framed, Messages},
     request::Caller,
     streams::Streams,
-    waiting::Wait,
 };
 use crate::{
     auth::Right,
@@ -168,10 +167,8 @@ impl RegistryService {
         let permit = |right| caller.grant.permit(right, key.appname());
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
         let why = if request.unhealthy { Departure::Unhealthy } else { Departure::Deregistered };
-        let command = Command::Deregister(key.clone(), InstanceId::new(&request.instance_id)?, why);
-        let wait = Wait::admit(request.wait_millis, &caller, &self.streams)?;
-        let removed = self.registry.change(command).await? == Outcome::Removed;
-        Ok(DeregisterResponse { removed, wait: wait.run(&self.registry, &caller, &key).await? })
+        let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?, why);
+        Ok(DeregisterResponse { removed: self.registry.change(command).await? == Outcome::Removed })
     }
 
     pub async fn list_group(

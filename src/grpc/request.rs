@@ -25,6 +25,7 @@ const SMALL_REQUEST_BYTES: usize = 4096;
 /// What all larger requests in progress may hold together.
 pub const LARGE_REQUESTS_BYTES: usize = 64 << 20;
 
+#[derive(Clone)]
 pub struct Caller {
     pub grant: Arc<Grant>,
     pub peer: Arc<Peer>,

@@ -14,11 +14,13 @@ use super::{
     registry::RegistryService,
     reply,
     request::{Caller, Requests, decode},
+    waiting::WaitService,
     watching::WatchService,
 };
 
 pub struct Services {
-    pub registry: RegistryService,
+    pub registry: Arc<RegistryService>,
+    pub waiting: WaitService,
     pub watching: WatchService,
     pub cluster: ClusterService,
     pub admin: Arc<AdminService>,
@@ -95,6 +97,8 @@ routes! {
     }
     "livelist.v1.Watchers" {
         Follow => two_way(watching.follow),
+        DeregisterAndWait => unary(waiting.deregister_and_wait),
+        DrainAndWait => unary(waiting.drain_and_wait),
         ListWatchers => unary(watching.list_watchers),
     }
     "livelist.v1.Cluster" {

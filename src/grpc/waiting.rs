@@ -1,19 +1,18 @@
-//! The wait that a Deregister or a Drain may ask for, and the wording of its result.
+//! A Deregister or a Drain that waits, and the wording of its result.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{
-    request::Caller,
-    streams::{Place, Streams},
-};
+use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
-    model::{AppKey, Field, InstanceKey, WatcherInfo, limits},
-    proto::{WaitResult, Watcher},
+    model::{AppKey, Field, InstanceKey, Scope, WatcherInfo, limits},
+    proto::{DeregisterAndWaitRequest, DrainAndWaitRequest, WaitResponse, WaitResult, Watcher},
     registry::{Registry, Waited},
 };
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
 pub fn watcher(info: WatcherInfo) -> Watcher {
     Watcher {
@@ -31,27 +30,57 @@ pub fn watcher(info: WatcherInfo) -> Watcher {
     }
 }
 
-/// A wait that has been asked for, and has its room among the streams.
-pub struct Wait(Option<(Duration, Place)>);
+pub struct WaitService {
+    pub registry: Arc<Registry>,
+    pub streams: Streams,
+    pub instances: Arc<RegistryService>,
+    pub admin: Arc<AdminService>,
+}
 
-impl Wait {
-    /// Comes before the change, so that a refusal leaves nothing half done.
-    pub fn admit(millis: u32, caller: &Caller, streams: &Streams) -> Result<Self, Status> {
-        let max = limits::WAIT_MILLIS;
-        Field::WaitMillis.check(millis <= max, format_args!("must be at most {max}, one hour"))?;
-        let place = (millis > 0).then(|| streams.admit(caller)).transpose()?;
-        Ok(Self(place.map(|place| (Duration::from_millis(millis.into()), place))))
+impl WaitService {
+    pub async fn deregister_and_wait(
+        &self,
+        caller: Caller,
+        request: DeregisterAndWaitRequest,
+    ) -> Result<WaitResponse, Status> {
+        let instance = request.instance.unwrap_or_default();
+        let key = InstanceKey::new(&instance.group, &instance.appname, &instance.address)?;
+        let change =
+            async { Ok(self.instances.deregister(caller.clone(), instance).await?.removed) };
+        self.wait_after(change, &caller, &key, request.wait_millis).await
     }
 
-    pub async fn run(
-        self,
-        registry: &Registry,
+    pub async fn drain_and_wait(
+        &self,
+        caller: Caller,
+        request: DrainAndWaitRequest,
+    ) -> Result<WaitResponse, Status> {
+        let instance = request.instance.unwrap_or_default();
+        let key = InstanceKey::new(
+            Scope::group_or_default(&instance.group),
+            &instance.appname,
+            &instance.address,
+        )?;
+        let change = async { Ok(self.admin.drain(caller.clone(), instance).await?.changed) };
+        self.wait_after(change, &caller, &key, request.wait_millis).await
+    }
+
+    /// `change` checks the caller's rights.
+    async fn wait_after(
+        &self,
+        change: impl Future<Output = Result<bool, Status>>,
         caller: &Caller,
         key: &InstanceKey,
-    ) -> Result<Option<WaitResult>, Status> {
-        let Some((limit, place)) = self.0 else { return Ok(None) };
+        millis: u32,
+    ) -> Result<WaitResponse, Status> {
+        let max = limits::WAIT_MILLIS;
+        Field::WaitMillis.check(millis <= max, format_args!("must be at most {max}, one hour"))?;
+        let limit = if millis == 0 { DEFAULT_WAIT } else { Duration::from_millis(millis.into()) };
+        // The change is made even if there is no room for the wait: an executor must be able to leave.
+        let changed = change.await?;
+        let place = self.streams.admit(caller)?;
         let waited = tokio::select! {
-            waited = Box::pin(registry.waits().wait(key, limit)) => waited,
+            waited = self.registry.waits().wait(key, limit) => waited,
             () = caller.grant.over() => return Err(place.why_over()),
         };
         let mut result = WaitResult {
@@ -64,6 +93,6 @@ impl Wait {
             result.watchers = waited.watchers.into_iter().map(watcher).collect();
             result.silent_replicas = waited.silent_replicas;
         }
-        Ok(Some(result))
+        Ok(WaitResponse { changed, wait: Some(result) })
     }
 }

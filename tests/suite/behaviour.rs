@@ -337,7 +337,10 @@ async fn a_failed_wait_names_who_is_not_done(fleet: Fleet) {
         .await
         .fails_with("prompt at 127.0.0.1 (disconnected; 1 behind");
     let repeated = a.cli(&format!("deregister app {B} --wait --json")).await.ok();
-    assert!(repeated.starts_with(r#"{"removed":false,"wait":{"done":true"#), "{repeated}");
+    assert!(
+        repeated.starts_with(r#"{"removed":false,"wait":{"behind":0,"done":true"#),
+        "{repeated}"
+    );
     a.cli(&format!("pin app {B}")).await.ok();
     a.cli(&format!("deregister app {B} --wait=1h")).await.fails_with("a manual list keeps it");
 }

@@ -85,3 +85,16 @@ async fn an_export_imports_whole() {
     assert!(run(import).await.ok().starts_with("imported 11 of 11"));
     has_the_lists_and_export_of(&node, "sled").await;
 }
+
+/// A field that is no number or flag would take these traits from the generated types.
+#[test]
+fn replies_that_could_be_copied_and_hashed_still_can() {
+    use livelist::proto::*;
+
+    fn is_plain<T: Copy + Default + Eq + std::hash::Hash>() -> bool {
+        let value = T::default();
+        std::collections::HashSet::from([value]).contains(&value)
+    }
+    assert!(is_plain::<RegisterResponse>() && is_plain::<DeregisterResponse>());
+    assert!(is_plain::<AttachResponse>() && is_plain::<ChangeResponse>());
+}

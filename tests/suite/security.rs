@@ -34,6 +34,13 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         result.map_or_else(|status| status.code(), |_| Code::Ok)
     }
     let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
+    let mut watchers = watchers_client::WatchersClient::new(api.0.clone());
+    let absent = DeregisterRequest {
+        group: "G".into(),
+        appname: mail(),
+        address: B.into(),
+        ..Default::default()
+    };
     let events = ListEventsRequest { appname: mail(), ..Default::default() };
     let item =
         Item { kind: "drain".into(), appname: mail(), address: B.into(), ..Default::default() };
@@ -98,6 +105,30 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         ),
         ("Export", false, code(admin.export(ExportRequest {}).await)),
         ("Import", true, import.unwrap_or_else(|status| status.code())),
+        (
+            "DrainAndWait",
+            true,
+            code(
+                watchers
+                    .drain_and_wait(DrainAndWaitRequest {
+                        instance: Some(drain("mail", A)),
+                        wait_millis: 1,
+                    })
+                    .await,
+            ),
+        ),
+        (
+            "DeregisterAndWait",
+            true,
+            code(
+                watchers
+                    .deregister_and_wait(DeregisterAndWaitRequest {
+                        instance: Some(absent),
+                        wait_millis: 1,
+                    })
+                    .await,
+            ),
+        ),
         ("Deregister", true, code(api.deregister(instance("mail", A)).await)),
     ]
 }

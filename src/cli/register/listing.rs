@@ -25,6 +25,12 @@ fn could_not_deregister() {
     tell("livelist: could not deregister; the address leaves by its timeout at the latest");
 }
 
+async fn at_once(deregister: impl Future<Output = Result<(), Error>>) {
+    if !matches!(timeout(DEREGISTER_WITHIN, deregister).await, Ok(Ok(()))) {
+        could_not_deregister();
+    }
+}
+
 /// Reports on a registration until it is refused for good. Sets `held` once it has succeeded.
 async fn report(registration: &mut Registration, subject: &str, held: &mut bool) -> Error {
     let mut kept_off = false;
@@ -74,12 +80,8 @@ impl Listing {
             match ending {
                 Ok(failure) => {
                     tell(format_args!("livelist: off the list until it recovers, since {failure}"));
-                    let leaving =
-                        self.registration.take().map(Registration::deregister_as_unhealthy);
-                    if let Some(leaving) = leaving
-                        && !matches!(timeout(DEREGISTER_WITHIN, leaving).await, Ok(Ok(())))
-                    {
-                        could_not_deregister();
+                    if let Some(registration) = self.registration.take() {
+                        at_once(registration.deregister_as_unhealthy()).await;
                     }
                 }
                 Err(refusal) if refusal.is_replaced() && (command.is_some() || checks.any()) => {
@@ -104,9 +106,12 @@ impl Listing {
     /// Deregisters, and waits up to `wait` until the schedulers have let go.
     pub async fn leave(&mut self, wait: Duration) {
         let Some(registration) = self.registration.take() else { return };
+        if wait.is_zero() {
+            return at_once(registration.deregister()).await;
+        }
         let limit = DEREGISTER_WITHIN.max(wait.saturating_add(REPLY_WITHIN));
         match timeout(limit, registration.deregister_and_wait(wait)).await {
-            Ok(Ok(result)) if result.done || wait.is_zero() => {}
+            Ok(Ok(result)) if result.done => {}
             Ok(Ok(result)) => {
                 tell(format_args!("livelist: jobs may still come: {}", why_not_done(&result)))
             }
