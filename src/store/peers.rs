@@ -24,6 +24,8 @@ const FIRST_RELEASE: u64 = 0;
 const UNREAD_LETTERS: usize = 4096;
 /// A replica in a crash loop is a new one at each start.
 const PEERS: usize = 64;
+/// A replica that is well writes twice a second.
+const ALL_WRITE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Peer {
@@ -45,6 +47,7 @@ pub struct Peers {
     others: Mutex<BTreeMap<u64, Peer>>,
     /// The last replicas to say goodbye. An earlier write of theirs may still arrive.
     left: Mutex<VecDeque<u64>>,
+    connected_at: Mutex<Instant>,
     /// Tells when a replica comes or goes.
     changed: watch::Sender<()>,
     letters: broadcast::Sender<(u64, Letter)>,
@@ -58,6 +61,7 @@ impl Peers {
             id: fastrand::u64(1..),
             name: name.into(),
             streams: 0.into(),
+            connected_at: Instant::now().into(),
             timeout,
             others,
             left: Mutex::default(),
@@ -89,6 +93,15 @@ impl Peers {
         self.others.lock().values().cloned().collect()
     }
 
+    /// Resolves when [`Self::others`] can be trusted. Replicas that connect in the same moment
+    /// learn of each other only from their next writes.
+    pub async fn all_heard(&self) {
+        let by = *self.connected_at.lock() + ALL_WRITE_WITHIN;
+        if Instant::now() < by {
+            tokio::time::sleep_until(by).await;
+        }
+    }
+
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changed.subscribe()
     }
@@ -115,6 +128,7 @@ impl Peers {
     pub fn connected(&self, last: Option<Note>) {
         let now = Instant::now();
         self.others.lock().values_mut().for_each(|peer| peer.heard_at = now);
+        *self.connected_at.lock() = now;
         let Some(last) = last else { return };
         for Sighting { id, name, millis_ago } in &last.others {
             let heard_at = now.checked_sub(Duration::from_millis(*millis_ago)).unwrap_or(now);

@@ -126,8 +126,14 @@ async fn one_replica_is_cut_off() {
     assert_eq!(cut.list("dead").await, ["a"]);
 
     cluster.proxies.iter().for_each(|proxy| proxy.forward(true));
-    let message = soon("the recovery", watch.message()).await.unwrap().unwrap();
-    assert!(!message.stale && message.apps[0].addresses == [A, B]);
+    let mut lists = Vec::new();
+    eventually("the recovery", async || {
+        let message = watch.message().await.unwrap().unwrap();
+        lists.extend(message.apps);
+        !message.stale
+    })
+    .await;
+    assert!(lists.len() == 1 && lists[0].addresses == [A, B]);
     eventually("the view to recover", async || alone.current().is_connected()).await;
     assert_eq!(cut.cli("health").await.ok(), "SERVING\n");
     cluster.finish().await;

@@ -17,6 +17,7 @@ macro_rules! in_both_modes {
             #[tokio::test(start_paused = true)]
             async fn on_replicas() {
                 let [a, b] = Replica::cluster();
+                pass(1).await;
                 super::$test(&a, &b).await;
             }
         }

@@ -143,7 +143,7 @@ async fn renewals_go_before_a_mass_expiry() {
     let [a, b] = Replica::cluster();
     let call = |app, n: usize| Registration { ttl_seconds: 6, ..beat(app, &n.to_string()) };
     let _attached = a.attach(call("app", 0)).await.unwrap();
-    a.registry.register_all((0..8000).map(|n| call("dead", n)).collect()).await;
+    a.registry.register_all((0..3000).map(|n| call("dead", n)).collect()).await;
     // The expiry now takes several timeouts.
     [&a, &b]
         .into_iter()

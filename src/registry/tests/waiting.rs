@@ -214,3 +214,9 @@ async fn a_manual_list_that_changes_nothing_needs_no_confirmation_of_pulses() {
     scheduler.read().await;
     assert_eq!((scheduler.received, wait(&rig, 1).await), (1, Waited::default()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_has_just_started_listens_for_others_before_it_calls_a_wait_done() {
+    let ([a], started) = (Replica::cluster(), Instant::now());
+    assert_eq!((wait(&a, 30).await, started.elapsed().as_secs()), (Waited::default(), 1));
+}

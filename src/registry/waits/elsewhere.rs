@@ -55,6 +55,8 @@ impl Elsewhere {
         newcomers_only: bool,
         deadline: Instant,
     ) -> (Vec<Pass>, Vec<String>) {
+        // A question that goes out late still gets the time for its reply.
+        let deadline = deadline.max(Instant::now());
         let (id, mut letters, mut changes) =
             (fastrand::u64(..), self.peers.letters(), self.peers.changes());
         let (mut passes, mut ask_at, mut sending) =

@@ -59,6 +59,12 @@ impl Waits {
         Some(self.elsewhere.clone()?.answer(self.here.clone()))
     }
 
+    async fn know_the_cluster(&self) {
+        if let Some(elsewhere) = &self.elsewhere {
+            elsewhere.peers.all_heard().await;
+        }
+    }
+
     fn listed(&self, key: &InstanceKey) -> Option<Listed> {
         self.here.roster.read(|fleet, _| {
             let app = fleet.directory().app_of(key).filter(|app| app.listing(key).is_some())?;
@@ -73,6 +79,7 @@ impl Waits {
             if let Some(listed) = self.listed(key) {
                 return Waited { still_listed: Some(listed), ..Waited::default() };
             }
+            self.know_the_cluster().await;
             let elsewhere = async {
                 match &self.elsewhere {
                     Some(elsewhere) => elsewhere.pass(key, newcomers_only, deadline).await,
@@ -106,6 +113,7 @@ impl Waits {
 
     /// A page of one replica's watchers of `scope`, of those that its filter lets the caller see.
     pub async fn watchers(&self, scope: &Scope, (replica, start): WatcherCursor) -> ClusterPage {
+        self.know_the_cluster().await;
         let own = self.elsewhere.as_ref().map_or(0, |elsewhere| elsewhere.peers.id());
         let others = self.elsewhere.iter().flat_map(|elsewhere| elsewhere.peers.others());
         let mut left: Vec<_> =
