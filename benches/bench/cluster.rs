@@ -5,7 +5,7 @@ use std::cell::Cell;
 use futures_util::future::join_all;
 use livelist::{
     client::{Client, Executor, Query},
-    proto::RegisterResponse,
+    proto::{ListReplicasRequest, RegisterResponse, cluster_client::ClusterClient},
 };
 use tokio::time::Instant;
 
@@ -85,9 +85,22 @@ async fn fail_over(replicas: &mut [Server]) -> f64 {
         (client.attach(Executor::new("moving", "a:1")), client.watch(Query::all_apps()));
     executor.registered().await.unwrap();
     view.synced().await.unwrap();
-    sleep_ms(500).await;
+    // The counts of streams are passed on once a second.
+    sleep_ms(4000).await;
+    let ask = |to| async { ClusterClient::new(to).list_replicas(ListReplicasRequest {}).await };
+    let known = client.call(ask).await.unwrap().replicas;
+    // Nothing else has a stream open.
+    let used = known
+        .iter()
+        .find(|replica| replica.state == "serving" && replica.streams > 0)
+        .unwrap()
+        .name
+        .rsplit(':')
+        .next();
+    let replica =
+        replicas.iter_mut().find(|replica| replica.address.rsplit(':').next() == used).unwrap();
     let started = Instant::now();
-    replicas[0].kill();
+    replica.kill();
     eventually("the client to notice", async || {
         !executor.is_registered() && !view.current().is_connected()
     })
@@ -97,7 +110,7 @@ async fn fail_over(replicas: &mut [Server]) -> f64 {
     })
     .await;
     let took = millis(started.elapsed());
-    replicas[0].restart();
-    replicas[0].ready().await;
+    replica.restart();
+    replica.ready().await;
     took
 }

@@ -148,21 +148,27 @@ async fn large_requests_in_progress_stop_at_their_budget() {
     let (sender, connection) =
         h2::client::handshake(TcpStream::connect(&node.grpc).await.unwrap()).await.unwrap();
     tokio::spawn(connection);
-    let mut unfinished = Vec::new();
-    for _ in 0..64 {
+    let begin = async || {
         let uri = format!("http://{}/livelist.v1.Registry/Register", node.grpc);
         let request = http::Request::post(uri).header("content-type", "application/grpc");
         let mut ready = sender.clone().ready().await.unwrap();
         let (reply, mut body) = ready.send_request(request.body(()).unwrap(), false).unwrap();
         // The prefix of a message of 1 MiB.
         body.send_data(vec![0, 0, 16, 0, 0].into(), false).unwrap();
-        unfinished.push((reply, body));
-    }
+        (reply, body)
+    };
     let large = || node.register(instance("app", &format!("{A}{}", " ".repeat(5000))));
-    eventually("the budget to run out", async || large().await.is_err()).await;
+    let mut unfinished = futures_util::future::join_all((0..63).map(|_| begin())).await;
+    large().await.unwrap();
+    // One may be refused for coming beside the call that probes.
+    eventually("the budget to run out", async || {
+        unfinished.push(begin().await);
+        large().await.is_err()
+    })
+    .await;
     assert!(refused(large().await, Code::ResourceExhausted).contains("too many large requests"));
     assert!(node.add("app", B).await);
-    unfinished.pop();
+    unfinished.clear();
     eventually("room again", async || large().await.is_ok()).await;
 }
 
