@@ -15,6 +15,8 @@ use crate::model::{InstanceKey, Life, Record, Session, Via, limits};
 /// its close. So a stream that attaches a known instance again must last this long before its
 /// close is taken for a crash.
 const PROOF: Duration = Duration::from_secs(1);
+/// A departure waits up to this long for another stream's registration, which may call it off.
+const REGISTERING: Duration = Duration::from_secs(10);
 /// The most sessions that a record names. Only a client that leaks streams comes near it.
 const SESSIONS: usize = 16;
 
@@ -90,7 +92,8 @@ impl Holds {
         }
         // Any other session in the record is a stream that is open at another replica.
         let all_closed = record.claims.sessions().iter().all(|named| hold.closed.contains(named));
-        hold.leaves_at.filter(|_| all_closed).map(Held::Closing)
+        let patience = if hold.streams.is_empty() { Duration::ZERO } else { REGISTERING };
+        hold.leaves_at.filter(|_| all_closed).map(|leaves_at| Held::Closing(leaves_at + patience))
     }
 
     /// The sessions that `record` must name for other replicas to know which streams are open
@@ -134,7 +137,7 @@ impl Holds {
             if record.is_some_and(|record| record.claims.sessions().contains(&session)) {
                 hold.closed.push(session);
             }
-            let crashed = hold.streams.is_empty() && proven_at <= now;
+            let crashed = hold.holding().next().is_none() && proven_at <= now;
             hold.leaves_at = grace.filter(|_| crashed).map(|grace| now + grace);
         });
         held_by

@@ -255,13 +255,10 @@ impl Roster {
             let recovering =
                 matches!(mode, Mode::Replica(replica) if replica.is_recovering(now.time));
             let grace = grace.filter(|_| !now.after_freeze && !recovering && !*stopping);
-            if let Some(life) = fleet.close_stream(key, session, grace, now.time) {
-                match mode {
-                    Mode::Local(local) => local.stream_closed(fleet, key, life, now),
-                    Mode::Replica(replica) => {
-                        replica.on_timer(fleet, Key::Instance(key.clone()), now)
-                    }
-                }
+            let held_by = fleet.close_stream(key, session, grace, now.time);
+            match mode {
+                Mode::Local(local) => local.stream_closed(fleet, key, held_by, now),
+                Mode::Replica(replica) => replica.on_timer(fleet, Key::Instance(key.clone()), now),
             }
         });
         self.housekeeping.notify_one();

@@ -108,10 +108,18 @@ impl Local {
         Ok(Outcome::Renewed)
     }
 
-    /// A stream that held the instance has gone. If it showed the executor's life, it did so until now.
-    pub fn stream_closed(&mut self, fleet: &mut Fleet, key: &InstanceKey, life: Life, now: Now) {
+    /// A stream has gone. If it showed the executor's life, it did so until now.
+    pub fn stream_closed(
+        &mut self,
+        fleet: &mut Fleet,
+        key: &InstanceKey,
+        held_by: Option<Life>,
+        now: Now,
+    ) {
         let settings = *fleet.settings();
-        if let Some(lease) = fleet.directory_mut().lease(key).filter(|_| life == Life::Stream) {
+        if let Some(lease) =
+            fleet.directory_mut().lease(key).filter(|_| held_by == Some(Life::Stream))
+        {
             self.extend(key, lease, &settings, now);
         }
         self.on_timer(fleet, Key::Instance(key.clone()), now);

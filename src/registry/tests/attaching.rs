@@ -9,6 +9,7 @@ in_both_modes! {
     an_instance_stays_while_any_stream_of_its_id_is_open,
     a_late_attempt_with_its_close_leaves_a_known_instance_to_its_timeout,
     a_crash_after_moving_to_a_new_stream_is_noticed_at_once,
+    an_attach_that_is_refused_hides_no_crash,
 }
 
 async fn renew(at: &Node, id: &str) -> Result<Outcome, Error> {
@@ -87,6 +88,17 @@ async fn a_crash_after_moving_to_a_new_stream_is_noticed_at_once(a: &Node, b: &N
     pass(1).await;
     assert_eq!(a.list().await, ["a"]);
     close(new, 0).await;
+    assert_eq!(a.list().await, NONE);
+}
+
+async fn an_attach_that_is_refused_hides_no_crash(a: &Node, _: &Node) {
+    let mut stream = renewing(a).await;
+    let mut rival = Box::pin(a.attach(Registration { only_if_vacant: true, ..with_id("a", "2") }));
+    assert!((&mut rival).now_or_never().is_none());
+    stream.closed_by_executor(Duration::ZERO);
+    drop(stream);
+    assert!(matches!(rival.await, Err(Error::Replaced)));
+    pass(1).await;
     assert_eq!(a.list().await, NONE);
 }
 
