@@ -76,9 +76,8 @@ def test_every_link_and_named_test_exists():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
         for name in re.findall(r"`((?:[a-z0-9]+_){4,}[a-z0-9]+)`", page.read_text()):
-            assert name.startswith(("livelist_", "max_")) or f"fn {name}(" in tests, (
-                f"{page.name}: {name}"
-            )
+            metric_or_setting = name.startswith(("livelist_", "max_")) or name.endswith("_total")
+            assert metric_or_setting or f"fn {name}(" in tests, f"{page.name}: {name}"
 
 
 def test_the_systemd_unit_keeps_trying_until_its_port_is_free(machine):
