@@ -46,8 +46,8 @@ impl Figures {
         self.add(&format!("Memory {state}, MiB"), server.resident_mib());
     }
 
-    fn get(&self, name: &str) -> Option<f64> {
-        self.0.get(name).cloned().map(median)
+    fn get(&self, name: &str) -> &[f64] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -96,8 +96,8 @@ async fn crash(server: &Server, to: &Connection) -> f64 {
     median(times)
 }
 
-async fn measure_livelist(figures: &mut Figures, floor: &mut Figures) {
-    let server = Server::livelist("", Cores::Apart).await;
+async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figures) {
+    let server = Server::build_of_livelist(binary, "", Cores::Apart).await;
     figures.add_memory("idle", &server).await;
     let join = async |to: &Connection, _: &mut _, n| {
         assert!(load::register(to, &instance(scattered(n, INSTANCES))).await)
@@ -106,10 +106,15 @@ async fn measure_livelist(figures: &mut Figures, floor: &mut Figures) {
     let nothing = Server::do_nothing().await;
     floor.add_memory("idle", &nothing).await;
     // These two are close, so they take short turns, in which the machine's speed drifts less.
+    let mut turns = Vec::new();
     for _ in 0..TURNS {
-        floor.add_calls("Heartbeats", 1, load::heartbeats(&nothing, INSTANCES).await);
-        figures.add_calls("Heartbeats", 1, load::heartbeats(&server, INSTANCES).await);
+        let theirs = load::heartbeats(&nothing, INSTANCES).await;
+        turns.push((theirs, load::heartbeats(&server, INSTANCES).await));
     }
+    turns.sort_by(|a, b| a.1.per_second.total_cmp(&b.1.per_second));
+    let (theirs, ours) = turns.swap_remove(TURNS / 2);
+    floor.add_calls("Heartbeats", 1, theirs);
+    figures.add_calls("Heartbeats", 1, ours);
     floor.add_memory("loaded", &nothing).await;
     figures.add_memory("loaded", &server).await;
     let batch = async |to: &Connection, _: &mut _, n: usize| {
@@ -168,58 +173,61 @@ async fn measure_etcd(figures: &mut Figures) {
     figures.add("Fan-out of deltas, ms", time);
 }
 
-fn cell(value: Option<f64>) -> String {
-    value.map_or(String::new(), |value| format!("{value:.0$}", if value < 100.0 { 1 } else { 0 }))
+/// The median, and the range over the rounds.
+fn cell(values: &[f64]) -> String {
+    let Some(least) = values.iter().copied().reduce(f64::min) else { return String::new() };
+    let (middle, most) = (median(values.into()), values.iter().copied().fold(least, f64::max));
+    let digits = [100.0, 10.0].iter().filter(|step| middle < **step).count();
+    format!("{middle:.digits$} ({least:.digits$} to {most:.digits$})")
 }
 
-pub async fn run(rounds: usize) {
-    let [mut ours, mut etcd, mut floor] = <[Figures; 3]>::default();
-    for round in 1..=rounds {
-        eprintln!("round {round} of {rounds}");
-        measure_livelist(&mut ours, &mut floor).await;
-        measure_etcd(&mut etcd).await;
-    }
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(["", "livelist", "etcd", "do-nothing"]);
-    for name in ours.0.keys() {
-        table.add_row([
-            name.clone(),
-            cell(ours.get(name)),
-            cell(etcd.get(name)),
-            cell(floor.get(name)),
-        ]);
-    }
-    println!("{table}\n");
-
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header([
-        "Ratio of speeds",
-        "Measured",
-        "Target",
-        "",
-    ]);
+/// Each is taken within one round, since the machine's speed drifts between rounds.
+fn ratios(ours: &Figures, etcd: &Figures, floor: &Figures) -> [(&'static str, String); 6] {
     let (beats, joins) = ("Heartbeats/s", "Registrations/s");
     let (lists, deltas) = ("Fan-out of whole lists, ms", "Fan-out of deltas, ms");
-    for (name, above, below, target) in [
-        ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats), 0.8),
-        ("Heartbeats, to etcd", ours.get(beats), etcd.get(beats), 4.0),
-        ("Registrations, to etcd", ours.get(joins), etcd.get(joins), 8.0),
-        (
-            "Batched heartbeats, to single ones",
-            ours.get("Batched heartbeats/s"),
-            ours.get(beats),
-            15.0,
-        ),
-        ("Fan-out of whole lists, to etcd", etcd.get(lists), ours.get(lists), 0.9),
-        ("Fan-out of deltas, to etcd", etcd.get(deltas), ours.get(deltas), 2.0),
-    ] {
-        let ratio = above.unwrap() / below.unwrap();
-        table.add_row([
-            name,
-            &format!("{ratio:.2}"),
-            &target.to_string(),
-            if ratio >= target { "met" } else { "missed" },
-        ]);
+    [
+        ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats)),
+        ("Heartbeats, to etcd", ours.get(beats), etcd.get(beats)),
+        ("Registrations, to etcd", ours.get(joins), etcd.get(joins)),
+        ("Batched heartbeats, to single ones", ours.get("Batched heartbeats/s"), ours.get(beats)),
+        ("Fan-out of whole lists, to etcd", etcd.get(lists), ours.get(lists)),
+        ("Fan-out of deltas, to etcd", etcd.get(deltas), ours.get(deltas)),
+    ]
+    .map(|(name, above, below)| {
+        (name, cell(&Vec::from_iter(above.iter().zip(below).map(|(above, below)| above / below))))
+    })
+}
+
+fn print(ours: &Figures, etcd: &Figures, floor: &Figures) {
+    let table = |header: &[&str], rows: Vec<Vec<String>>| {
+        let mut table = Table::new();
+        table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+        println!("{table}\n");
+    };
+    let row = |name: &String| {
+        let cells = [ours, etcd, floor].map(|figures| cell(figures.get(name)));
+        [name.clone()].into_iter().chain(cells).collect()
+    };
+    table(&["", "livelist", "etcd", "do-nothing"], ours.0.keys().map(row).collect());
+    let rows = ratios(ours, etcd, floor).map(|(name, ratio)| vec![name.into(), ratio]);
+    table(&["Ratio of speeds", "Median, and range"], rows.into());
+}
+
+/// `against` is another build of livelist, which takes its turn in every round.
+pub async fn run(rounds: usize, against: Option<String>) {
+    let binaries = [LIVELIST.to_owned()].into_iter().chain(against);
+    let mut builds: Vec<(_, Figures, Figures)> =
+        binaries.map(|binary| (binary, Figures::default(), Figures::default())).collect();
+    let mut etcd = Figures::default();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        for (binary, figures, floor) in &mut builds {
+            measure_livelist(binary, figures, floor).await;
+        }
+        measure_etcd(&mut etcd).await;
     }
-    println!("{table}");
+    for (binary, figures, floor) in &builds {
+        println!("{binary}\n");
+        print(figures, &etcd, floor);
+    }
 }

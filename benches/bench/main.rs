@@ -36,6 +36,9 @@ enum Mode {
     Compare {
         #[arg(default_value_t = compare::ROUNDS)]
         rounds: usize,
+        /// Another build of livelist, to measure in the same rounds
+        #[arg(long, value_name = "BINARY")]
+        against: Option<String>,
     },
     /// A million instances, bursts, mass expiry, large lists and churn
     Scale { only: Vec<scale::Trial> },
@@ -51,8 +54,8 @@ enum Mode {
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
-    match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS }) {
-        Mode::Compare { rounds } => compare::run(rounds).await,
+    match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS, against: None }) {
+        Mode::Compare { rounds, against } => compare::run(rounds, against).await,
         Mode::Scale { only } => scale::run(only).await,
         Mode::Cluster { minutes } => cluster::run(minutes).await,
         Mode::DoNothing { address } => floor::serve(address).await,

@@ -238,8 +238,8 @@ async fn group() {
             join_all(watchers.iter_mut().map(Stream::next::<()>)).await;
         }
         println!(
-            "20 watchers of a group of {apps} apps: {:.0?} of CPU for a change",
-            (server.cpu() - cpu) / CHANGES
+            "20 watchers of a group of {apps} apps: {} µs of CPU for a change",
+            ((server.cpu() - cpu) / CHANGES).as_micros()
         );
     }
 }

@@ -90,9 +90,13 @@ impl Server {
     }
 
     pub async fn livelist(flags: &str, cores: Cores) -> Self {
+        Self::build_of_livelist(LIVELIST, flags, cores).await
+    }
+
+    pub async fn build_of_livelist(binary: &str, flags: &str, cores: Cores) -> Self {
         let (address, http) = (free_address(), free_address());
         let args = format!("serve --listen {address} --http-listen {http} --data-dir data {flags}");
-        let mut server = Self::spawn(LIVELIST, &args, address, http, cores);
+        let mut server = Self::spawn(binary, &args, address, http, cores);
         server.ready().await;
         server
     }
