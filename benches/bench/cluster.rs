@@ -1,82 +1,123 @@
-//! Three replicas and three etcd members, which share this machine with the load.
+//! Replicas on etcd. Unless a trial pins them, all share this machine with the load.
 
-use std::cell::Cell;
-
+use clap::ValueEnum;
 use futures_util::future::join_all;
 use livelist::{
     client::{Client, Executor, Query},
-    proto::{ListReplicasRequest, RegisterResponse, cluster_client::ClusterClient},
+    proto::{ListReplicasRequest, cluster_client::ClusterClient},
 };
 use tokio::time::Instant;
 
 use crate::{
-    load::{self, INSTANCES, Latencies, instance, millis, scattered},
+    load::{self, INSTANCES, instance, median, millis},
     process::{eventually, sleep_ms},
-    server::{Cores, Server},
+    server::{Cores, Server, addresses},
+    soak::Soak,
     wire::Connection,
 };
 
-const BEAT_SECONDS: usize = 30;
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Trial {
+    Steady,
+    Expiry,
+    Million,
+    /// It comes last, since it leaves the load pinned to one core.
+    Heartbeats,
+}
 
-pub async fn run(minutes: u32) {
-    let members = Server::etcd(3, Cores::Shared).await;
-    let flag = format!("--etcd {}", addresses(&members));
-    let mut replicas = join_all((0..3).map(|_| Server::livelist(&flag, Cores::Shared))).await;
-    let mut connections = Vec::new();
-    for _ in 0..85 {
-        connections.extend(
-            join_all(replicas.iter().map(|replica| Connection::open(&replica.address))).await,
+pub async fn run(only: Vec<Trial>) {
+    for trial in if only.is_empty() { Trial::value_variants() } else { &only } {
+        match trial {
+            Trial::Steady => steady().await,
+            Trial::Expiry => expiry().await,
+            Trial::Million => million().await,
+            Trial::Heartbeats => heartbeats().await,
+        }
+    }
+}
+
+async fn heartbeats() {
+    let member = Server::etcd(1, Cores::Apart).await;
+    let mut servers = Vec::new();
+    for store in [String::new(), format!("--etcd {}", addresses(&member))] {
+        let server = Server::livelist(&format!("--dead-timeout 1h {store}"), Cores::Apart).await;
+        load::fill(&Connection::open(&server.address).await, 0..INSTANCES, instance).await;
+        servers.push(server);
+    }
+    println!("Heartbeats/s of one replica and its etcd on one core, beside the built-in store:");
+    for (name, size) in [("single", 1.0), ("in batches of 100", 100.0)] {
+        let (mut sled, mut etcd, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+        let rate = async |server| match size {
+            1.0 => load::heartbeats(server, INSTANCES).await.per_second,
+            _ => load::batches(server).await.per_second * size,
+        };
+        for _ in 0..3 {
+            let built_in = *sled.push_mut(rate(&servers[0]).await);
+            ratios.push(*etcd.push_mut(rate(&servers[1]).await) / built_in);
+        }
+        println!(
+            "  {name}: {:.0} and {:.0}; by round, {ratios:.2?} of it",
+            median(etcd),
+            median(sled)
         );
     }
-    println!(
-        "| Minute | New or back from expiry | Failed | p99 ms | Cores, a replica | Cores, a member | MiB, a replica | MiB, a member | Database MiB |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    // Minute 0 is the half in which the fleet joins. Each round takes an instance to another replica.
-    for minute in 0..=minutes as usize {
-        let (rounds, created, failed) =
-            (if minute == 0 { 1 } else { 2 }, Cell::new(0), Cell::new(0));
-        let cpu = |servers: &[Server]| {
-            servers.iter().map(|server| server.cpu().as_secs_f64()).sum::<f64>() / 3.0
-        };
-        let (started, replica_cpu, member_cpu) = (Instant::now(), cpu(&replicas), cpu(&members));
-        let seconds = load::steadily(rounds * INSTANCES, rounds * BEAT_SECONDS, async |n| {
-            let to = &connections[(n + 2 * minute * INSTANCES) % connections.len()];
-            match to
-                .try_call::<RegisterResponse>(load::REGISTER, &instance(scattered(n, INSTANCES)))
-                .await
-            {
-                Ok(reply) => created.set(created.get() + usize::from(reply.created)),
-                Err(_) => failed.set(failed.get() + 1),
-            }
-        })
-        .await;
-        let most = |servers: &[Server], figure: fn(&Server) -> f64| {
-            servers.iter().map(figure).fold(0.0, f64::max)
-        };
-        println!(
-            "| {minute} | {} | {} | {:.0} | {:.2} | {:.2} | {:.0} | {:.0} | {:.0} |",
-            created.get(),
-            failed.get(),
-            seconds.iter().fold(Latencies::new(), Latencies::merge).p99_millis(),
-            (cpu(&replicas) - replica_cpu) / started.elapsed().as_secs_f64(),
-            (cpu(&members) - member_cpu) / started.elapsed().as_secs_f64(),
-            most(&replicas, Server::resident_mib),
-            most(&members, Server::resident_mib),
-            most(&members, |member| member.disk_mib("member/snap/db")),
-        );
+}
+
+async fn steady() {
+    println!("100,000 instances with single heartbeats, on three replicas and three members:");
+    let mut soak = Soak::start(INSTANCES, 1).await;
+    for _ in 0..3 {
+        soak.minute(async |_| {}).await;
     }
     let mut times = Vec::new();
     for _ in 0..5 {
-        times.push(fail_over(&mut replicas).await.round());
+        times.push(fail_over(soak.replicas()).await.round());
     }
     println!(
         "From SIGKILL of a replica until an executor and a view of every app have moved, ms: {times:?}"
     );
 }
 
-fn addresses(servers: &[Server]) -> String {
-    Vec::from_iter(servers.iter().map(|server| &*server.address)).join(",")
+async fn million() {
+    println!("1,000,000 instances in batches of 100, on three replicas and three members:");
+    let soak = Soak::start(1_000_000, 100).await;
+    for minute in 1..=10 {
+        soak.minute(async |soak| match minute {
+            3 => soak.kill_replica(),
+            5 => soak.restart_replica().await,
+            7 => soak.kill_leader().await,
+            _ => {}
+        })
+        .await;
+    }
+}
+
+/// Replicas that start together give every instance the same deadline.
+async fn expiry() {
+    const DEAD: usize = 300_000;
+    const LIVING: usize = 200;
+    let member = Server::etcd(1, Cores::Shared).await;
+    let flags = |timeout| format!("--etcd {} --dead-timeout {timeout}", addresses(&member));
+    let first = Server::livelist(&flags("1h"), Cores::Shared).await;
+    load::fill(&Connection::open(&first.address).await, 0..DEAD, instance).await;
+    drop(first);
+    let flags = flags("20s");
+    let replicas = join_all((0..2).map(|_| Server::livelist(&flags, Cores::Shared))).await;
+    let client = Client::new(&addresses(&replicas)).unwrap();
+    let mut living =
+        Vec::from_iter((0..LIVING).map(|n| client.attach(Executor::new("living", n.to_string()))));
+    join_all(living.iter_mut().map(async |one| one.registered().await.unwrap())).await;
+    let left = async || replicas[0].metric(r#"livelist_departures_total{reason="expired"}"#).await;
+    let due = Instant::now() + replicas[0].time_left("job-executor-00000").await;
+    while left().await < DEAD as f64 {
+        sleep_ms(200).await;
+    }
+    let took = due.elapsed().as_secs_f64();
+    println!(
+        "300,000 expire at once on two replicas: {:.0} a second, the last {took:.0} s late; {} of 200 attached were dropped",
+        DEAD as f64 / took,
+        left().await - DEAD as f64
+    );
 }
 
 async fn fail_over(replicas: &mut [Server]) -> f64 {

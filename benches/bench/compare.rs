@@ -117,10 +117,7 @@ async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figur
     figures.add_calls("Heartbeats", 1, ours);
     floor.add_memory("loaded", &nothing).await;
     figures.add_memory("loaded", &server).await;
-    let batch = async |to: &Connection, _: &mut _, n: usize| {
-        load::batch(to, (100 * n..100 * (n + 1)).map(|n| instance(scattered(n, INSTANCES)))).await;
-    };
-    figures.add_calls("Batched heartbeats", 100, saturate(&server, Until::Seconds(5), batch).await);
+    figures.add_calls("Batched heartbeats", 100, load::batches(&server).await);
 
     let to = Connection::open(&server.address).await;
     load::fill(&to, 0..APP_SIZE, |n| in_app(WATCHED, n)).await;

@@ -20,6 +20,7 @@ pub const INSTANCES: usize = 100_000;
 pub const CONNECTIONS: usize = 256;
 pub const APP_SIZE: usize = 100;
 pub const REGISTER: &str = "/livelist.v1.Registry/Register";
+pub const REGISTER_BATCH: &str = "/livelist.v1.Registry/RegisterBatch";
 
 pub fn address(n: usize) -> String {
     format!("http://10.{}.{}.{}:9999/", n >> 16, n >> 8 & 255, n & 255)
@@ -58,8 +59,7 @@ pub async fn deregister(to: &Connection, request: RegisterRequest) {
 
 pub async fn batch(to: &Connection, instances: impl Iterator<Item = RegisterRequest>) {
     let request = RegisterBatchRequest { instances: instances.collect() };
-    let reply: RegisterBatchResponse =
-        to.call("/livelist.v1.Registry/RegisterBatch", &request).await;
+    let reply: RegisterBatchResponse = to.call(REGISTER_BATCH, &request).await;
     reply.results.iter().for_each(|result| assert_eq!(result.code, 0, "{}", result.message));
 }
 
@@ -158,6 +158,14 @@ pub async fn heartbeats(server: &Server, count: usize) -> Measured {
         assert!(!register(to, &instance(scattered(n, count))).await)
     })
     .await
+}
+
+/// The same in batches of 100.
+pub async fn batches(server: &Server) -> Measured {
+    let call = async |to: &Connection, _: &mut _, n: usize| {
+        batch(to, (100 * n..100 * (n + 1)).map(|n| instance(scattered(n, INSTANCES)))).await;
+    };
+    saturate(server, Until::Seconds(5), call).await
 }
 
 /// Starts `calls` evenly over `seconds`, whether or not the earlier ones have been answered.

@@ -11,6 +11,7 @@ mod process;
 mod reads;
 mod scale;
 mod server;
+mod soak;
 mod waits;
 mod wire;
 
@@ -42,11 +43,8 @@ enum Mode {
     },
     /// A million instances, bursts, mass expiry, large lists and churn
     Scale { only: Vec<scale::Trial> },
-    /// Three replicas on three etcd members; needs `--features etcd`
-    Cluster {
-        #[arg(default_value_t = 10)]
-        minutes: u32,
-    },
+    /// Replicas on etcd; needs `--features etcd`
+    Cluster { only: Vec<cluster::Trial> },
     #[command(hide = true)]
     DoNothing { address: std::net::SocketAddr },
 }
@@ -57,7 +55,7 @@ async fn main() {
     match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS, against: None }) {
         Mode::Compare { rounds, against } => compare::run(rounds, against).await,
         Mode::Scale { only } => scale::run(only).await,
-        Mode::Cluster { minutes } => cluster::run(minutes).await,
+        Mode::Cluster { only } => cluster::run(only).await,
         Mode::DoNothing { address } => floor::serve(address).await,
     }
 }

@@ -9,9 +9,13 @@ use std::{
     time::Duration,
 };
 
+use livelist::proto::{ListInstancesRequest, ListInstancesResponse};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use tempfile::TempDir;
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
     process::{Process, eventually, free_address},
@@ -46,6 +50,11 @@ fn disk_bytes(path: &Path) -> u64 {
     let within = fs::read_dir(path).into_iter().flatten().flatten();
     fs::metadata(path).map_or(0, |file| file.blocks() * 512)
         + within.map(|entry| disk_bytes(&entry.path())).sum::<u64>()
+}
+
+/// As `--etcd` and `--server` take them.
+pub fn addresses(servers: &[Server]) -> String {
+    Vec::from_iter(servers.iter().map(|server| &*server.address)).join(",")
 }
 
 impl Server {
@@ -121,13 +130,35 @@ impl Server {
                  --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} \
                  --listen-client-urls http://{client} --advertise-client-urls http://{client}"
             );
-            Self::spawn("etcd", &args, client, String::new(), cores)
+            Self::spawn("etcd", &args, client.clone(), client, cores)
         };
         let mut members: Vec<_> = peers.iter().enumerate().map(member).collect();
         for member in &mut members {
             member.ready().await;
         }
         members
+    }
+
+    /// The value of one of its Prometheus metrics.
+    pub async fn metric(&self, name: &str) -> f64 {
+        let mut socket = TcpStream::connect(&self.http).await.unwrap();
+        socket.write_all(b"GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n").await.unwrap();
+        let mut text = String::new();
+        socket.read_to_string(&mut text).await.unwrap();
+        text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok()).unwrap()
+    }
+
+    /// Until the first instance of an app is due to leave.
+    pub async fn time_left(&self, appname: &str) -> Duration {
+        let request = ListInstancesRequest { appname: appname.into(), ..Default::default() };
+        let to = Connection::open(&self.address).await;
+        let reply: ListInstancesResponse =
+            to.call("/livelist.v1.Admin/ListInstances", &request).await;
+        Duration::from_millis(reply.instances[0].millis_left)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
     }
 
     fn proc_file(&self, name: &str) -> String {

@@ -27,6 +27,10 @@ fn frame(message: &impl Message) -> Bytes {
     buffer.freeze()
 }
 
+fn text(error: h2::Error) -> String {
+    error.to_string()
+}
+
 impl Connection {
     pub async fn open(address: &str) -> Self {
         let socket = TcpStream::connect(address).await.unwrap();
@@ -56,10 +60,11 @@ impl Connection {
         )
         .header(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/grpc"))
         .header(http::header::TE, http::HeaderValue::from_static("trailers"));
-        let mut ready = self.0.clone().ready().await.unwrap();
-        let (response, mut send) = ready.send_request(request.body(()).unwrap(), false).unwrap();
-        send.send_data(frame(first), last).unwrap();
-        let (head, body) = response.await.map_err(|error| error.to_string())?.into_parts();
+        let mut ready = self.0.clone().ready().await.map_err(text)?;
+        let (response, mut send) =
+            ready.send_request(request.body(()).unwrap(), false).map_err(text)?;
+        send.send_data(frame(first), last).map_err(text)?;
+        let (head, body) = response.await.map_err(text)?.into_parts();
         match head.headers.get("grpc-message") {
             Some(refusal) => Err(format!("{path}: {refusal:?}")),
             None => Ok(Stream { send, body, unread: BytesMut::new() }),
@@ -72,8 +77,8 @@ impl Connection {
         request: &impl Message,
     ) -> Result<Reply, String> {
         let mut stream = self.start(path, request, true).await?;
-        let reply = stream.next().await;
-        stream.finish().await;
+        let reply = stream.try_next().await.map_err(text)?;
+        stream.try_finish().await.map_err(text)?;
         Ok(reply)
     }
 
@@ -92,24 +97,33 @@ impl Stream {
     }
 
     /// Skips the messages that are left, and checks that the call succeeded.
-    pub async fn finish(mut self) {
+    pub async fn finish(self) {
+        self.try_finish().await.unwrap();
+    }
+
+    async fn try_finish(mut self) -> Result<(), h2::Error> {
         while let Some(data) = self.body.data().await {
-            self.body.flow_control().release_capacity(data.unwrap().len()).unwrap();
+            self.body.flow_control().release_capacity(data?.len())?;
         }
-        assert_eq!(self.body.trailers().await.unwrap().unwrap()["grpc-status"], "0");
+        assert_eq!(self.body.trailers().await?.unwrap()["grpc-status"], "0");
+        Ok(())
     }
 
     pub async fn next<Reply: Message + Default>(&mut self) -> Reply {
+        self.try_next().await.unwrap()
+    }
+
+    async fn try_next<Reply: Message + Default>(&mut self) -> Result<Reply, h2::Error> {
         loop {
             if let Some(len) = self.unread.get(1..PREFIX).map(|mut len| len.get_u32() as usize)
                 && let Some(message) = self.unread.get(PREFIX..PREFIX + len)
             {
                 let reply = Reply::decode(message).unwrap();
                 self.unread.advance(PREFIX + len);
-                return reply;
+                return Ok(reply);
             }
-            let data = self.body.data().await.expect("the stream ended").unwrap();
-            self.body.flow_control().release_capacity(data.len()).unwrap();
+            let data = self.body.data().await.expect("the stream ended")?;
+            self.body.flow_control().release_capacity(data.len())?;
             self.unread.extend_from_slice(&data);
         }
     }

@@ -7,9 +7,11 @@ use tonic::Status;
 use super::request::Caller;
 use crate::{
     auth::Right,
-    proto::{ListReplicasRequest, ListReplicasResponse, Replica},
+    proto::{
+        ListReplicasRequest, ListReplicasResponse, RaiseFormatRequest, RaiseFormatResponse, Replica,
+    },
     registry::Registry,
-    store::peers::Peer,
+    store::{FIRST_FORMAT, NEWEST_FORMAT, peers::Peer},
 };
 
 /// A replica that is well writes to etcd twice a second.
@@ -45,6 +47,29 @@ impl ClusterService {
             replicas.push(replica(peer, state));
         }
         replicas.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(ListReplicasResponse { replicas })
+        let storage_format = if self.0.awaits_raise() { FIRST_FORMAT } else { NEWEST_FORMAT };
+        Ok(ListReplicasResponse { replicas, storage_format })
+    }
+
+    pub async fn raise_format(
+        &self,
+        caller: Caller,
+        request: RaiseFormatRequest,
+    ) -> Result<RaiseFormatResponse, Status> {
+        caller.grant.permit_all(Right::Admin)?;
+        let Some((_, others)) = self.0.replicas() else {
+            return Err(Status::failed_precondition(
+                "this server is no replica: it raises its own store's format when it must",
+            ));
+        };
+        let holds_back =
+            |peer: &Peer| peer.is_first_release() && peer.heard_at.elapsed() < SILENT_AFTER;
+        if others.iter().any(holds_back) && !request.force {
+            return Err(Status::failed_precondition(
+                "a replica of the first release is serving: upgrade it first, or use force to cut it off",
+            ));
+        }
+        let changed = self.0.raise_format().await?;
+        Ok(RaiseFormatResponse { changed, storage_format: NEWEST_FORMAT })
     }
 }

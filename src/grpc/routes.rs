@@ -103,6 +103,7 @@ routes! {
     }
     "livelist.v1.Cluster" {
         ListReplicas => unary(cluster.list_replicas),
+        RaiseFormat => unary(cluster.raise_format),
     }
     "livelist.v1.Admin" {
         GetOverview => unary(admin.get_overview),

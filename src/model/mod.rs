@@ -17,7 +17,7 @@ pub use self::{
     invalid::{Field, Invalid},
     labels::Labels,
     names::{AppKey, InstanceId, InstanceKey, ManualList, watcher_name},
-    record::{Claims, Life, Record, Registration, Session, Standing, Via},
+    record::{Claims, Life, Mark, Record, Registration, Session, Standing, Via},
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},
     watcher::{Pass, WatcherInfo, WatcherPage},

@@ -72,6 +72,18 @@ impl Claims {
     }
 }
 
+/// What a store has been told of an instance's silence. Its next heartbeat clears this.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mark {
+    #[default]
+    None,
+    /// On sled: the instance was overdue, and had not been heard from since the server started.
+    /// After the next start it gets only half a timeout.
+    Probation,
+    /// On etcd: some replica has found its deadline passed, so it may be deleted at any moment.
+    Suspect,
+}
+
 /// What is stored of an instance.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
@@ -82,9 +94,7 @@ pub struct Record {
     /// No heartbeat has come since `last_heartbeat` was stored. sled is not told of ordinary
     /// heartbeats, so without this flag the time on disk may be long out of date.
     pub silent: bool,
-    /// The instance was overdue, and had not been heard from since the server started. After the
-    /// next start it gets only half a timeout.
-    pub probation: bool,
+    pub mark: Mark,
     pub via: Via,
     pub peer: Option<IpAddr>,
     pub labels: Labels,

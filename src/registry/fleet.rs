@@ -20,7 +20,8 @@ use super::{
 };
 use crate::{
     model::{
-        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Life, Record, Session, WallTime,
+        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Life, Mark, Record, Session,
+        WallTime,
     },
     store::{Load, Write},
 };
@@ -207,9 +208,16 @@ impl Fleet {
 
     fn put(&mut self, entry: Entry, version: u64, now: Time) {
         match entry {
-            Entry::Instance(key, record) => {
-                let heard = if record.silent { Heard::Earlier } else { Heard::Lately };
-                let deadline = now + self.timeout(&record);
+            Entry::Instance(key, mut record) => {
+                let mut heard = if record.silent { Heard::Earlier } else { Heard::Lately };
+                let mut deadline = now + self.timeout(&record);
+                // Marking a suspect is the one write that is no sign of life.
+                if record.mark == Mark::Suspect
+                    && let Some(old) = self.directory.instance(&key)
+                {
+                    (heard, deadline) = (old.value.heard, old.deadline);
+                    record.last_heartbeat = old.value.record.last_heartbeat;
+                }
                 self.put_instance(&key, Instance { record, heard }, version, deadline, now);
             }
             Entry::Drain(key, hours) => {

@@ -5,6 +5,7 @@
 mod apps;
 mod attachment;
 mod batch;
+mod beater;
 mod clock;
 mod command;
 mod committer;
@@ -44,7 +45,14 @@ pub use self::{
     waits::{Waited, Waits},
     watchers::{Form, Profile},
 };
-use self::{batch::Job, committer::Committer, plan::Answer, read::Pages, tasks::Tasks};
+use self::{
+    batch::Job,
+    committer::Committer,
+    mode::{Shortcut, Ticket},
+    plan::Answer,
+    read::Pages,
+    tasks::Tasks,
+};
 use crate::{
     model::{
         AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Scope, Session,
@@ -77,6 +85,10 @@ impl Registry {
         tasks.spawn("the monitor", stop_monitor.clone().run_until_cancelled_owned(monitor));
         let committer = Committer::new(roster.clone(), store.clone());
         tasks.spawn("the committer", committer.run(jobs, stop_committer.clone()));
+        tasks.spawn(
+            "the beater",
+            beater::run(roster.clone(), store.clone(), stop_committer.clone()),
+        );
         let follower = store.clone();
         tasks.spawn("the store's own task", async move { follower.follow().await });
         let waits = Waits::new(roster.clone(), &store);
@@ -126,6 +138,16 @@ impl Registry {
         self.store.peers().map(|peers| (peers.own(), peers.others()))
     }
 
+    /// Whether this is a replica whose store still has the first format.
+    pub fn awaits_raise(&self) -> bool {
+        self.roster.awaits_raise()
+    }
+
+    /// See [`Store::raise_format`].
+    pub async fn raise_format(&self) -> Result<bool, Error> {
+        Ok(self.store.raise_format().await?)
+    }
+
     pub fn waits(&self) -> &Waits {
         &self.waits
     }
@@ -154,9 +176,22 @@ impl Registry {
         answers
     }
 
+    /// Waits for what has come of one heartbeat's shortcut. True when that was all that it needed.
+    async fn took(
+        &self,
+        key: &InstanceKey,
+        offered: (Shortcut, Option<Ticket>),
+    ) -> Result<bool, Error> {
+        let (Shortcut::Gathered(version), Some(ticket)) = offered else {
+            return Ok(offered.0 == Shortcut::Renewed);
+        };
+        ticket.written().await?;
+        Ok(self.roster.check_gathered(|counts| counts(key, version)))
+    }
+
     pub async fn register(&self, call: Registration) -> Answer {
         log_heartbeat(&call);
-        if self.roster.try_in_memory(|renew| renew(&call)) {
+        if self.took(&call.key, self.roster.offer(|offer| offer(&call))).await? {
             return Ok(Outcome::Renewed);
         }
         self.change(Command::Register(call, None)).await
@@ -164,18 +199,36 @@ impl Registry {
 
     pub async fn register_all(&self, calls: Vec<Registration>) -> Vec<Answer> {
         calls.iter().for_each(log_heartbeat);
-        let mut answers = vec![Ok(Outcome::Renewed); calls.len()];
-        let (mut places, mut commands, mut changing) = (Vec::new(), Vec::new(), HashSet::new());
-        self.roster.try_in_memory(|renew| {
-            for (place, call) in calls.into_iter().enumerate() {
+        let (mut answers, mut changing) = (vec![Ok(Outcome::Renewed); calls.len()], HashSet::new());
+        let (mut shortcuts, ticket) = self.roster.offer(|offer| {
+            Vec::from_iter(calls.iter().map(|call| {
                 // An entry must not overtake an earlier change to the same instance.
-                if changing.contains(&call.key) || !renew(&call) {
-                    changing.insert(call.key.clone());
-                    places.push(place);
-                    commands.push(Command::Register(call, None));
-                }
-            }
+                let shortcut =
+                    if changing.contains(&call.key) { Shortcut::None } else { offer(call) };
+                changing.extend((shortcut == Shortcut::None).then(|| call.key.clone()));
+                shortcut
+            }))
         });
+        let gathered = shortcuts.iter().any(|shortcut| matches!(shortcut, Shortcut::Gathered(_)));
+        if let Some(ticket) = ticket.filter(|_| gathered) {
+            let written = ticket.written().await;
+            self.roster.check_gathered(|counts| {
+                for ((call, shortcut), answer) in calls.iter().zip(&mut shortcuts).zip(&mut answers)
+                {
+                    match (*shortcut, &written) {
+                        (Shortcut::Gathered(_), Err(error)) => *answer = Err(error.clone()),
+                        (Shortcut::Gathered(version), Ok(())) if !counts(&call.key, version) => {
+                            *shortcut = Shortcut::None
+                        }
+                        _ => {}
+                    }
+                }
+            });
+        }
+        let slow =
+            calls.into_iter().enumerate().filter(|(place, _)| shortcuts[*place] == Shortcut::None);
+        let (places, commands): (Vec<_>, _) =
+            slow.map(|(place, call)| (place, Command::Register(call, None))).unzip();
         for (place, answer) in places.into_iter().zip(self.change_all(commands).await) {
             answers[place] = answer;
         }
@@ -184,10 +237,10 @@ impl Registry {
 
     /// Moves the deadline of a registered instance. It never adds one, or calls off a grace.
     pub async fn renew(&self, key: InstanceKey, id: Option<InstanceId>) -> Answer {
-        match self.roster.renew_in_memory(&key, &id) {
-            Some(answer) => answer,
-            None => self.change(Command::Renew(key, id)).await,
+        if self.took(&key, self.roster.offer_renewal(&key, &id)?).await? {
+            return Ok(Outcome::Renewed);
         }
+        self.change(Command::Renew(key, id)).await
     }
 
     pub fn standing(&self, key: &InstanceKey) -> Standing {

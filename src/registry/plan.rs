@@ -12,7 +12,7 @@ use super::{
 use crate::{
     model::{
         AppKey, By, Claims, Departure, Entry, Event, EventKind, InstanceId, InstanceKey, Key,
-        ManualList, Record, Registration, Session, Via, limits,
+        ManualList, Mark, Record, Registration, Session, Via, limits,
     },
     store::{Txn, Write},
 };
@@ -163,7 +163,7 @@ impl Planner<'_> {
         let via = if old.claims.sessions().is_empty() { old.via } else { Via::Attach };
         self.put(Entry::Instance(
             key.clone(),
-            Record { last_heartbeat: self.now.wall, silent: false, via, ..old },
+            Record { last_heartbeat: self.now.wall, silent: false, mark: Mark::None, via, ..old },
         ));
         Ok(Outcome::Renewed)
     }

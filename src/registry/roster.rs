@@ -20,8 +20,7 @@ use super::{
     clock::{Clock, Now, Time},
     error::Error,
     fleet::Fleet,
-    mode::{Local, Mode, Replica},
-    plan::Answer,
+    mode::{ENOUGH, Gathering, Local, Mode, Replica, Shortcut, Ticket},
     report::report,
     settings::Settings,
     watchers::{Change, Profile, Progress, Told, WatcherId},
@@ -34,6 +33,7 @@ use crate::{
 
 /// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
 const TIMERS_PER_HOLD: usize = 512;
+const RENEWALS_PER_HOLD: usize = 2048;
 
 /// The moment as of which something was read.
 #[derive(Clone, PartialEq)]
@@ -56,6 +56,10 @@ impl Locked {
         matches!(&self.mode, Mode::Replica(replica) if replica.is_cut_off())
     }
 
+    fn gathered(&mut self) -> usize {
+        if let Mode::Replica(replica) = &mut self.mode { replica.bulk().next_len() } else { 0 }
+    }
+
     fn as_of(&self) -> AsOf {
         let directory = self.fleet.directory();
         let (epoch, revision) = (directory.epoch().clone(), directory.revision());
@@ -70,6 +74,8 @@ pub struct Roster {
     metrics: Arc<Metrics>,
     /// Tells the committer that the mode has something to write.
     housekeeping: Notify,
+    /// Tells the beater that the first heartbeat has been gathered, or that enough have.
+    heartbeats: Notify,
     cut_off: watch::Sender<bool>,
 }
 
@@ -86,12 +92,13 @@ impl Roster {
 
     fn new(mode: Mode, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
         let locked = Locked { fleet: Fleet::new(settings), mode, stopping: false };
-        let (housekeeping, cut_off) = Default::default();
+        let (housekeeping, heartbeats, cut_off) = Default::default();
         Arc::new(Self {
             locked: (locked, Clock::new()).into(),
             settings,
             metrics,
             housekeeping,
+            heartbeats,
             cut_off,
         })
     }
@@ -99,7 +106,12 @@ impl Roster {
     fn with<T>(&self, work: impl FnOnce(&mut Locked, Now) -> T) -> T {
         let (result, events) = {
             let (locked, clock) = &mut *self.locked.lock();
-            (work(locked, clock.read()), locked.fleet.journal_mut().take_unreported())
+            let gathered = locked.gathered();
+            let result = work(locked, clock.read());
+            if [1, ENOUGH].iter().any(|step| (gathered + 1..=locked.gathered()).contains(step)) {
+                self.heartbeats.notify_one();
+            }
+            (result, locked.fleet.journal_mut().take_unreported())
         };
         events.iter().for_each(|event| report(event, &self.metrics));
         result
@@ -208,23 +220,53 @@ impl Roster {
 
     // Executors.
 
-    /// Lets `calls` try registrations on memory alone. Each tells whether that was enough.
-    pub fn try_in_memory<T>(
+    /// Lets `calls` offer registrations to memory. Those that are gathered share the ticket.
+    pub fn offer<T>(
         &self,
-        calls: impl FnOnce(&mut dyn FnMut(&Registration) -> bool) -> T,
-    ) -> T {
-        self.with(|Locked { fleet, mode, .. }, now| match mode {
-            Mode::Local(local) => calls(&mut |call| local.register(fleet, call, None, now)),
-            Mode::Replica(_) => calls(&mut |_| false),
+        calls: impl FnOnce(&mut dyn FnMut(&Registration) -> Shortcut) -> T,
+    ) -> (T, Option<Ticket>) {
+        self.with(|Locked { fleet, mode, stopping }, now| match mode {
+            Mode::Local(local) => {
+                let shortcut = |renewed| if renewed { Shortcut::Renewed } else { Shortcut::None };
+                (calls(&mut |call| shortcut(local.register(fleet, call, None, now))), None)
+            }
+            Mode::Replica(replica) => {
+                let open = !*stopping && replica.begin_gathering();
+                let mut gather = |call: &_| open.then(|| replica.gather_register(fleet, call))?;
+                let result =
+                    calls(&mut |call| gather(call).map_or(Shortcut::None, Shortcut::Gathered));
+                (result, replica.bulk().ticket())
+            }
         })
     }
 
-    /// None when the renewal has to be committed.
-    pub fn renew_in_memory(&self, key: &InstanceKey, id: &Option<InstanceId>) -> Option<Answer> {
-        self.with(|Locked { fleet, mode, .. }, now| match mode {
-            Mode::Local(local) => Some(local.renew(fleet, key, id, now)),
-            Mode::Replica(_) => None,
+    /// The same for one renewal.
+    pub fn offer_renewal(
+        &self,
+        key: &InstanceKey,
+        id: &Option<InstanceId>,
+    ) -> Result<(Shortcut, Option<Ticket>), Error> {
+        self.with(|Locked { fleet, mode, stopping }, now| match mode {
+            Mode::Local(local) => {
+                local.renew(fleet, key, id, now).map(|()| (Shortcut::Renewed, None))
+            }
+            Mode::Replica(replica) => {
+                let open = !*stopping && replica.begin_gathering();
+                let version = open.then(|| replica.gather_renewal(fleet, key, id)).flatten();
+                Ok((version.map_or(Shortcut::None, Shortcut::Gathered), replica.bulk().ticket()))
+            }
         })
+    }
+
+    /// Lets `check` ask, once their ticket is good, which gathered heartbeats count.
+    pub fn check_gathered<T>(
+        &self,
+        check: impl FnOnce(&dyn Fn(&InstanceKey, u64) -> bool) -> T,
+    ) -> T {
+        let (Locked { fleet, mode, .. }, _) = &*self.locked.lock();
+        check(
+            &|key, version| matches!(mode, Mode::Replica(replica) if replica.counts(fleet, key, version)),
+        )
     }
 
     pub fn standing(&self, key: &InstanceKey) -> Standing {
@@ -316,6 +358,21 @@ impl Roster {
         });
     }
 
+    // The beater.
+
+    pub async fn heartbeats_are_waiting(&self) {
+        self.heartbeats.notified().await;
+    }
+
+    pub fn take_heartbeats(&self, least: usize) -> Option<Gathering> {
+        self.as_replica(|replica, _, _| replica.bulk().take(least)).flatten()
+    }
+
+    /// Whether the store is shared, and still has the first format.
+    pub fn awaits_raise(&self) -> bool {
+        self.as_replica(|replica, _, _| !replica.bulk().is_on()) == Some(true)
+    }
+
     // The committer.
 
     pub async fn housekeeping_is_due(&self) {
@@ -349,13 +406,12 @@ impl Roster {
         self.cut_off.send_if_modified(|old| std::mem::replace(old, stale) != stale);
     }
 
-    /// A local store never calls what only a shared one does.
-    fn as_replica(&self, work: impl FnOnce(&mut Replica, &mut Fleet, Time)) {
-        self.with(|Locked { fleet, mode, .. }, now| {
-            if let Mode::Replica(replica) = mode {
-                work(replica, fleet, now.time);
-            }
-        });
+    /// None on a local store, which never calls what only a shared one does.
+    fn as_replica<T>(&self, work: impl FnOnce(&mut Replica, &mut Fleet, Now) -> T) -> Option<T> {
+        self.with(|Locked { fleet, mode, .. }, now| match mode {
+            Mode::Replica(replica) => Some(work(replica, fleet, now)),
+            Mode::Local(_) => None,
+        })
     }
 }
 
@@ -369,7 +425,22 @@ impl Mirror for Roster {
     }
 
     fn apply(&self, revision: u64, writes: Vec<Write>) {
-        self.as_replica(|replica, fleet, now| replica.apply(fleet, revision, writes, now));
+        self.as_replica(|replica, fleet, now| {
+            replica.apply(fleet, revision, writes, now);
+            if replica.has_housekeeping() {
+                self.housekeeping.notify_one();
+            }
+        });
+    }
+
+    fn renew(&self, numbers: &[u64]) {
+        for numbers in numbers.chunks(RENEWALS_PER_HOLD) {
+            self.as_replica(|_, fleet, now| Replica::renew(fleet, numbers, now));
+        }
+    }
+
+    fn raised(&self, revision: u64) {
+        self.as_replica(|replica, _, _| replica.bulk().set_raised_at(Some(revision)));
     }
 
     fn lost_contact(&self) {
@@ -377,7 +448,7 @@ impl Mirror for Roster {
     }
 
     fn resume(&self, allowance: Duration) {
-        self.as_replica(|replica, fleet, now| replica.resume(fleet, allowance, now));
+        self.as_replica(|replica, fleet, now| replica.resume(fleet, allowance, now.time));
         self.set_staleness(false);
     }
 

@@ -6,14 +6,10 @@ use std::{collections::BTreeMap, error::Error, net::IpAddr, num::NonZeroU64};
 
 use prost::Message;
 
-use super::StoreError;
 use crate::model::{
     AppKey, By, Claims, Departure, Entry, Event, EventKind, Field, InstanceId, InstanceKey, Key,
-    Labels, ManualList, Record, Session, Via, WallTime, seconds,
+    Labels, ManualList, Mark, Record, Session, Via, WallTime, seconds,
 };
-
-pub const META_KEY: &str = "/meta";
-const FORMAT: u32 = 1;
 
 /// An event's kind is stored as its place here, so new kinds go at the end.
 const EVENT_KINDS: [EventKind; 14] = [
@@ -34,40 +30,6 @@ const EVENT_KINDS: [EventKind; 14] = [
 ];
 
 type Undecodable = Box<dyn Error>;
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Meta {
-    #[prost(uint32, tag = "1")]
-    pub format: u32,
-    #[prost(string, tag = "2")]
-    pub epoch: String,
-    /// sled: the number of the last batch.
-    #[prost(uint64, tag = "3")]
-    pub sequence: u64,
-    /// sled: no revision above this one has been shown.
-    #[prost(uint64, tag = "4")]
-    pub reserved_revision: u64,
-    /// etcd: the cluster in which the epoch began.
-    #[prost(uint64, tag = "5")]
-    pub cluster: u64,
-}
-
-impl Meta {
-    pub fn new_epoch() -> Self {
-        let epoch = format!("{:016x}", fastrand::u64(..));
-        Self { format: FORMAT, epoch, ..Self::default() }
-    }
-
-    pub fn check_format(&self, place: &str) -> Result<(), StoreError> {
-        if self.format <= FORMAT {
-            return Ok(());
-        }
-        Err(StoreError(format!(
-            "{place} holds storage format {}, and this livelist reads up to {FORMAT}: upgrade livelist",
-            self.format
-        )))
-    }
-}
 
 #[derive(Message)]
 struct InstanceValue {
@@ -96,6 +58,8 @@ struct InstanceValue {
     older_sessions: Vec<u64>,
     #[prost(bool, tag = "12")]
     silent: bool,
+    #[prost(bool, tag = "13")]
+    suspect: bool,
 }
 
 #[derive(Message)]
@@ -199,7 +163,8 @@ fn encode_record(record: &Record) -> Vec<u8> {
         registered_at: record.registered_at.0,
         last_heartbeat: record.last_heartbeat.0,
         ttl_seconds: record.ttl_seconds,
-        probation: record.probation,
+        probation: record.mark == Mark::Probation,
+        suspect: record.mark == Mark::Suspect,
         via: record.via as u32,
         peer: record.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
         labels: record.labels.to_map(),
@@ -222,7 +187,11 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
         last_heartbeat: WallTime(value.last_heartbeat),
         ttl_seconds: seconds(Field::TtlSeconds, value.ttl_seconds)?,
         silent: value.silent,
-        probation: value.probation,
+        mark: match (value.suspect, value.probation) {
+            (true, _) => Mark::Suspect,
+            (false, true) => Mark::Probation,
+            (false, false) => Mark::None,
+        },
         via: Via::from_repr(value.via as usize).unwrap_or_default(),
         peer: value.peer.parse().ok(),
         labels: Labels::new(Field::Labels, &value.labels)?,
@@ -273,7 +242,7 @@ mod tests {
             last_heartbeat: WallTime(2),
             ttl_seconds: 3,
             silent: false,
-            probation: true,
+            mark: Mark::Probation,
             via: Via::Attach,
             peer: "::1".parse().ok(),
             labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),

@@ -4,6 +4,7 @@ mod codec;
 #[cfg(feature = "etcd")]
 pub mod etcd;
 pub mod letters;
+mod meta;
 mod outage;
 #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled has no replicas"))]
 pub mod peers;
@@ -11,6 +12,7 @@ pub mod sled;
 
 use std::{sync::Arc, time::Duration};
 
+pub use self::meta::{FIRST_FORMAT, NEWEST_FORMAT};
 use self::{letters::Letter, peers::Peers};
 use crate::model::{Entry, Event, Key};
 
@@ -73,6 +75,17 @@ pub trait Store: Send + Sync {
     /// After an error, any of the transactions may have been stored. Calls never overlap.
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError>;
 
+    /// Has every replica renew the instances with these numbers, and returns once the mirror has.
+    async fn beat(&self, _numbers: &[u64]) -> Result<(), StoreError> {
+        Err(StoreError("this store has no replicas".into()))
+    }
+
+    /// Raises a shared store to the newest format, and returns once the mirror knows of that.
+    /// False if it was there already.
+    async fn raise_format(&self) -> Result<bool, StoreError> {
+        Err(StoreError("this store has no replicas".into()))
+    }
+
     /// Waits until the mirror holds every change acknowledged anywhere.
     /// False when it has been cut off instead, or the store was too slow to tell.
     async fn catch_up(&self) -> bool {
@@ -98,6 +111,8 @@ pub trait Store: Send + Sync {
 pub struct Load<'a> {
     pub epoch: &'a str,
     pub revision: u64,
+    /// In a shared store of the newest format: the revision since which it has had that.
+    pub raised_at: Option<u64>,
     /// What each instance gets on top of its first timeout, after a long outage.
     pub allowance: Duration,
     /// Each with its version.
@@ -112,6 +127,12 @@ pub trait Mirror: Send + Sync {
 
     /// Applies one whole revision, which is the new version of what it writes.
     fn apply(&self, revision: u64, writes: Vec<Write>);
+
+    /// Applies what some replica gave to [`Store::beat`].
+    fn renew(&self, numbers: &[u64]);
+
+    /// The store has the newest format from this revision on.
+    fn raised(&self, revision: u64);
 
     /// The copy may fall behind from now until the next `resume` or `load`.
     fn lost_contact(&self);

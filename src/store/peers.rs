@@ -37,6 +37,12 @@ pub struct Peer {
     pub heard_at: Instant,
 }
 
+impl Peer {
+    pub fn is_first_release(&self) -> bool {
+        self.id == FIRST_RELEASE
+    }
+}
+
 pub struct Peers {
     id: u64,
     name: String,

@@ -246,7 +246,7 @@ async fn bad_records_are_skipped_and_a_newer_format_is_refused() {
         Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await,
         NONE
     );
-    client.put("/livelist//meta", [0x08, 2], None).await.unwrap();
+    client.put("/livelist//meta", [0x08, 3], None).await.unwrap();
     run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args()))
         .await
         .fails_with("upgrade livelist");
@@ -435,4 +435,77 @@ async fn a_login_works_whether_or_not_etcd_asks_for_one() {
     root.auth_disable().await.unwrap();
     eventually("another write", async || node.register(instance("app", B)).await.is_ok()).await;
     assert_eq!(node.process().output().matches("loaded everything").count(), 1);
+}
+
+#[tokio::test]
+async fn a_user_that_is_added_under_jwt_fails_no_heartbeat() {
+    let keys = tempfile::tempdir().unwrap();
+    let (pair, [public, private]) = (
+        rcgen::KeyPair::generate().unwrap(),
+        ["public", "private"].map(|name| keys.path().join(name)),
+    );
+    std::fs::write(&public, pair.public_key_pem()).unwrap();
+    std::fs::write(&private, pair.serialize_pem()).unwrap();
+    let (public, private) = (public.display(), private.display());
+    let etcd = Etcd::spawn(
+        1,
+        &format!("--auth-token jwt,pub-key={public},priv-key={private},sign-method=ES256"),
+    );
+    let mut client = etcd.client(0).await;
+    eventually("etcd", async || client.role_add("root").await.is_ok()).await;
+    client.user_add("root", "secret", None).await.unwrap();
+    client.user_grant_role("root", "root").await.unwrap();
+    client.auth_enable().await.unwrap();
+    let mut node =
+        Node::start(&format!("{} --etcd-user root --etcd-password secret", etcd.flag())).await;
+    let mut stream = node.attach(instance("app", A), None).await.unwrap();
+    for (user, address) in [("first", B), ("second", C)] {
+        let login = ConnectOptions::new().with_user("root", "secret");
+        let mut root =
+            etcd_client::Client::connect([&etcd.addresses[0]], Some(login)).await.unwrap();
+        root.user_add(user, "secret", None).await.unwrap();
+        assert!(node.add("app", address).await && !node.add("app", address).await);
+    }
+    assert!(stream.message().now_or_never().is_none());
+    assert!(!node.process().output().contains("cut off"));
+}
+
+#[tokio::test]
+async fn a_prefix_keeps_its_format_through_a_new_epoch_until_the_operator_raises_it() {
+    let etcd = Etcd::start(1).await;
+    let mut client = etcd.client(0).await;
+    let format = async |node: &Node| {
+        let mut cluster = livelist::proto::cluster_client::ClusterClient::new(node.0.clone());
+        cluster
+            .list_replicas(livelist::proto::ListReplicasRequest {})
+            .await
+            .unwrap()
+            .get_ref()
+            .storage_format
+    };
+    assert_eq!(format(&Node::start(&format!("{} --etcd-prefix /new", etcd.flag())).await).await, 2);
+    // The first release leaves an empty head.
+    client.put("/livelist//head", "", None).await.unwrap();
+    let (a, mut b) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
+    a.add("app", A).await;
+    assert!(a.cli("replicas").await.err.contains("raise-format"));
+    let (before, mut watch) = (b.page("app").await.unwrap().epoch, b.watch("app").await.unwrap());
+    assert_eq!(next_list(&mut watch).await, [A]);
+
+    assert_eq!(a.cli("raise-format --force").await.ok(), "raised the storage format to 2\n");
+    assert_eq!(b.cli("raise-format --force").await.ok(), "the storage format is 2 already\n");
+    a.add("app", B).await;
+    assert_eq!(next_list(&mut watch).await, [A, B]);
+    assert_eq!((format(&b).await, &b.page("app").await.unwrap().epoch), (2, &before));
+    assert_eq!(b.process().output().matches("loaded everything").count(), 1);
+    for node in [&a, &b, &a] {
+        assert!(!node.add("app", B).await);
+    }
+    let stored = client.get(format!("/livelist/EXECUTOR/app/{B}"), None).await.unwrap();
+    assert_eq!(stored.kvs()[0].version(), 1);
+
+    client.delete("/livelist//meta", None).await.unwrap();
+    eventually("a new epoch", async || b.page("app").await.unwrap().epoch != before).await;
+    assert_eq!(format(&b).await, 2);
+    Node::start("").await.cli("raise-format").await.fails_with("no replica");
 }

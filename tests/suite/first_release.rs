@@ -55,15 +55,72 @@ async fn todays_clients_work_with_its_server() {
 }
 
 #[cfg(feature = "etcd")]
-#[tokio::test]
-#[ignore = "needs the first release"]
-async fn its_replicas_work_beside_todays() {
-    let etcd = Etcd::start(1).await;
-    let (mut old, new) = (Node::new(&etcd.flag()).await, Node::start(&etcd.flag()).await);
-    old.up_by(command(&released(), &old.serve_args())).await;
-    let traffic = Traffic::start(&[&old, &new], std::time::Duration::from_secs(6)).await;
-    sleep_ms(12_000).await;
-    new.cli("deregister app a --wait=1s").await.fails_with("one of the first release");
-    assert_eq!(old.metric("livelist_undecodable_records_total").await, 0.0);
-    traffic.finish(&[&old, &new]).await;
+mod upgrade {
+    use std::time::Duration;
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const TTL: Duration = Duration::from_secs(8);
+
+    async fn old_replicas(etcd: &Etcd) -> [Node; 3] {
+        let start = async || {
+            let mut node = Node::new(&etcd.flag()).await;
+            node.up_by(command(&released(), &node.serve_args())).await;
+            node
+        };
+        [start().await, start().await, start().await]
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the first release"]
+    async fn a_cluster_is_upgraded_replica_by_replica_under_traffic() {
+        let etcd = Etcd::start(3).await;
+        let mut nodes = old_replicas(&etcd).await;
+        nodes[0].register(with_ttl(A, 3600)).await.unwrap();
+        nodes[0].cli(&format!("drain app {A}")).await.ok();
+        nodes[0].cli(&format!("pin manual {B}")).await.ok();
+        let traffic = Traffic::start(&nodes.each_ref(), TTL).await;
+        for n in 0..3 {
+            nodes[n].stop().await;
+            nodes[n].up().await;
+            sleep(TTL).await;
+            if n < 2 {
+                nodes[n].cli("raise-format").await.fails_with("first release is serving");
+                nodes[n]
+                    .cli("deregister app a --wait=1s")
+                    .await
+                    .fails_with("one of the first release");
+                assert_eq!(nodes[2].metric("livelist_undecodable_records_total").await, 0.0);
+            }
+        }
+        nodes[0].cli("raise-format").await.ok();
+        sleep(2 * TTL).await;
+        assert_eq!(nodes[2].instances("app").await[0].state, "draining");
+        assert_eq!(nodes[2].list("manual").await, [B]);
+        traffic.finish(&nodes.each_ref()).await;
+        run(command(&released(), &Node::new(&etcd.flag()).await.serve_args()))
+            .await
+            .fails_with("upgrade livelist");
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the first release"]
+    async fn its_replicas_drop_nobody_if_they_are_left_running_or_frozen() {
+        let etcd = Etcd::start(1).await;
+        let [mut upgraded, running, mut frozen] = old_replicas(&etcd).await;
+        upgraded.stop().await;
+        upgraded.up().await;
+        let traffic = Traffic::start(&[&upgraded], TTL).await;
+        frozen.process().signal(Signal::STOP);
+        upgraded.cli("raise-format --force").await.ok();
+        sleep(TTL).await;
+        frozen.process().signal(Signal::CONT);
+        sleep(2 * TTL).await;
+        for node in [&running, &frozen] {
+            node.cli("health").await.fails_with("NOT_SERVING");
+        }
+        traffic.finish(&[&upgraded]).await;
+    }
 }

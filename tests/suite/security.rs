@@ -70,6 +70,12 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .await,
             ),
         ),
+        ("RaiseFormat", true, {
+            let mut cluster = cluster_client::ClusterClient::new(api.0.clone());
+            // Only a caller with the right learns that this server is no replica.
+            let raised = code(cluster.raise_format(RaiseFormatRequest::default()).await);
+            if raised == Code::FailedPrecondition { Code::Ok } else { raised }
+        }),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
         (
@@ -205,7 +211,9 @@ async fn one_check_guards_every_rpc_and_route() {
                     .any(|part| name.contains(part)),
             )
         }),
-        (Some("s3cret-mail"), |name, _| only(!["/metrics", "ListReplicas"].contains(&name))),
+        (Some("s3cret-mail"), |name, _| {
+            only(!["/metrics", "ListReplicas", "RaiseFormat"].contains(&name))
+        }),
         (Some("s3cret-all"), |_, _| Code::Ok),
     ];
     let protos = [

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::table::Slot;
 use crate::{
-    model::{Record, Via, WallTime},
+    model::{Mark, Record, Via, WallTime},
     registry::clock::Time,
 };
 
@@ -37,7 +37,11 @@ impl Lease<'_> {
         self.0.deadline = deadline;
         let Instance { record, heard } = &mut self.0.value;
         *heard = Heard::Lately;
-        (record.last_heartbeat, record.silent, record.probation) = (wall, false, false);
+        (record.last_heartbeat, record.silent) = (wall, false);
+        // A delete may be on its way to a suspect, and only a write of its record stops that.
+        if record.mark == Mark::Probation {
+            record.mark = Mark::None;
+        }
     }
 
     pub fn set_origin(&mut self, via: Via, peer: Option<IpAddr>) {
@@ -48,6 +52,7 @@ impl Lease<'_> {
     /// Notes in the record that the instance is overdue, for the next start to find.
     pub fn note_silence(&mut self) {
         let Instance { record, heard } = &mut self.0.value;
-        (record.silent, record.probation) = (*heard != Heard::Unknown, *heard != Heard::Lately);
+        record.silent = *heard != Heard::Unknown;
+        record.mark = if *heard == Heard::Lately { Mark::None } else { Mark::Probation };
     }
 }

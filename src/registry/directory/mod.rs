@@ -134,6 +134,17 @@ impl Directory {
         self.instances.get_mut(key).map(Lease)
     }
 
+    /// Names an instance in eight bytes, on every replica and for the whole epoch.
+    pub fn number(&self, key: &InstanceKey) -> u64 {
+        self.instances.hash(key)
+    }
+
+    /// Gives the lease of each instance with this [number](Self::number). Two may share one, at
+    /// odds of one in 2^64.
+    pub fn for_each_numbered(&mut self, number: u64, mut visit: impl FnMut(Lease)) {
+        self.instances.for_each_with_hash(number, |slot| visit(Lease(slot)));
+    }
+
     /// Moves each instance's deadline to what `later` makes of it, if that is later.
     pub fn extend_deadlines(&mut self, later: impl Fn(&InstanceKey, &Record, Time) -> Time) {
         for (key, slot) in self.instances.iter_mut() {
@@ -246,6 +257,7 @@ impl Directory {
         if *self.epoch != *epoch {
             watchers.end_all_for_new_epoch();
             self.epoch = epoch.into();
+            self.instances.set_seed(epoch);
         }
     }
 

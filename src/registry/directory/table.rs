@@ -3,14 +3,15 @@
 //! It holds a million entries under the roster's lock, so it is built to be small, and never to
 //! move more than a few thousand of them at once.
 
-use std::{
-    collections::BTreeSet,
-    hash::{BuildHasher, Hash, RandomState},
-};
+use std::collections::BTreeSet;
 
 use hashbrown::HashTable;
+use siphasher::sip::SipHasher13;
 
-use crate::registry::clock::Time;
+use crate::{
+    model::{InstanceId, InstanceKey},
+    registry::clock::Time,
+};
 
 /// Entries in one allocation.
 const CHUNK: usize = 4096;
@@ -18,6 +19,24 @@ const CHUNK: usize = 4096;
 const SHARDS: usize = 256;
 /// Neighbouring entries that share one place in the queue of timers.
 const GROUP: usize = 32;
+
+/// Replicas name instances to each other by their hashes. So those cannot come from the standard
+/// library, which is free to hash differently in each build.
+pub trait TableKey: Clone + Eq {
+    fn hash(&self, hasher: &SipHasher13) -> u64;
+}
+
+impl TableKey for InstanceKey {
+    fn hash(&self, hasher: &SipHasher13) -> u64 {
+        hasher.hash(self.as_str().as_bytes())
+    }
+}
+
+impl TableKey for (InstanceKey, InstanceId) {
+    fn hash(&self, hasher: &SipHasher13) -> u64 {
+        self.0.hash(hasher) ^ hasher.hash(self.1.as_str().as_bytes()).rotate_left(1)
+    }
+}
 
 pub struct Slot<V> {
     pub value: V,
@@ -74,7 +93,7 @@ pub struct Table<K, V> {
     entries: Entries<K, V>,
     /// The entries' numbers, by the hash of their keys.
     index: Box<[HashTable<u32>]>,
-    hasher: RandomState,
+    hasher: SipHasher13,
     /// For each group, a time that is no later than any of its timers.
     bounds: Vec<Time>,
     /// The groups that may have a timer, by those bounds.
@@ -83,8 +102,8 @@ pub struct Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        let (index, (hasher, bounds, queue)) =
-            (vec![HashTable::new(); SHARDS].into(), Default::default());
+        let (index, (bounds, queue)) = (vec![HashTable::new(); SHARDS].into(), Default::default());
+        let hasher = SipHasher13::new_with_keys(fastrand::u64(..), fastrand::u64(..));
         Self { entries: Entries(Vec::new()), index, hasher, bounds, queue }
     }
 }
@@ -94,13 +113,34 @@ fn shard(hash: u64) -> usize {
     (hash >> 32) as usize % SHARDS
 }
 
-impl<K: Clone + Eq + Hash, V> Table<K, V> {
+impl<K: TableKey, V> Table<K, V> {
     pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    pub fn hash(&self, key: &K) -> u64 {
+        key.hash(&self.hasher)
+    }
+
+    /// Tables with the same `seed` give a key the same hash.
+    pub fn set_seed(&mut self, seed: &str) {
+        self.hasher = SipHasher13::new_with_keys(SipHasher13::new().hash(seed.as_bytes()), 0);
+        self.index.iter_mut().for_each(HashTable::clear);
+        (0..self.len() as u32).for_each(|number| self.add_to_index(number));
+    }
+
+    /// Visits each entry whose key has this hash.
+    pub fn for_each_with_hash(&mut self, hash: u64, mut visit: impl FnMut(&mut Slot<V>)) {
+        for number in self.index[shard(hash)].iter_hash(hash) {
+            let (key, slot) = self.entries.at_mut(*number);
+            if key.hash(&self.hasher) == hash {
+                visit(slot);
+            }
+        }
+    }
+
     fn find(&self, key: &K) -> Option<u32> {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         self.index[shard(hash)].find(hash, |number| self.entries.at(*number).0 == *key).copied()
     }
 
@@ -126,16 +166,21 @@ impl<K: Clone + Eq + Hash, V> Table<K, V> {
             self.queue_by(number, slot.timer);
             return Some(std::mem::replace(&mut self.entries.at_mut(number).1, slot).value);
         }
-        let (number, hash) = (self.len() as u32, self.hasher.hash_one(key));
+        let number = self.len() as u32;
         self.queue_by(number, slot.timer);
         self.entries.push((key.clone(), slot));
-        let rehash = |number: &u32| self.hasher.hash_one(&self.entries.at(*number).0);
-        self.index[shard(hash)].insert_unique(hash, number, rehash);
+        self.add_to_index(number);
         None
     }
 
+    fn add_to_index(&mut self, number: u32) {
+        let hash_of = |number: &u32| self.entries.at(*number).0.hash(&self.hasher);
+        let hash = hash_of(&number);
+        self.index[shard(hash)].insert_unique(hash, number, hash_of);
+    }
+
     pub fn remove(&mut self, key: &K) -> Option<V> {
-        let hash = self.hasher.hash_one(key);
+        let hash = self.hash(key);
         let found =
             self.index[shard(hash)].find_entry(hash, |number| self.entries.at(*number).0 == *key);
         let (number, _) = found.ok()?.remove();
@@ -144,7 +189,7 @@ impl<K: Clone + Eq + Hash, V> Table<K, V> {
             return Some(last.1.value);
         }
         // The last entry moves into the gap.
-        let hash = self.hasher.hash_one(&last.0);
+        let hash = self.hash(&last.0);
         *self.index[shard(hash)].find_mut(hash, |number| *number == last_number)? = number;
         self.queue_by(number, last.1.timer);
         Some(std::mem::replace(self.entries.at_mut(number), last).1.value)
@@ -199,6 +244,25 @@ mod tests {
     use std::{collections::BTreeMap, time::Duration};
 
     use super::*;
+
+    impl TableKey for u32 {
+        fn hash(&self, hasher: &SipHasher13) -> u64 {
+            hasher.hash(&self.to_le_bytes())
+        }
+    }
+
+    /// Replicas of different releases must agree on this.
+    #[test]
+    fn an_instances_number_is_fixed_and_finds_it() {
+        let (mut table, key) = (Table::default(), crate::testing::key("app", "a:1"));
+        table.insert(&key, Slot::new(0, 0, Time::NEVER, Time::NEVER));
+        table.set_seed("5f0c9a7e3b1d4c28");
+        assert_eq!(table.hash(&key), 1_461_314_181_319_323_164);
+        for flipped in [0, 1 << 20] {
+            table.for_each_with_hash(table.hash(&key) ^ flipped, |slot| slot.value += 1);
+        }
+        assert_eq!(table.get(&key).unwrap().value, 1);
+    }
 
     #[test]
     fn it_keeps_what_a_plain_map_does_and_fires_timers_in_their_order() {

@@ -9,17 +9,19 @@ use std::{collections::VecDeque, time::Duration};
 use indexmap::IndexSet;
 
 use crate::{
-    model::{Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Registration, Session},
+    model::{
+        Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Mark, Registration, Session,
+    },
     registry::{
         batch::{self, Batch, Job},
         clock::{Now, Time},
-        command::{Command, Outcome},
+        command::Command,
         directory::{Heard, Lease},
         error::Error,
         expiry::{Due, due},
         fleet::Fleet,
         holds::Held,
-        plan::{Answer, Growth, plan},
+        plan::{Growth, plan},
         settings::Settings,
     },
     store::{Load, Txn, Write},
@@ -43,7 +45,7 @@ impl Local {
     pub fn load(fleet: &mut Fleet, load: Load, now: Time) {
         fleet.load(load, now, |fleet, _, record, _| {
             let heard = if record.silent { Heard::Earlier } else { Heard::Unknown };
-            (heard, fleet.timeout(record) / if record.probation { 2 } else { 1 })
+            (heard, fleet.timeout(record) / if record.mark == Mark::Probation { 2 } else { 1 })
         });
     }
 
@@ -89,7 +91,7 @@ impl Local {
 
     fn extend(&mut self, key: &InstanceKey, mut lease: Lease, settings: &Settings, now: Now) {
         let record = lease.record();
-        if record.silent || record.probation {
+        if record.silent || record.mark != Mark::None {
             self.unwritten.insert(Key::Instance(key.clone()));
         }
         lease.renew(now.time + settings.timeout(record.ttl_seconds), now.wall);
@@ -101,11 +103,11 @@ impl Local {
         key: &InstanceKey,
         id: &Option<InstanceId>,
         now: Now,
-    ) -> Answer {
+    ) -> Result<(), Error> {
         let settings = *fleet.settings();
         let lease = fleet.directory_mut().lease(key).filter(|lease| lease.record().id == *id);
         self.extend(key, lease.ok_or(Error::NotRegistered)?, &settings, now);
-        Ok(Outcome::Renewed)
+        Ok(())
     }
 
     /// A stream has gone. If it showed the executor's life, it did so until now.

@@ -1,11 +1,26 @@
 //! The two ways of keeping memory and a store in step. Neither knows of the other.
 
+mod bulk;
 mod local;
 mod replica;
 
-pub use self::{local::Local, replica::Replica};
+pub use self::{
+    bulk::{ENOUGH, Gathering, Ticket},
+    local::Local,
+    replica::Replica,
+};
 
 pub enum Mode {
     Local(Local),
     Replica(Replica),
+}
+
+/// What has become of a heartbeat that was offered to memory, before any plan.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shortcut {
+    Renewed,
+    /// It waits for a write in bulk, and then counts if the record still has this version.
+    Gathered(u64),
+    /// It has to be planned and committed.
+    None,
 }

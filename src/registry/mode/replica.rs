@@ -1,7 +1,8 @@
 //! One of several replicas on a shared store. Memory changes only through the store's watch.
 //!
 //! Whatever this replica wants changed, it proposes: a transaction guarded by the versions that
-//! it read. So an expiry fails if a heartbeat has reached any replica in the meantime.
+//! it read. So an expiry fails if a heartbeat has reached any replica in the meantime. `bulk.rs` says
+//! how that stays true of heartbeats that write no key.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -10,8 +11,12 @@ use std::{
 
 use indexmap::IndexSet;
 
+use super::bulk::Bulk;
 use crate::{
-    model::{Claims, Entry, InstanceKey, Key, Record, Via},
+    model::{
+        Claims, Departure, Entry, EventKind, InstanceId, InstanceKey, Key, Mark, Record,
+        Registration, Via,
+    },
     registry::{
         batch::{self, Batch, Job},
         clock::{Now, Time},
@@ -50,6 +55,7 @@ pub struct Replica {
     /// The same, for the instances that streams hold here. These go first, so that no mass expiry
     /// can make the living wait.
     renewals: IndexSet<Key>,
+    bulk: Bulk,
     retry_at: Time,
     heard_at: Time,
     outage: Option<Outage>,
@@ -58,8 +64,10 @@ pub struct Replica {
 
 impl Replica {
     pub fn load(&mut self, fleet: &mut Fleet, load: Load, now: Time) {
+        self.bulk.set_raised_at(load.raised_at);
         fleet.load(load, now, |fleet, key, record, version| {
             let heard = match fleet.directory().instance(key) {
+                _ if self.bulk.covers(version) && !record.silent => Heard::Unknown,
                 Some(old) if old.version != version => Heard::Lately,
                 Some(old) => old.value.heard,
                 None => Heard::Earlier,
@@ -89,17 +97,80 @@ impl Replica {
     }
 
     /// Applies one revision that has come through the watch.
-    pub fn apply(&mut self, fleet: &mut Fleet, revision: u64, writes: Vec<Write>, now: Time) {
+    pub fn apply(&mut self, fleet: &mut Fleet, revision: u64, writes: Vec<Write>, now: Now) {
+        let mut suspects = Vec::new();
         for write in &writes {
-            // Another replica has done what this one was about to propose.
-            if let Write::Delete(key) = write {
-                self.proposals.swap_remove(key);
+            match write {
+                // Another replica has done what this one was about to propose.
+                Write::Delete(key) => drop(self.proposals.swap_remove(key)),
+                Write::Put(Entry::Instance(key, record)) if record.mark == Mark::Suspect => {
+                    suspects.push(Key::Instance(key.clone()));
+                }
+                _ => {}
             }
         }
-        self.heard_at = now;
-        fleet.apply(writes, revision, now);
+        self.heard_at = now.time;
+        fleet.apply(writes, revision, now.time);
         fleet.directory_mut().set_revision(revision);
         self.drop_old_events(fleet);
+        suspects.into_iter().for_each(|key| self.on_timer(fleet, key, now));
+    }
+
+    /// Applies heartbeats that have come through the watch in bulk.
+    pub fn renew(fleet: &mut Fleet, numbers: &[u64], now: Now) {
+        let settings = *fleet.settings();
+        for number in numbers {
+            fleet.directory_mut().for_each_numbered(*number, |mut lease| {
+                lease.renew(now.time + settings.timeout(lease.record().ttl_seconds), now.wall);
+            });
+        }
+    }
+
+    pub fn bulk(&mut self) -> &mut Bulk {
+        &mut self.bulk
+    }
+
+    /// Comes before the heartbeats of one call are gathered. False when none can be.
+    pub fn begin_gathering(&mut self) -> bool {
+        self.bulk.is_on() && !self.is_cut_off() && self.bulk.make_room()
+    }
+
+    /// Gathers a heartbeat if `is_plain` says that it changes nothing in the record, and returns
+    /// the record's version.
+    fn gather(
+        &mut self,
+        fleet: &Fleet,
+        key: &InstanceKey,
+        is_plain: impl FnOnce(&Record) -> bool,
+    ) -> Option<u64> {
+        let directory = fleet.directory();
+        let slot = directory.instance(key).filter(|slot| self.bulk.takes(slot))?;
+        is_plain(&slot.value.record).then(|| {
+            self.bulk.add(directory.number(key));
+            slot.version
+        })
+    }
+
+    /// A Register calls off a stream's grace, so it writes a record that names a stream.
+    pub fn gather_register(&mut self, fleet: &Fleet, call: &Registration) -> Option<u64> {
+        self.gather(fleet, &call.key, |record| {
+            call.repeats(record) && call.via == record.via && record.claims.sessions().is_empty()
+        })
+    }
+
+    pub fn gather_renewal(
+        &mut self,
+        fleet: &Fleet,
+        key: &InstanceKey,
+        id: &Option<InstanceId>,
+    ) -> Option<u64> {
+        self.gather(fleet, key, |record| record.id == *id)
+    }
+
+    /// Whether a heartbeat that was gathered at `version`, and has come back, counts.
+    pub fn counts(&self, fleet: &Fleet, key: &InstanceKey, version: u64) -> bool {
+        let slot = fleet.directory().instance(key);
+        slot.is_some_and(|slot| slot.version == version) && self.bulk.covers(version)
     }
 
     fn drop_old_events(&mut self, fleet: &mut Fleet) {
@@ -151,15 +222,26 @@ impl Replica {
 
     /// Queues a proposal if one is due for an entry, and sets its next timer.
     pub fn on_timer(&mut self, fleet: &mut Fleet, key: Key, now: Now) {
-        let timer = match proposal(fleet, &key, now) {
-            Due::NotBefore(timer) => timer,
-            Due::Now(_) => {
-                let held = matches!(&key, Key::Instance(key) if fleet.holds().has(key));
+        let timer = match (self.proposal(fleet, &key, now), &key) {
+            (Due::NotBefore(timer), _) => timer,
+            // It gets a timer when its turn comes. One now would fire again and again in a mass expiry.
+            (Due::Now(_), Key::Instance(instance)) => {
+                let held = fleet.holds().has(instance);
                 if held { &mut self.renewals } else { &mut self.proposals }.insert(key.clone());
+                Time::NEVER
+            }
+            (Due::Now(_), _) => {
+                self.proposals.insert(key.clone());
                 now.time + PROPOSE_AGAIN
             }
         };
         fleet.directory_mut().set_timer(&key, timer);
+    }
+
+    /// All replicas find the same things due. In a random order, they seldom do the same one.
+    fn next_proposal(&mut self) -> Option<Key> {
+        let any = fastrand::usize(..self.proposals.len().max(1));
+        self.renewals.pop().or_else(|| self.proposals.swap_remove_index(any))
     }
 
     pub fn has_housekeeping(&self) -> bool {
@@ -167,7 +249,12 @@ impl Replica {
     }
 
     /// Even a refusal goes to the store to have its guards checked, since memory may lag.
-    pub fn next_batch(&mut self, fleet: &Fleet, backlog: &mut VecDeque<Job>, now: Now) -> Batch {
+    pub fn next_batch(
+        &mut self,
+        fleet: &mut Fleet,
+        backlog: &mut VecDeque<Job>,
+        now: Now,
+    ) -> Batch {
         if self.is_cut_off() {
             backlog.drain(..).for_each(|job| job.answer(Err(Error::CutOff)));
             return Batch::default();
@@ -180,16 +267,23 @@ impl Replica {
         };
         let (mut housekeeping, mut later) = (Vec::new(), Vec::new());
         let mut subjects: HashSet<_> = drafts.keys().cloned().collect();
-        for key in
-            std::iter::from_fn(|| self.renewals.pop().or_else(|| self.proposals.pop())).take(room)
-        {
+        for _ in 0..room {
+            let Some(key) = self.next_proposal() else { break };
             // The store takes no key twice in one commit.
             if !subjects.insert(subject_of(&key)) {
                 later.push(key);
-            } else if let Due::Now(writes) = proposal(fleet, &key, now) {
-                let guard = fleet.directory().entry(&key).map(|(_, version)| (key, version));
-                housekeeping.push(Txn { guards: guard.into_iter().collect(), writes });
+                continue;
             }
+            let timer = match self.proposal(fleet, &key, now) {
+                Due::NotBefore(timer) => timer,
+                Due::Now(writes) => {
+                    let guard =
+                        fleet.directory().entry(&key).map(|(_, version)| (key.clone(), version));
+                    housekeeping.push(Txn { guards: guard.into_iter().collect(), writes });
+                    now.time + PROPOSE_AGAIN
+                }
+            };
+            fleet.directory_mut().set_timer(&key, timer);
         }
         self.proposals.extend(later);
         Batch::new(housekeeping, drafts.into_values())
@@ -201,35 +295,61 @@ impl Replica {
         let keys = txns.iter().flat_map(|txn| &txn.writes).filter_map(Write::key);
         self.proposals.extend(keys.filter(|key| matches!(key, Key::Events(_))));
     }
-}
 
-fn proposal(fleet: &Fleet, key: &Key, now: Now) -> Due {
-    match (key, due(fleet, key, now)) {
-        (Key::Events(_), _) => Due::Now(vec![Write::Delete(key.clone())]),
-        (Key::Instance(key), Due::NotBefore(timer)) => match for_streams(fleet, key, now) {
-            Some(Due::NotBefore(renewal)) => Due::NotBefore(timer.min(renewal)),
-            due => due.unwrap_or(Due::NotBefore(timer)),
-        },
-        (_, due) => due,
-    }
-}
-
-/// Other replicas cannot see the streams here. So this one writes the record of a held instance
-/// again after a third of its timeout, unless its executor renews, and whenever the record is wrong
-/// about those streams.
-fn for_streams(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
-    let slot = fleet.directory().instance(key)?;
-    let mut record = slot.value.record.clone();
-    match fleet.holds().corrected_sessions(key, &record) {
-        Some(sessions) => record.claims = Claims::new(record.claims.replaced(), &sessions),
-        None => {
-            fleet.held(key).filter(|held| *held != Held::Renewing)?;
-            let renew_at = slot.deadline - fleet.timeout(&record) * 2 / 3;
-            if now.time < renew_at {
-                return Some(Due::NotBefore(renew_at));
+    fn proposal(&mut self, fleet: &Fleet, key: &Key, now: Now) -> Due {
+        match (key, due(fleet, key, now)) {
+            (Key::Events(_), _) => Due::Now(vec![Write::Delete(key.clone())]),
+            (Key::Instance(key), Due::Now(departure)) => Due::Now(
+                self.mark_before(fleet, key, &departure).map_or(departure, |mark| vec![mark]),
+            ),
+            (Key::Instance(key), Due::NotBefore(timer)) => {
+                match self.for_streams(fleet, key, now) {
+                    Some(Due::NotBefore(renewal)) => Due::NotBefore(timer.min(renewal)),
+                    due => due.unwrap_or(Due::NotBefore(timer)),
+                }
             }
+            (_, due) => due,
         }
     }
-    let record = Record { last_heartbeat: now.wall, via: Via::Attach, ..record };
-    Some(Due::Now(vec![Write::Put(Entry::Instance(key.clone(), record))]))
+
+    /// The mark that must come before a `departure`, if one must. A crash needs none: a renewal
+    /// does not undo it, and any other heartbeat writes a record that names a stream.
+    fn mark_before(&self, fleet: &Fleet, key: &InstanceKey, departure: &[Write]) -> Option<Write> {
+        let record = fleet.directory().record(key).filter(|_| self.bulk.is_on())?;
+        let crashed = matches!(departure, [Write::Note(event), ..] if event.kind == EventKind::Left(Departure::Disconnected))
+            && !record.claims.sessions().is_empty();
+        let suspect =
+            || Entry::Instance(key.clone(), Record { mark: Mark::Suspect, ..record.clone() });
+        (record.mark != Mark::Suspect && !crashed).then(|| Write::Put(suspect()))
+    }
+
+    /// Other replicas cannot see the streams here. So this one beats for a held instance after a
+    /// third of its timeout, unless its executor renews. It writes the record whenever that is wrong
+    /// about those streams, or has been marked.
+    fn for_streams(&mut self, fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
+        let slot = fleet.directory().instance(key)?;
+        let old = &slot.value.record;
+        let claims = match fleet.holds().corrected_sessions(key, old) {
+            Some(sessions) => Claims::new(old.claims.replaced(), &sessions),
+            None => {
+                fleet.held(key).filter(|held| *held != Held::Renewing)?;
+                let renew_at = slot.deadline - fleet.timeout(old) * 2 / 3;
+                if now.time < renew_at && old.mark != Mark::Suspect {
+                    return Some(Due::NotBefore(renew_at));
+                }
+                if self.bulk.make_room() && self.gather(fleet, key, |_| true).is_some() {
+                    return Some(Due::NotBefore(now.time + PROPOSE_AGAIN));
+                }
+                old.claims.clone()
+            }
+        };
+        let record = Record {
+            last_heartbeat: now.wall,
+            via: Via::Attach,
+            mark: Mark::None,
+            claims,
+            ..old.clone()
+        };
+        Some(Due::Now(vec![Write::Put(Entry::Instance(key.clone(), record))]))
+    }
 }

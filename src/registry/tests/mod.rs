@@ -2,7 +2,7 @@
 //!
 //! Here `sleep` lets time pass, while `advance` freezes the process.
 
-/// Runs each test with one server as both its nodes, and with two replicas.
+/// Runs each test with one server as both its nodes, and with two replicas in each format.
 macro_rules! in_both_modes {
     ($($test:ident,)*) => {$(
         mod $test {
@@ -20,12 +20,20 @@ macro_rules! in_both_modes {
                 pass(1).await;
                 super::$test(&a, &b).await;
             }
+
+            #[tokio::test(start_paused = true)]
+            async fn on_replicas_of_the_first_format() {
+                let [a, b] = Replica::all_on(&Cluster::default());
+                pass(1).await;
+                super::$test(&a, &b).await;
+            }
         }
     )*};
 }
 
 mod attaching;
 mod bounds;
+mod bulk;
 mod model;
 mod replicas;
 mod rules;
@@ -165,7 +173,7 @@ fn ending(stream: &mut Attachment) -> Option<Error> {
 fn load(roster: &Roster, allowance: u64, entries: impl Iterator<Item = Entry>) {
     let (allowance, entries) =
         (Duration::from_secs(allowance), &mut entries.map(|entry| (entry, 0)));
-    roster.load(Load { epoch: "epoch", revision: 1, allowance, entries });
+    roster.load(Load { epoch: "epoch", revision: 1, raised_at: None, allowance, entries });
 }
 
 async fn pass(seconds: u64) {
@@ -209,8 +217,11 @@ impl Rig {
 
 impl Replica {
     fn cluster<const N: usize>() -> [Self; N] {
-        let cluster = Cluster::default();
-        std::array::from_fn(|_| Self::open(&cluster))
+        Self::all_on(&Cluster::default().raised())
+    }
+
+    fn all_on<const N: usize>(cluster: &Cluster) -> [Self; N] {
+        std::array::from_fn(|_| Self::open(cluster))
     }
 
     fn open(cluster: &Cluster) -> Self {

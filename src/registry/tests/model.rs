@@ -265,9 +265,12 @@ async fn expect(wanted: Option<bool>, mut call: impl AsyncFnMut() -> Result<bool
 type Move = (Step, usize, Option<Failure>);
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
-async fn play(moves: Vec<Move>, local: bool) {
-    let mut servers =
-        if local { Servers::Local(Rig::new()) } else { Servers::replicas(Replica::cluster()) };
+async fn play(moves: Vec<Move>, cluster: Option<Cluster>) {
+    let local = cluster.is_none();
+    let mut servers = match cluster {
+        None => Servers::Local(Rig::new()),
+        Some(cluster) => Servers::replicas(Replica::all_on(&cluster)),
+    };
     let (mut model, started) = (Model::default(), Instant::now());
     let mut streams = BTreeMap::<InstanceKey, Attachment>::new();
     let mut prompt = Reader::all_kinds(&servers.node(0).registry).await;
@@ -369,11 +372,16 @@ proptest! {
 
     #[test]
     fn lists_watchers_and_deltas_agree_with_the_model(moves in moves()) {
-        play(moves, true);
+        play(moves, None);
     }
 
     #[test]
     fn replicas_agree_with_the_model(moves in moves()) {
-        play(moves, false);
+        play(moves, Some(Cluster::default().raised()));
+    }
+
+    #[test]
+    fn replicas_of_the_first_format_agree_with_the_model(moves in moves()) {
+        play(moves, Some(Cluster::default()));
     }
 }

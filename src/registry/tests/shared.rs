@@ -20,20 +20,61 @@ use crate::{
     },
 };
 
+#[derive(Clone, Default)]
+struct Revision {
+    writes: Vec<Write>,
+    note: Option<Note>,
+    beats: Vec<u64>,
+    raises_format: bool,
+}
+
+impl Revision {
+    fn apply(self, number: u64, mirror: &dyn Mirror) {
+        if self.raises_format {
+            mirror.raised(number);
+        }
+        mirror.apply(number, self.writes);
+        mirror.renew(&self.beats);
+    }
+}
+
 #[derive(Default)]
 struct Data {
     entries: HashMap<Key, (Entry, u64)>,
-    /// The writes and the note of each revision, from revision 1 on.
-    history: Vec<(Vec<Write>, Option<Note>)>,
+    /// From revision 1 on.
+    history: Vec<Revision>,
+    raised_at: Option<u64>,
     pages: u64,
 }
 
+/// The default has the first format.
 #[derive(Clone, Default)]
 pub struct Cluster(watch::Sender<Data>);
 
 impl Cluster {
     pub fn revision(&self) -> u64 {
         self.0.borrow().history.len() as u64
+    }
+
+    pub fn raised(self) -> Self {
+        self.0.send_modify(|data| {
+            data.history.push(Revision { raises_format: true, ..Revision::default() });
+            data.raised_at = Some(data.history.len() as u64);
+        });
+        self
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.0.borrow().entries.contains_key(key)
+    }
+
+    pub fn writes_after(&self, revision: u64) -> Vec<Write> {
+        let data = self.0.borrow();
+        data.history[revision as usize..].iter().flat_map(|one| one.writes.clone()).collect()
+    }
+
+    fn beat(&self, beats: Vec<u64>) {
+        self.0.send_modify(|data| data.history.push(Revision { beats, ..Revision::default() }));
     }
 
     /// Makes one revision of the transactions whose guards hold.
@@ -62,7 +103,7 @@ impl Cluster {
                 };
                 writes.push(write);
             }
-            data.history.push((writes, note));
+            data.history.push(Revision { writes, note, ..Revision::default() });
         });
         held.into_iter()
             .map(|held| if held { Verdict::Committed } else { Verdict::Conflicted })
@@ -118,7 +159,7 @@ impl Link {
     /// Loads everything, and follows from there.
     pub fn connect(&self) {
         self.peers.connected(
-            self.cluster.0.borrow().history.iter().rev().find_map(|(_, note)| note.clone()),
+            self.cluster.0.borrow().history.iter().rev().find_map(|one| one.note.clone()),
         );
         self.cluster.execute(&[], Some(self.peers.note(None)));
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
@@ -127,6 +168,7 @@ impl Link {
         self.mirror.load(Load {
             epoch: "epoch",
             revision,
+            raised_at: self.cluster.0.borrow().raised_at,
             allowance: Duration::ZERO,
             entries: &mut entries.into_iter(),
         });
@@ -136,9 +178,7 @@ impl Link {
     /// Applies what was missed since the cut at `revision`, and follows from there.
     pub fn resume(&self, revision: u64) {
         let missed = self.cluster.0.borrow().history[revision as usize..].to_vec();
-        (revision + 1..)
-            .zip(missed)
-            .for_each(|(revision, (writes, _))| self.mirror.apply(revision, writes));
+        (revision + 1..).zip(missed).for_each(|(number, one)| one.apply(number, &*self.mirror));
         self.mirror.resume(Duration::ZERO);
         self.follow_from(self.cluster.revision());
     }
@@ -156,9 +196,10 @@ impl Link {
                 let news = news(&data.wait_for(|data| !news(data).is_empty()).await.unwrap());
                 let lag = faults.lock().lag;
                 sleep(lag).await;
-                for (writes, note) in news {
+                for mut one in news {
                     revision += 1;
-                    mirror.apply(revision, writes);
+                    let note = one.note.take();
+                    one.apply(revision, &*mirror);
                     note.into_iter().for_each(|note| peers.hear(Some(note)));
                     applied.send_replace(Some(revision));
                 }
@@ -182,9 +223,25 @@ impl Link {
         self.applied.send_replace(None).unwrap()
     }
 
-    async fn send(&self, txns: &[Txn]) -> Vec<Verdict> {
+    async fn delay(&self) {
         let delay = self.faults.lock().delay.mul_f64(self.random.lock().f64());
         sleep(delay).await;
+    }
+
+    /// Fails a write if it is to fail. `write` then makes it, if that is to happen later.
+    fn fail(&self, write: impl FnOnce(Cluster) + Send + 'static) -> Result<(), StoreError> {
+        let (failure, cluster) = (self.faults.lock().next_commit.take(), self.cluster.clone());
+        if let Some(Failure::Late(delay)) = failure {
+            tokio::spawn(sleep(delay).map(|()| write(cluster)));
+        }
+        if failure.is_some() || self.applied.borrow().is_none() {
+            return Err(StoreError("no answer".into()));
+        }
+        Ok(())
+    }
+
+    async fn send(&self, txns: &[Txn]) -> Vec<Verdict> {
+        self.delay().await;
         self.cluster.execute(txns, Some(self.peers.note(None)))
     }
 }
@@ -197,20 +254,19 @@ impl Store for Link {
             assert!(written.insert(key.clone()), "etcd takes no key twice in a commit: {key:?}");
         }
         assert!(txns.iter().all(|txn| txn.guards.len() <= Txn::MAX_GUARDS));
-        let failure = self.faults.lock().next_commit.take();
-        if let Some(Failure::Late(delay)) = failure {
-            let (cluster, txns) = (self.cluster.clone(), txns.to_vec());
-            tokio::spawn(async move {
-                sleep(delay).await;
-                cluster.execute(&txns, None);
-            });
-        }
-        if failure.is_some() || self.applied.borrow().is_none() {
-            return Err(StoreError("no answer".into()));
-        }
+        let late = txns.to_vec();
+        self.fail(move |cluster| drop(cluster.execute(&late, None)))?;
         let halves = txns.chunks(txns.len().div_ceil(2)).map(|half| self.send(half));
         let held = join_all(halves).await.concat();
         self.catch_up().await.then_some(held).ok_or(StoreError("cut off".into()))
+    }
+
+    async fn beat(&self, numbers: &[u64]) -> Result<(), StoreError> {
+        let late = numbers.to_vec();
+        self.fail(move |cluster| cluster.beat(late))?;
+        self.delay().await;
+        self.cluster.beat(numbers.into());
+        self.catch_up().await.then_some(()).ok_or(StoreError("cut off".into()))
     }
 
     async fn catch_up(&self) -> bool {

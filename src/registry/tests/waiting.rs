@@ -173,9 +173,9 @@ async fn a_silent_replica_is_not_done_for_one_timeout_and_a_stopped_one_is() {
     pass(1).await;
     silent.link.cut();
     stopped.registry.stop().await;
-    assert_eq!(wait(&a, 30).await.silent_replicas, ["r1"]);
+    assert_eq!(wait(&a, 30).await.silent_replicas, ["r2"]);
     // One that starts now learns of the silent one from the others.
-    assert_eq!(wait(&Replica::open(&a.cluster), 1).await.silent_replicas, ["r1"]);
+    assert_eq!(wait(&Replica::open(&a.cluster), 1).await.silent_replicas, ["r2"]);
     assert_eq!(wait(&a, 100).await, Waited::default());
 }
 

@@ -1,7 +1,11 @@
 //! Keeps the mirror current. After a fault it moves to another member and resumes its watch, and
 //! it loads everything again only when it must.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Context, bail, ensure};
 use etcd_client::{Client, Event, EventType, KeyValue, WatchOptions, WatchStream};
@@ -14,14 +18,17 @@ use tokio::{
 use tonic::Code;
 
 use super::{
-    link::{Contact, HEAD_KEY, Head, Link, Skipped, describe, has_code, patiently, revision},
-    load::{agree_on_epoch, read_all},
+    link::{Contact, HEAD_KEY, Head, Link, Skipped, describe, has_code, patiently},
+    load::{Everything, agree_on_epoch, read_all},
     settings::Settings,
     upkeep::{READERS, Reads, canary, compact, serve_reads},
 };
 use crate::{
     model::WallTime,
-    store::{Load, Mirror, StoreError, codec::META_KEY},
+    store::{
+        Load, Mirror, StoreError,
+        meta::{FIRST_FORMAT, META_KEY, Meta, NEWEST_FORMAT},
+    },
 };
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -164,15 +171,19 @@ impl Follower {
     }
 
     /// Returns the first member that answers, with the head key's value. Each starts a moment
-    /// after the last, so one that is frozen costs no more than that.
+    /// after the last, so one that is frozen costs no more than that. A prefix with no head key is
+    /// new, and gets the newest format.
     async fn find_member(&mut self, prefix: &str) -> anyhow::Result<(Client, Head)> {
         let ask = async |later: usize| {
             sleep(RETRY * later as u32).await;
             let turn = self.turn + 1 + later;
             let mut client = self.settings.connect(self.endpoint(turn)).await?;
             let reply = client.get([prefix, HEAD_KEY].concat(), None).await?;
-            let head = reply.kvs().first().and_then(|head| Head::decode(head.value()).ok());
-            Ok((turn, client, head.unwrap_or_default()))
+            let head = match reply.kvs().first() {
+                Some(head) => Head::decode(head.value()).unwrap_or_default(),
+                None => Head { format: NEWEST_FORMAT, ..Head::default() },
+            };
+            Ok((turn, client, head))
         };
         let members = (0..self.settings.endpoints.len()).map(|later| patiently(ask(later)).boxed());
         let (turn, client, head) = select_ok(members).await?.0;
@@ -182,7 +193,7 @@ impl Follower {
 
     async fn connect(&mut self) -> anyhow::Result<Session> {
         let prefix = format!("{}/", self.settings.prefix.trim_end_matches('/'));
-        let (client, Head { alive, note }) = self.find_member(&prefix).await?;
+        let (client, Head { alive, note, format, .. }) = self.find_member(&prefix).await?;
         self.settings.peers.connected(note);
         let ((applied, receiver), (readers, reads)) = (watch::channel(0), mpsc::channel(READERS));
         let link = Arc::new(Link {
@@ -190,6 +201,7 @@ impl Follower {
             prefix,
             peers: self.settings.peers.clone(),
             alive: alive.unwrap_or_default().resumed(WallTime::now()),
+            format: format.max(FIRST_FORMAT).into(),
             applied: receiver,
             readers,
             skipped: self.skipped.clone(),
@@ -204,8 +216,7 @@ impl Follower {
             let events =
                 watch(&client, &link, from.as_ref().map_or(0, |(revision, _)| *revision)).await?;
             // A member that reads but cannot write, as when over its quota, is no use.
-            let put = link.kv.clone().put(link.key(HEAD_KEY), link.head(None), None).await?;
-            Ok((events, revision(put.header())?))
+            Ok((events, link.post(None).await?))
         })
         .await?;
         let endpoint = self.endpoint(self.turn).to_owned();
@@ -215,10 +226,17 @@ impl Follower {
             tracing::info!(endpoint, "resumed etcd's watch");
         } else {
             self.skipped.lock().clear();
-            let (entries, revision) = read_all(&link, &*self.mirror, &epoch).await?;
+            let Everything { entries, revision, raised_at } =
+                read_all(&link, &*self.mirror, &epoch).await?;
             let (allowance, entries) =
                 (link.alive.allowance(WallTime::now()), &mut entries.into_iter());
-            self.mirror.load(Load { epoch: &epoch, revision: revision as u64, allowance, entries });
+            self.mirror.load(Load {
+                epoch: &epoch,
+                revision: revision as u64,
+                raised_at,
+                allowance,
+                entries,
+            });
             self.seen = Seen { epoch, revision, head: None };
             tracing::info!(endpoint, "loaded everything from etcd");
         }
@@ -272,26 +290,49 @@ impl Follower {
     fn apply(&mut self, link: &Link, events: &[Event]) -> anyhow::Result<()> {
         for events in events.chunk_by(|a, b| revision_of(a) == revision_of(b)) {
             let revision = revision_of(&events[0]);
-            if revision > self.seen.revision {
-                let mut writes = Vec::new();
-                for (stored, kind) in
-                    events.iter().filter_map(|event| Some((event.kv()?, event.event_type())))
-                {
-                    if link.name(stored) == META_KEY.as_bytes() {
-                        self.seen.head = None;
-                        bail!("a new epoch has begun");
-                    }
-                    writes.extend(link.decode(&*self.mirror, stored, kind));
-                }
-                self.mirror.apply(revision as u64, writes);
-                self.seen.revision = revision;
+            let is_new = revision > self.seen.revision;
+            if is_new {
+                self.apply_revision(link, revision, events)?;
             }
-            // A load has the changes up to its revision, and none of the notes.
-            for head in events.iter().filter_map(|event| head_of(link, event)) {
-                link.peers.hear(Head::decode(head.value()).ok().and_then(|head| head.note));
-                self.seen.head = Some((revision, head.value().into()));
+            for stored in events.iter().filter_map(|event| head_of(link, event)) {
+                let head = Head::decode(stored.value()).unwrap_or_default();
+                // A load has the changes up to its revision, and none of the notes. It gives each
+                // instance a whole timeout, which covers the heartbeats.
+                if is_new {
+                    self.mirror.renew(&head.beats);
+                }
+                link.peers.hear(head.note);
+                self.seen.head = Some((revision, stored.value().into()));
             }
         }
+        Ok(())
+    }
+
+    fn apply_revision(
+        &mut self,
+        link: &Link,
+        revision: i64,
+        events: &[Event],
+    ) -> anyhow::Result<()> {
+        let mut writes = Vec::new();
+        for (stored, kind) in
+            events.iter().filter_map(|event| Some((event.kv()?, event.event_type())))
+        {
+            if link.name(stored) != META_KEY.as_bytes() {
+                writes.extend(link.decode(&*self.mirror, stored, kind));
+            } else if Meta::decode(stored.value())
+                .is_ok_and(|meta| meta.epoch() == self.seen.epoch && meta.format() == NEWEST_FORMAT)
+            {
+                link.format.store(NEWEST_FORMAT, Relaxed);
+                self.mirror.raised(revision as u64);
+                tracing::info!(format = NEWEST_FORMAT, "the storage format has been raised");
+            } else {
+                self.seen.head = None;
+                bail!("a new epoch has begun");
+            }
+        }
+        self.mirror.apply(revision as u64, writes);
+        self.seen.revision = revision;
         Ok(())
     }
 

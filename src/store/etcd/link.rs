@@ -1,8 +1,15 @@
 //! Reads and writes through one etcd member, for as long as its watch feeds the mirror.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use etcd_client::{
     Compare, CompareOp, EventType, KeyValue, KvClient, ResponseHeader, TxnOp, TxnOpResponse,
 };
@@ -20,6 +27,7 @@ use crate::{
     store::{
         Mirror, Txn, Verdict, Write, codec,
         letters::{Letter, Note},
+        meta::{META_KEY, Meta, NEWEST_FORMAT},
         outage::Alive,
         peers::Peers,
     },
@@ -42,6 +50,12 @@ pub struct Head {
     pub alive: Option<Alive>,
     #[prost(message, optional, tag = "2")]
     pub note: Option<Note>,
+    /// The numbers of the instances that have sent the writer a heartbeat.
+    #[prost(fixed64, repeated, tag = "3")]
+    pub beats: Vec<u64>,
+    /// A copy of the format, for when an operator deletes the store's own record to begin an epoch.
+    #[prost(uint32, tag = "4")]
+    pub format: u32,
 }
 
 pub struct Link {
@@ -49,6 +63,7 @@ pub struct Link {
     /// Ends in `/`.
     pub prefix: String,
     pub alive: Alive,
+    pub format: AtomicU32,
     pub peers: Arc<Peers>,
     /// The mirror's revision. It closes when the link ends.
     pub applied: watch::Receiver<i64>,
@@ -92,21 +107,48 @@ impl Link {
         [&self.prefix, name].concat()
     }
 
-    /// The value of [`HEAD_KEY`].
-    pub fn head(&self, letter: Option<Letter>) -> Vec<u8> {
+    fn head(&self, letter: Option<Letter>) -> Head {
         let (alive, note) = (self.alive.still(WallTime::now()), self.peers.note(letter));
-        Head { alive: Some(alive), note: Some(note) }.encode_to_vec()
+        let format = self.format.load(Relaxed);
+        Head { alive: Some(alive), note: Some(note), beats: Vec::new(), format }
     }
 
-    pub async fn post(&self, letter: Letter) -> anyhow::Result<()> {
-        let head = self.head(Some(letter));
-        patiently(async {
-            Ok(self.kv.clone().put(self.key(HEAD_KEY), head, None).await.map(drop)?)
-        })
-        .await
+    /// Returns the revision of the write.
+    async fn put_head(&self, head: Head) -> anyhow::Result<i64> {
+        revision(
+            self.kv.clone().put(self.key(HEAD_KEY), head.encode_to_vec(), None).await?.header(),
+        )
     }
 
-    async fn ended(&self) {
+    /// Writes only the head key, and returns the revision of that.
+    pub async fn post(&self, letter: Option<Letter>) -> anyhow::Result<i64> {
+        patiently(self.put_head(self.head(letter))).await
+    }
+
+    pub async fn beat(&self, numbers: &[u64]) -> anyhow::Result<()> {
+        let head = Head { beats: numbers.into(), ..self.head(None) };
+        self.mirrored(async { Ok(((), self.put_head(head).await?)) }).await
+    }
+
+    pub async fn raise_format(&self) -> anyhow::Result<bool> {
+        let key = self.key(META_KEY);
+        let reply = patiently(async { Ok(self.kv.clone().get(&*key, None).await?) }).await?;
+        let stored = reply.kvs().first().context("a new epoch is beginning")?;
+        let meta = Meta::decode(stored.value())?;
+        if meta.format() >= NEWEST_FORMAT {
+            return self.read_head().await.map(|()| false);
+        }
+        let unchanged = Compare::mod_revision(&*key, CompareOp::Equal, stored.mod_revision());
+        let put = TxnOp::put(&*key, meta.in_format(NEWEST_FORMAT).encode_to_vec(), None);
+        let raise = TxnOp::txn(etcd_client::Txn::new().when([unchanged]).and_then([put]));
+        ensure!(
+            self.send(vec![raise]).await? == [Verdict::Committed],
+            "it has just changed: try again"
+        );
+        Ok(true)
+    }
+
+    pub async fn ended(&self) {
         let _ = self.applied.clone().wait_for(|_| false).await;
     }
 
@@ -177,7 +219,7 @@ impl Link {
 
     /// Gives the verdict of each nested transaction.
     async fn send(&self, mut ops: Vec<TxnOp>) -> anyhow::Result<Vec<Verdict>> {
-        ops.push(TxnOp::put(self.key(HEAD_KEY), self.head(None), None));
+        ops.push(TxnOp::put(self.key(HEAD_KEY), self.head(None).encode_to_vec(), None));
         self.mirrored(async {
             let reply = self.kv.clone().txn(etcd_client::Txn::new().and_then(ops)).await?;
             let held = reply.op_responses().into_iter().filter_map(|response| match response {

@@ -1,22 +1,38 @@
 //! Finds the epoch, and reads everything that etcd holds under the prefix.
 
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
 use anyhow::{Context, ensure};
 use etcd_client::{Compare, CompareOp, EventType, GetOptions, KeyValue, Txn, TxnOp};
 use prost::Message;
+use tokio::time::timeout;
 
-use super::link::{Link, patiently, revision};
+use super::link::{Link, revision};
 use crate::{
     model::Entry,
     store::{
         Mirror, StoreError, Write,
-        codec::{META_KEY, Meta},
+        meta::{META_KEY, Meta, NEWEST_FORMAT},
     },
 };
 
-const KEYS_PER_PAGE: i64 = 5000;
+/// For each page, etcd 3.4 walks its index to the end of the range. So small pages make a load
+/// quadratic.
+const KEYS_PER_PAGE: i64 = 50_000;
+const PAGE_WITHIN: Duration = Duration::from_secs(30);
+
+/// Every entry with its version, as of one revision.
+#[derive(Default)]
+pub struct Everything {
+    pub entries: Vec<(Entry, u64)>,
+    pub revision: i64,
+    /// See [`Load`](crate::store::Load).
+    pub raised_at: Option<u64>,
+}
 
 /// Begins a new epoch on a new prefix, in another cluster, and after a restored snapshot,
 /// which shows as an etcd that has not reached the revision that was `seen` in the same epoch.
+/// A new epoch keeps the format, and the link learns it.
 pub async fn agree_on_epoch(link: &Link, seen: (&str, i64)) -> anyhow::Result<String> {
     let key = link.key(META_KEY);
     loop {
@@ -28,12 +44,14 @@ pub async fn agree_on_epoch(link: &Link, seen: (&str, i64)) -> anyhow::Result<St
                 |_| StoreError(format!("{key} in etcd is not ours: choose another --etcd-prefix"));
             let meta = Meta::decode(stored.value()).map_err(foreign)?;
             meta.check_format("etcd")?;
-            let rewound = meta.epoch == seen.0 && header.revision() < seen.1;
+            link.format.store(meta.format(), Relaxed);
+            let rewound = meta.epoch() == seen.0 && header.revision() < seen.1;
             if meta.cluster == header.cluster_id() && !rewound {
-                return Ok(meta.epoch);
+                return Ok(meta.epoch().to_owned());
             }
         }
-        let meta = Meta { cluster: header.cluster_id(), ..Meta::new_epoch() };
+        let mut meta = Meta::default().in_format(link.format.load(Relaxed)).in_new_epoch();
+        meta.cluster = header.cluster_id();
         let unchanged = Compare::mod_revision(
             &*key,
             CompareOp::Equal,
@@ -44,32 +62,35 @@ pub async fn agree_on_epoch(link: &Link, seen: (&str, i64)) -> anyhow::Result<St
     }
 }
 
-/// Every entry with its version, as of the revision returned.
-pub async fn read_all(
-    link: &Link,
-    mirror: &dyn Mirror,
-    epoch: &str,
-) -> anyhow::Result<(Vec<(Entry, u64)>, i64)> {
+pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::Result<Everything> {
     // '0' is the character after '/'.
     let end = format!("{}0", link.prefix.trim_end_matches('/'));
-    let (mut entries, mut from, mut pinned) = (Vec::new(), link.prefix.clone().into_bytes(), 0);
+    let (mut all, mut from) = (Everything::default(), link.prefix.clone().into_bytes());
     loop {
-        let options =
-            GetOptions::new().with_range(&*end).with_limit(KEYS_PER_PAGE).with_revision(pinned);
-        let page = patiently(async { Ok(link.kv.clone().get(from, Some(options)).await?) }).await?;
-        if pinned == 0 {
-            pinned = revision(page.header())?;
+        let options = GetOptions::new()
+            .with_range(&*end)
+            .with_limit(KEYS_PER_PAGE)
+            .with_revision(all.revision);
+        let page = timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??;
+        if all.revision == 0 {
+            all.revision = revision(page.header())?;
         }
         for stored in page.kvs() {
             if link.name(stored) == META_KEY.as_bytes() {
-                ensure!(Meta::decode(stored.value())?.epoch == epoch, "a new epoch has begun");
+                let meta = Meta::decode(stored.value())?;
+                meta.check_format("etcd")?;
+                ensure!(meta.epoch() == epoch, "a new epoch has begun");
+                link.format.store(meta.format(), Relaxed);
+                all.raised_at =
+                    (meta.format() == NEWEST_FORMAT).then_some(stored.mod_revision() as u64);
             } else if let Some(Write::Put(entry)) = link.decode(mirror, stored, EventType::Put) {
-                entries.push((entry, stored.mod_revision() as u64));
+                all.entries.push((entry, stored.mod_revision() as u64));
             }
         }
         let Some(last) = page.kvs().last().filter(|_| page.more()) else { break };
         from = [last.key(), b"\0"].concat();
     }
-    entries.sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
-    Ok((entries, pinned))
+    all.entries
+        .sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
+    Ok(all)
 }

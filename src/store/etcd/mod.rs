@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::settings::Settings;
 use self::{
     follower::{Follower, Session},
-    link::{Contact, Link, describe},
+    link::{Contact, Link, PATIENCE, describe},
 };
 use super::{Mirror, Store, StoreError, Txn, Verdict, letters::Letter, peers::Peers};
 
@@ -62,11 +62,29 @@ impl EtcdStore {
     }
 }
 
+fn unwritable(error: anyhow::Error) -> StoreError {
+    StoreError(format!("cannot write to etcd: {}", describe(&error)))
+}
+
 #[async_trait::async_trait]
 impl Store for EtcdStore {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
-        let result = async { self.link().await?.commit(txns).await }.await;
-        result.map_err(|error| StoreError(format!("cannot write to etcd: {}", describe(&error))))
+        async { self.link().await?.commit(txns).await }.await.map_err(unwritable)
+    }
+
+    /// A heartbeat does no harm twice. So it gets a second try, which takes it through an election.
+    async fn beat(&self, numbers: &[u64]) -> Result<(), StoreError> {
+        let link = self.link().await.map_err(unwritable)?;
+        if link.beat(numbers).await.is_ok() {
+            return Ok(());
+        }
+        // The canary finds out whether the member is lost, and the follower then finds another.
+        let _ = tokio::time::timeout(PATIENCE, link.ended()).await;
+        async { self.link().await?.beat(numbers).await }.await.map_err(unwritable)
+    }
+
+    async fn raise_format(&self) -> Result<bool, StoreError> {
+        async { self.link().await?.raise_format().await }.await.map_err(unwritable)
     }
 
     async fn catch_up(&self) -> bool {
@@ -91,7 +109,7 @@ impl Store for EtcdStore {
     }
 
     async fn post(&self, letter: Letter) {
-        if let Err(error) = async { self.link().await?.post(letter).await }.await {
+        if let Err(error) = async { self.link().await?.post(Some(letter)).await }.await {
             tracing::debug!(cause = describe(&error), "cannot write to the other replicas");
         }
     }

@@ -36,7 +36,7 @@ pub async fn serve_reads(link: &Link, mut reads: Reads) -> anyhow::Result<Infall
     pending().await
 }
 
-/// Without this, heartbeats fill etcd's quota within hours.
+/// Without this, the history of heartbeats fills etcd's quota.
 pub async fn compact(
     link: &Link,
     history: Option<Duration>,

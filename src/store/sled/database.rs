@@ -13,7 +13,7 @@ use backon::{BlockingRetryable, ConstantBuilder};
 use prost::Message;
 use sled::IVec;
 
-use crate::store::codec::{META_KEY, Meta};
+use crate::store::meta::{META_KEY, Meta};
 
 /// The default is 1 GiB, and the roster already holds everything. A write reads its page, so less
 /// makes registrations slower. Each MiB here takes about four of memory.

@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::database::Database;
 use super::{
-    Load, Mirror, Store, StoreError, Txn, Verdict, Write,
-    codec::{self, META_KEY, Meta},
+    Load, Mirror, Store, StoreError, Txn, Verdict, Write, codec,
+    meta::{META_KEY, Meta},
     outage::Alive,
 };
 use crate::model::WallTime;
@@ -60,9 +60,7 @@ impl SledStore {
         let mut meta = match (stored, last_synced) {
             (Some(meta), Some(_)) => meta,
             // Without that file, the database may have been rewound.
-            (stored, _) => {
-                Meta { epoch: Meta::new_epoch().epoch, ..stored.unwrap_or_else(Meta::new_epoch) }
-            }
+            (stored, _) => stored.unwrap_or_default().in_new_epoch(),
         };
 
         let alive = fs::read(dir.join("alive")).ok().and_then(|bytes| Alive::decode(&*bytes).ok());
@@ -78,7 +76,8 @@ impl SledStore {
                     Some((entry.inspect_err(|e| mirror.skip(&key, &e.to_string())).ok()?, 0))
                 });
                 mirror.load(Load {
-                    epoch: &meta.epoch,
+                    epoch: meta.epoch(),
+                    raised_at: None,
                     revision: meta.reserved_revision + 1,
                     allowance: alive.allowance(now),
                     entries: &mut entries,
@@ -173,12 +172,10 @@ fn refusal(dir: &Path, error: sled::Error) -> StoreError {
 impl Writer {
     fn commit(&mut self, batch: sled::Batch, writes: usize) -> Result<(), StoreError> {
         let mut database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
-        let next = Meta {
-            sequence: self.meta.sequence + 1,
-            // One revision for each write, and one for the expiry of what it adds.
-            reserved_revision: self.meta.reserved_revision + 2 * writes as u64,
-            ..self.meta.clone()
-        };
+        let mut next = self.meta.clone();
+        next.sequence += 1;
+        // One revision for each write, and one for the expiry of what it adds.
+        next.reserved_revision += 2 * writes as u64;
         database.commit(batch, writes, &next).map_err(unwritable)?;
         let text = format!("{:020}\n", next.sequence);
         self.sequence_file.write_all_at(text.as_bytes(), 0).map_err(unwritable)?;

@@ -25,6 +25,10 @@ impl Mirror for Mutex<Loaded> {
 
     fn apply(&self, _: u64, _: Vec<Write>) {}
 
+    fn renew(&self, _: &[u64]) {}
+
+    fn raised(&self, _: u64) {}
+
     fn lost_contact(&self) {}
 
     fn cut_off(&self) {}
@@ -80,7 +84,9 @@ async fn a_record_that_does_not_decode_is_reported_and_left_on_disk() {
 async fn a_newer_format_is_refused() {
     let dir = tempfile::tempdir().unwrap();
     add(dir.path(), "a").await;
-    tamper(dir.path(), "/future", |meta| meta.format += 1);
+    tamper(dir.path(), "/future", |meta| {
+        *meta = meta.clone().in_format(crate::store::NEWEST_FORMAT + 1)
+    });
     assert!(load(dir.path()).unwrap_err().ends_with("upgrade livelist"));
 }
 
