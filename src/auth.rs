@@ -102,6 +102,10 @@ impl Grant {
         self.over.clone().cancelled_owned()
     }
 
+    pub fn is_over(&self) -> bool {
+        self.over.is_cancelled()
+    }
+
     /// Why it is over, unless that is because the server stops.
     pub fn withdrawn(&self) -> Option<Denied> {
         self.withdrawn.get().cloned()

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream::BoxStream};
 use http_body::Frame;
 use tonic::{Status, body::Body, metadata::GRPC_CONTENT_TYPE};
 
@@ -41,28 +41,27 @@ impl<T: prost::Message> From<T> for Framed {
 }
 
 pub fn unary(message: impl Into<Framed>) -> http::Response<Body> {
-    respond(Reply { sending: message.into(), later: None, ended: false })
+    respond(Reply::<Framed> { sending: message.into(), later: None, ended: false })
 }
 
 pub fn streaming<T: Into<Framed> + 'static>(messages: Messages<T>) -> http::Response<Body> {
-    let later = Some(messages.map_ok(Into::into).boxed());
-    respond(Reply { sending: Framed::default(), later, ended: false })
+    respond(Reply { sending: Framed::default(), later: Some(messages), ended: false })
 }
 
-fn respond(reply: Reply) -> http::Response<Body> {
+fn respond<T: Into<Framed> + 'static>(reply: Reply<T>) -> http::Response<Body> {
     let mut response = http::Response::new(Body::new(reply));
     response.headers_mut().insert(http::header::CONTENT_TYPE, GRPC_CONTENT_TYPE);
     response
 }
 
-struct Reply {
+struct Reply<T> {
     sending: Framed,
-    later: Option<Messages<Framed>>,
+    later: Option<Messages<T>>,
     /// The status has been sent.
     ended: bool,
 }
 
-impl http_body::Body for Reply {
+impl<T: Into<Framed>> http_body::Body for Reply<T> {
     type Data = Bytes;
     type Error = Status;
 
@@ -76,11 +75,15 @@ impl http_body::Body for Reply {
         let mut trailers = http::HeaderMap::new();
         loop {
             if let Some(piece) = self.sending.0.pop_front() {
+                // Its allocation is freed while it is still in the processor's cache.
+                if self.sending.0.is_empty() {
+                    self.sending = Framed::default();
+                }
                 return Poll::Ready(Some(Ok(Frame::data(piece))));
             }
             let next = self.later.as_mut().map_or(Poll::Ready(None), |l| l.poll_next_unpin(cx));
             match ready!(next) {
-                Some(Ok(message)) => self.sending = message,
+                Some(Ok(message)) => self.sending = message.into(),
                 Some(Err(status)) => break ours(status).add_header(&mut trailers)?,
                 None => break drop(trailers.insert(Status::GRPC_STATUS, 0.into())),
             }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    task::{Poll, ready},
+    task::{Poll, Waker, ready},
 };
 
 use futures_util::{FutureExt, Stream, StreamExt, stream};
@@ -75,21 +75,22 @@ impl Place {
         self,
         items: impl Stream<Item = Result<T, Error>> + Send + Unpin + 'static,
     ) -> Messages<T> {
-        let mut over = Box::pin(self.grant.over());
+        let (mut over, mut woken) = (Box::pin(self.grant.over()), Waker::noop().clone());
         let mut deadline = self.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         let mut open = Some((self, items));
         stream::poll_fn(move |cx| {
             let Some((place, items)) = &mut open else { return Poll::Ready(None) };
-            let item = match over.poll_unpin(cx) {
-                Poll::Ready(()) => Some(Err(place.why_over())),
-                Poll::Pending
-                    if deadline.as_mut().is_some_and(|at| at.poll_unpin(cx).is_ready()) =>
-                {
-                    Some(Err(deadline_passed()))
-                }
-                Poll::Pending => {
-                    ready!(items.poll_next_unpin(cx)).map(|item| item.map_err(Status::from))
-                }
+            // Once `over` has this task's waker, asking the grant is enough, and costs less.
+            if !woken.will_wake(cx.waker()) {
+                woken.clone_from(cx.waker());
+                let _ = over.poll_unpin(cx);
+            }
+            let item = if place.grant.is_over() {
+                Some(Err(place.why_over()))
+            } else if deadline.as_mut().is_some_and(|at| at.poll_unpin(cx).is_ready()) {
+                Some(Err(deadline_passed()))
+            } else {
+                ready!(items.poll_next_unpin(cx)).map(|item| item.map_err(Status::from))
             };
             if !matches!(item, Some(Ok(_))) {
                 open = None;

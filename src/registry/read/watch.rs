@@ -4,11 +4,11 @@ use std::{future::poll_fn, sync::Arc};
 
 use super::{lists::List, pages::Pages};
 use crate::{
-    model::{AppKey, InstanceKey, Scope},
+    model::{AppKey, InstanceKey, Labels, Scope},
     registry::{
         error::Error,
-        roster::Roster,
-        watchers::{Change, Edit, MESSAGE_BYTES, Profile, WatcherId, fingerprint},
+        roster::{AsOf, Roster},
+        watchers::{Change, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, fingerprint},
     },
 };
 
@@ -33,7 +33,7 @@ pub struct Delta {
 
 impl Delta {
     /// An address's edits alternate, so an even number of them is no change.
-    fn net(app: AppKey, mut edits: Vec<(InstanceKey, Edit)>) -> Self {
+    fn net(app: AppKey, mut edits: Edits) -> Self {
         edits.sort_by(|a, b| a.0.cmp(&b.0));
         let mut delta = Self { app, added: Vec::new(), removed: Vec::new() };
         for run in edits.chunk_by(|a, b| a.0 == b.0).filter(|run| run.len() % 2 == 1) {
@@ -85,8 +85,13 @@ enum Phase {
 
 pub struct Watch {
     place: Arc<Place>,
+    /// As in the place, which a change then need not reach.
+    roster: Arc<Roster>,
+    id: WatcherId,
     pages: Pages,
     scope: Arc<Scope>,
+    /// As in the scope, for the same reason.
+    selector: Labels,
     phase: Phase,
     /// As the last message had it.
     stale: bool,
@@ -95,8 +100,18 @@ pub struct Watch {
 impl Watch {
     pub(in crate::registry) fn new(roster: Arc<Roster>, pages: Pages, profile: Profile) -> Self {
         let scope = profile.scope.clone();
-        let place = Arc::new(Place { id: roster.add_watcher(profile), roster });
-        Self { place, pages, scope, phase: Phase::Initial(None), stale: false }
+        let id = roster.add_watcher(profile);
+        let place = Arc::new(Place { id, roster: roster.clone() });
+        Self {
+            place,
+            roster,
+            id,
+            pages,
+            selector: scope.selector.clone(),
+            scope,
+            phase: Phase::Initial(None),
+            stale: false,
+        }
     }
 
     pub fn reporter(&self) -> Reporter {
@@ -111,7 +126,7 @@ impl Watch {
             Phase::Synced => self.changes().await?,
         };
         self.stale = update.stale;
-        self.place.roster.advance_watcher(self.place.id, |progress, now| match update.synced {
+        self.roster.advance_watcher(self.id, |progress, now| match update.synced {
             true => progress.message_sent(now),
             false => progress.skip_message(),
         });
@@ -127,7 +142,7 @@ impl Watch {
             let page = self.pages.read(snapshot, self.scope.clone(), after, limits).await?;
             after = page.resume_after;
             if let Some(last) = &after {
-                self.place.roster.told_up_to(self.place.id, last.clone())?;
+                self.roster.told_up_to(self.id, last.clone())?;
             }
             let synced = after.is_none();
             if synced || !page.lists.is_empty() {
@@ -145,28 +160,36 @@ impl Watch {
     }
 
     async fn changes(&self) -> Result<Update, Error> {
-        let Place { roster, id } = &*self.place;
-        let (lists, selector) = (self.pages.lists(), &self.scope.selector);
         loop {
-            let (changes, as_of) = poll_fn(|cx| roster.poll_watcher(*id, self.stale, cx)).await?;
-            let (revision, stale) = (as_of.revision, as_of.stale);
-            let mut update = Update { revision, stale, synced: true, ..Update::default() };
-            for (key, change) in changes {
-                match change {
-                    Change::Edits(edits) => update.deltas.push(Delta::net(key, edits)),
-                    Change::List(app) => update.lists.push(lists.get(&key, app, selector).await),
-                    Change::ListIfNew { app, before, difference } => {
-                        let had =
-                            lists.get(&key, before, selector).await.fingerprint() ^ difference;
-                        let list = lists.get(&key, app, selector).await;
-                        update.lists.extend((list.fingerprint() != had).then_some(list));
-                    }
-                }
-            }
-            if !update.lists.is_empty() || !update.deltas.is_empty() || stale != self.stale {
+            let (changes, as_of) =
+                poll_fn(|cx| self.roster.poll_watcher(self.id, self.stale, cx)).await?;
+            // The box keeps this out of the memory of every watcher that waits.
+            let update = Box::pin(self.update(changes, as_of)).await;
+            if !update.lists.is_empty() || !update.deltas.is_empty() || update.stale != self.stale {
                 return Ok(update);
             }
-            roster.advance_watcher(*id, |progress, now| progress.close_items(now));
+            self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
         }
+    }
+
+    async fn update(
+        &self,
+        changes: Vec<(AppKey, Change)>,
+        AsOf { revision, stale, .. }: AsOf,
+    ) -> Update {
+        let (lists, selector) = (self.pages.lists(), &self.selector);
+        let mut update = Update { revision, stale, synced: true, ..Update::default() };
+        for (key, change) in changes {
+            match change {
+                Change::Edits(edits) => update.deltas.push(Delta::net(key, edits)),
+                Change::List(app) => update.lists.push(lists.get(&key, app, selector).await),
+                Change::ListIfNew { app, before, difference } => {
+                    let had = lists.get(&key, before, selector).await.fingerprint() ^ difference;
+                    let list = lists.get(&key, app, selector).await;
+                    update.lists.extend((list.fingerprint() != had).then_some(list));
+                }
+            }
+        }
+        update
     }
 }

@@ -1,5 +1,6 @@
 //! Who watches what, what each has yet to be told, and what each has confirmed.
 
+mod notes;
 mod progress;
 mod watcher;
 
@@ -16,7 +17,9 @@ use tokio::sync::watch;
 use self::{progress::Done, watcher::Watcher};
 pub use self::{
     progress::Progress,
-    watcher::{Change, Edit, Form, MESSAGE_BYTES, Profile, Removal, Told, fingerprint, overhead},
+    watcher::{
+        Change, Edit, Edits, Form, MESSAGE_BYTES, Profile, Removal, Told, fingerprint, overhead,
+    },
 };
 use super::{
     apps::{App, Apps},

@@ -10,9 +10,9 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use indexmap::IndexMap;
+use smallvec::SmallVec;
 
-use super::progress::Progress;
+use super::{notes::Notes, progress::Progress};
 use crate::{
     model::{AppKey, InstanceKey, Labels, Scope, WatcherInfo, limits},
     registry::{
@@ -89,6 +89,9 @@ pub enum Edit {
     Removed,
 }
 
+/// Mostly one, which then takes no allocation.
+pub type Edits = SmallVec<[(InstanceKey, Edit); 1]>;
+
 /// How one app's list differs from the watcher's copy.
 struct Unread {
     /// The XOR of the fingerprints of the addresses that came or went: 0 when they all cancel out.
@@ -99,7 +102,7 @@ struct Unread {
 }
 
 enum Detail {
-    Edits(Vec<(InstanceKey, Edit)>),
+    Edits(Edits),
     WholeList,
     /// A manual list was set or lifted, and this is the app just before. Working out what that did
     /// to each address would hold the lock too long. `difference` counts up to that moment.
@@ -108,7 +111,7 @@ enum Detail {
 
 /// What a watcher is to be told about one app.
 pub enum Change {
-    Edits(Vec<(InstanceKey, Edit)>),
+    Edits(Edits),
     List(Arc<App>),
     /// The list of `app`, unless the watcher has just that already. Its copy differs from the list
     /// of `before` by the fingerprint `difference`.
@@ -127,12 +130,16 @@ pub enum Told {
 }
 
 pub struct Watcher {
-    profile: Profile,
+    profile: Box<Profile>,
+    /// From the profile, which a change then need not reach.
+    form: Form,
+    /// Neither a selector nor its token narrows what it gets of its app or group.
+    gets_all: bool,
     progress: Progress,
     disconnected: bool,
     told: Told,
     /// In the order in which they changed, so that busy apps cannot starve the others.
-    unread: IndexMap<AppKey, Unread>,
+    unread: Notes<Unread>,
     /// The number of edits in `unread`.
     edits: usize,
     ending: Option<Error>,
@@ -142,7 +149,20 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(profile: Profile, progress: Progress) -> Self {
         let (unread, edits, ending, waker, disconnected) = Default::default();
-        Self { profile, progress, disconnected, told: Told::Nothing, unread, edits, ending, waker }
+        let (Scope { app, selector, filter, .. }, form) = (&*profile.scope, profile.form);
+        let gets_all = selector.is_empty() && (app.is_some() || filter.allows_all());
+        Self {
+            profile: profile.into(),
+            form,
+            gets_all,
+            progress,
+            disconnected,
+            told: Told::Nothing,
+            unread,
+            edits,
+            ending,
+            waker,
+        }
     }
 
     pub fn profile(&self) -> &Profile {
@@ -169,11 +189,11 @@ impl Watcher {
     }
 
     pub fn describe(&self, now: Time) -> WatcherInfo {
-        let Profile { scope, name, origin, .. } = &self.profile;
+        let Profile { scope, name, origin, .. } = &*self.profile;
         let oldest = self
             .progress
             .open(now)
-            .chain(self.unread.first().map(|(_, unread)| unread.since))
+            .chain(self.unread.values().next().map(|unread| unread.since))
             .min();
         WatcherInfo {
             name: name.clone(),
@@ -195,7 +215,7 @@ impl Watcher {
     pub fn set_told(&mut self, told: Told) -> Result<(), Error> {
         self.ending.clone().map_or(Ok(()), Err)?;
         if let Told::UpTo(last) = &told {
-            self.unread.retain(|app, _| app <= last);
+            self.unread.retain(|app| app <= last);
             self.edits = self.unread.values().map(Unread::edits).sum();
         }
         self.told = told;
@@ -224,7 +244,7 @@ impl Watcher {
         [before, after]: [Option<&Labels>; 2],
         now: Time,
     ) {
-        let shows = |labels: &Labels| labels.satisfy(&self.profile.scope.selector);
+        let shows = |labels: &Labels| self.gets_all || labels.satisfy(&self.profile.scope.selector);
         let edit = match (before.is_some_and(shows), after.is_some_and(shows)) {
             (false, true) => Edit::Added,
             (true, false) => Edit::Removed,
@@ -255,7 +275,7 @@ impl Watcher {
     }
 
     pub fn end(&mut self, error: Error) {
-        (self.ending, self.told, self.unread) = (Some(error), Told::Nothing, IndexMap::new());
+        (self.ending, self.told, self.unread) = (Some(error), Told::Nothing, Notes::default());
         self.wake();
     }
 
@@ -269,15 +289,14 @@ impl Watcher {
 
     /// Lets `change` add to the note about `app`, and keeps the notes within their bounds.
     fn note(&mut self, app: &AppKey, now: Time, change: impl FnOnce(&mut Unread)) {
-        if !self.has_list_of(app) || !self.profile.scope.covers(app) {
+        if !self.has_list_of(app) || !(self.gets_all || self.profile.scope.covers(app)) {
             return;
         }
-        let detail = match self.profile.form {
-            Form::Deltas => Detail::Edits(Vec::new()),
+        let detail = match self.form {
+            Form::Deltas => Detail::Edits(Edits::new()),
             Form::WholeLists => Detail::WholeList,
         };
-        let unread =
-            self.unread.entry(app.clone()).or_insert(Unread { difference: 0, detail, since: now });
+        let unread = self.unread.get_or_insert(app, Unread { difference: 0, detail, since: now });
         self.edits -= unread.edits();
         change(unread);
         if self.edits + unread.edits() > EDITS {
@@ -292,19 +311,15 @@ impl Watcher {
 
     /// Takes the oldest notes, as many as make one message.
     fn take_changes(&mut self, apps: &Apps) -> Vec<(AppKey, Change)> {
-        let (mut changes, mut bytes, mut taken) = (Vec::new(), 0, 0);
-        for (key, unread) in &mut self.unread {
-            if bytes >= MESSAGE_BYTES {
-                break;
-            }
-            taken += 1;
+        let (mut changes, mut bytes) = (Vec::new(), 0);
+        self.unread.take_while(|key, unread| {
             self.edits -= unread.edits();
             let app = || apps.get(key).cloned().unwrap_or_default();
             let change = match std::mem::replace(&mut unread.detail, Detail::WholeList) {
                 Detail::Replaced(before) => {
                     Change::ListIfNew { app: app(), before, difference: unread.difference }
                 }
-                _ if unread.difference == 0 => continue,
+                _ if unread.difference == 0 => return true,
                 Detail::Edits(edits) => Change::Edits(edits),
                 Detail::WholeList => Change::List(app()),
             };
@@ -315,8 +330,8 @@ impl Watcher {
                 };
             self.progress.taken(key, unread.since);
             changes.push((key.clone(), change));
-        }
-        self.unread.drain(..taken);
+            bytes < MESSAGE_BYTES
+        });
         changes
     }
 }
