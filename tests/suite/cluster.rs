@@ -440,16 +440,13 @@ async fn a_login_works_whether_or_not_etcd_asks_for_one() {
 #[tokio::test]
 async fn a_user_that_is_added_under_jwt_fails_no_heartbeat() {
     let keys = tempfile::tempdir().unwrap();
-    let (pair, [public, private]) = (
-        rcgen::KeyPair::generate().unwrap(),
-        ["public", "private"].map(|name| keys.path().join(name)),
-    );
-    std::fs::write(&public, pair.public_key_pem()).unwrap();
-    std::fs::write(&private, pair.serialize_pem()).unwrap();
-    let (public, private) = (public.display(), private.display());
+    let [public, private] =
+        ["public", "private"].map(|name| keys.path().join(name).display().to_string());
+    run(command("openssl", &format!("genrsa -out {private} 2048"))).await.ok();
+    run(command("openssl", &format!("rsa -in {private} -pubout -out {public}"))).await.ok();
     let etcd = Etcd::spawn(
         1,
-        &format!("--auth-token jwt,pub-key={public},priv-key={private},sign-method=ES256"),
+        &format!("--auth-token jwt,pub-key={public},priv-key={private},sign-method=RS256"),
     );
     let mut client = etcd.client(0).await;
     eventually("etcd", async || client.role_add("root").await.is_ok()).await;

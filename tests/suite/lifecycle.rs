@@ -164,16 +164,8 @@ async fn metrics_and_discovery_describe_the_instances() {
 #[tokio::test]
 async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
     let node = Node::start("").await;
-    let files = protox::compile(
-        [
-            "livelist/v1/registry.proto",
-            "livelist/v1/liveness.proto",
-            "livelist/v1/watchers.proto",
-            "livelist/v1/cluster.proto",
-            "livelist/v1/admin.proto",
-        ],
-        ["proto"],
-    );
+    let paths = std::fs::read_dir("proto/livelist/v1").unwrap().map(|entry| entry.unwrap().path());
+    let files = protox::compile(paths, ["proto"]);
     for service in files.unwrap().file.into_iter().flat_map(|file| file.service) {
         for method in service.method.iter().map(|method| method.name()) {
             let path = format!("/livelist.v1.{}/{method}", service.name()).parse().unwrap();
@@ -184,6 +176,7 @@ async fn every_rpc_in_the_proto_files_is_answered_and_counted() {
             let code = match reply.map_err(|status| status.code()) {
                 Ok(_) => "OK",
                 Err(Code::InvalidArgument) => "INVALID_ARGUMENT",
+                Err(Code::FailedPrecondition) => "FAILED_PRECONDITION",
                 Err(code) => panic!("{method}: {code}"),
             };
             let calls = format!(r#"livelist_calls_total{{method="{method}",code="{code}"}}"#);
