@@ -12,7 +12,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::model::{AppFilter, Scope};
+use crate::model::{AppFilter, AppKey, InstanceKey, Scope};
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -73,26 +73,48 @@ impl Grant {
         if implied || self.rights.contains(&right) { Ok(()) } else { Err(Denied::Right(right)) }
     }
 
-    pub fn permit(&self, right: Right, appname: &str) -> Result<(), Denied> {
+    fn permit_group(&self, right: Right, group: &str) -> Result<(), Denied> {
         self.has(right)?;
-        if self.apps.allows(appname) {
-            Ok(())
+        self.apps
+            .allows_group(group)
+            .then_some(())
+            .ok_or_else(|| Denied::App(format!("group {group:?}")))
+    }
+
+    fn permit_names(&self, right: Right, group: &str, appname: &str) -> Result<(), Denied> {
+        self.permit_group(right, group)?;
+        self.apps
+            .allows(group, appname)
+            .then_some(())
+            .ok_or_else(|| Denied::App(format!("app {appname:?}")))
+    }
+
+    pub fn permit(&self, right: Right, app: &AppKey) -> Result<(), Denied> {
+        self.permit_names(right, app.group(), app.appname())
+    }
+
+    pub fn permit_instance(&self, right: Right, key: &InstanceKey) -> Result<(), Denied> {
+        if self.apps.allows_all() {
+            self.has(right)
         } else {
-            Err(Denied::App(format!("app {appname:?}")))
+            self.permit_names(right, key.group(), key.appname())
         }
     }
 
-    /// For figures that sum up every app.
+    /// For what concerns the whole registry.
     pub fn permit_all(&self, right: Right) -> Result<(), Denied> {
         self.has(right)?;
-        if self.apps.allows_all() { Ok(()) } else { Err(Denied::App("every app".into())) }
+        self.apps
+            .allows_all()
+            .then_some(())
+            .ok_or_else(|| Denied::App("every app of every group".into()))
     }
 
-    /// Refuses a named app that may not be read, and hides such apps of a whole group.
+    /// Refuses a named app or a group that may not be read, and hides such apps of a whole group.
     pub fn narrow(&self, scope: Scope) -> Result<Scope, Denied> {
         match &scope.app {
-            Some(app) => self.permit(Right::Read, app.appname())?,
-            None => self.has(Right::Read)?,
+            Some(app) => self.permit(Right::Read, app)?,
+            None => self.permit_group(Right::Read, &scope.group)?,
         }
         Ok(Scope { filter: self.apps.clone(), ..scope })
     }
@@ -125,6 +147,7 @@ struct TokenEntry {
     token: String,
     rights: Vec<Right>,
     apps: Vec<String>,
+    groups: Option<Vec<String>>,
 }
 
 pub struct Auth {
@@ -227,15 +250,16 @@ impl Auth {
             let before = text.bytes().take(error.span().map_or(0, |span| span.start));
             anyhow!(
                 "line {} is wrong: each [[tokens]] entry takes token = \"...\", apps = [\"...\"] and \
-                 rights from [\"register\", \"read\", \"admin\", \"pass-through\"]",
+                 rights from [\"register\", \"read\", \"admin\", \"pass-through\"], and may take \
+                 groups = [\"...\"]",
                 before.filter(|byte| *byte == b'\n').count() + 1
             )
         })?;
         let mut grants: Vec<Arc<Grant>> = Vec::new();
         for (number, entry) in (1..).zip(file.tokens) {
             check_secret(&entry.token).with_context(|| format!("entry {number}"))?;
-            let grant =
-                Grant::new(&entry.token, &entry.rights, AppFilter::new(&entry.apps), &self.stop);
+            let apps = AppFilter::new(&entry.groups.unwrap_or(vec!["*".into()]), &entry.apps);
+            let grant = Grant::new(&entry.token, &entry.rights, apps, &self.stop);
             let repeated =
                 grants.iter().chain(&self.master).any(|other| other.secret == grant.secret);
             ensure!(!repeated, "entry {number} repeats an earlier token");

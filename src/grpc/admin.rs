@@ -67,7 +67,7 @@ impl AdminService {
 
 fn steerable(caller: &Caller, group: &str, appname: &str) -> Result<AppKey, Status> {
     let app = AppKey::new(Scope::group_or_default(group), appname)?;
-    caller.grant.permit(Right::Admin, app.appname())?;
+    caller.grant.permit(Right::Admin, &app)?;
     Ok(app)
 }
 
@@ -288,7 +288,7 @@ impl AdminService {
             .check(request.items.len() <= max, format_args!("must hold at most {max} entries"))?;
         let command = |item: &Item| -> Result<Command, Status> {
             let entry = items::to_entry(item)?;
-            caller.grant.permit(Right::Admin, item.appname.trim())?;
+            steerable(&caller, &item.group, &item.appname)?;
             Ok(Command::Import(entry))
         };
         let (mut commands, mut response) = (Vec::new(), ImportResponse::default());

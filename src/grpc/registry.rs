@@ -53,7 +53,7 @@ impl RegistryService {
         via: Via,
     ) -> Result<Registration, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
-        caller.grant.permit(Right::Register, request.appname.trim())?;
+        caller.grant.permit_instance(Right::Register, &key)?;
         caller.peer.speaks_for(self.timeout(request));
         Ok(Registration {
             labels: Labels::new(Field::Labels, &request.labels)?,
@@ -152,7 +152,7 @@ impl RegistryService {
         request: RenewRequest,
     ) -> Result<RenewResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
-        caller.grant.permit(Right::Register, key.appname())?;
+        caller.grant.permit_instance(Right::Register, &key)?;
         self.registry.renew(key.clone(), InstanceId::new(&request.instance_id)?).await?;
         let Standing { drained, off_manual_list } = self.registry.standing(&key);
         Ok(RenewResponse { drained, off_manual_list })
@@ -164,7 +164,7 @@ impl RegistryService {
         request: DeregisterRequest,
     ) -> Result<DeregisterResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
-        let permit = |right| caller.grant.permit(right, key.appname());
+        let permit = |right| caller.grant.permit_instance(right, &key);
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
         let why = if request.unhealthy { Departure::Unhealthy } else { Departure::Deregistered };
         let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?, why);

@@ -89,7 +89,7 @@ impl WaitService {
             behind: (waited.behind + waited.silent_replicas.len()) as u32,
             ..WaitResult::default()
         };
-        if caller.grant.permit(Right::Read, key.appname()).is_ok() {
+        if caller.grant.permit_instance(Right::Read, key).is_ok() {
             result.watchers = waited.watchers.into_iter().map(watcher).collect();
             result.silent_replicas = waited.silent_replicas;
         }

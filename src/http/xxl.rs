@@ -104,7 +104,7 @@ async fn register(
     let body = read_body(body, BODY_BYTES).await?;
     let _call = peer.call();
     let key = parse(&body)?;
-    grant.permit(Right::Register, key.appname())?;
+    grant.permit_instance(Right::Register, &key)?;
     // Whatever becomes of our own store, the admin's lists must not go empty.
     if let Some(relay) = &app.relay {
         relay.repeat(&key, call, &parts.headers, body);

@@ -1,6 +1,6 @@
 //! What a read is about, and what its caller may see.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use wildmatch::WildMatch;
 
@@ -10,23 +10,67 @@ use super::{
     names::{self, AppKey},
 };
 
-/// The apps that a caller may touch. The default allows all.
+/// In a pattern, `*` stands for any text and `?` for one character. The default matches anything.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct AppFilter(Option<Arc<[WildMatch]>>);
+struct Patterns(Option<Arc<[WildMatch]>>);
 
-impl AppFilter {
-    /// In a pattern, `*` stands for any text and `?` for one character.
-    pub fn new(patterns: &[String]) -> Self {
+impl Patterns {
+    fn new(patterns: &[String]) -> Self {
         let all = patterns.iter().any(|pattern| pattern.trim() == "*");
         Self((!all).then(|| patterns.iter().map(|p| WildMatch::new(p.trim())).collect()))
     }
 
-    pub fn allows_all(&self) -> bool {
-        self.0.is_none()
+    fn matches(&self, name: &str) -> bool {
+        self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|p| p.matches(name)))
+    }
+}
+
+impl fmt::Display for Patterns {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Some(patterns) = &self.0 else { return out.write_str("*") };
+        out.write_str(&Vec::from_iter(patterns.iter().map(WildMatch::pattern)).join(", "))
+    }
+}
+
+/// The apps that a caller may touch. The default allows all.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AppFilter {
+    groups: Patterns,
+    apps: Patterns,
+}
+
+impl AppFilter {
+    pub fn new(groups: &[String], apps: &[String]) -> Self {
+        let groups = Vec::from_iter(groups.iter().map(|group| group.to_uppercase()));
+        Self { groups: Patterns::new(&groups), apps: Patterns::new(apps) }
     }
 
-    pub fn allows(&self, appname: &str) -> bool {
-        self.0.as_ref().is_none_or(|patterns| patterns.iter().any(|p| p.matches(appname)))
+    /// Every app of every group.
+    pub fn allows_all(&self) -> bool {
+        self.groups.0.is_none() && self.allows_whole_groups()
+    }
+
+    /// Every app of the groups that it allows.
+    pub fn allows_whole_groups(&self) -> bool {
+        self.apps.0.is_none()
+    }
+
+    pub fn allows_group(&self, group: &str) -> bool {
+        self.groups.matches(group)
+    }
+
+    pub fn allows(&self, group: &str, appname: &str) -> bool {
+        self.allows_group(group) && self.apps.matches(appname)
+    }
+
+    pub fn allows_app(&self, app: &AppKey) -> bool {
+        self.allows_all() || self.allows(app.group(), app.appname())
+    }
+}
+
+impl fmt::Display for AppFilter {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "apps {} in groups {}", self.apps, self.groups)
     }
 }
 
@@ -59,7 +103,7 @@ impl Scope {
     pub fn covers(&self, app: &AppKey) -> bool {
         match &self.app {
             Some(only) => only == app,
-            None => app.group() == self.group && self.filter.allows(app.appname()),
+            None => app.group() == self.group && self.filter.allows_app(app),
         }
     }
 }

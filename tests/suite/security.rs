@@ -11,6 +11,9 @@ use crate::harness::*;
 
 const ALL_RIGHTS: &str = r#"["register", "read", "admin", "pass-through"]"#;
 
+/// These take a token that covers every app of every group.
+const NEED_EVERYTHING: &[&str] = &["/metrics", "ListReplicas", "RaiseFormat"];
+
 fn entry(token: &str, rights: &str, app: &str) -> String {
     format!("[[tokens]]\ntoken = \"{token}\"\nrights = {rights}\napps = [\"{app}\"]\n")
 }
@@ -187,6 +190,8 @@ async fn one_check_guards_every_rpc_and_route() {
     let (mut node, _file) = guarded(&[
         entry("s3cret-billing", ALL_RIGHTS, "billing*"),
         entry("s3cret-mail", ALL_RIGHTS, "ma?l"),
+        entry("s3cret-staging", ALL_RIGHTS, "*") + "groups = [\"staging\"]\n",
+        entry("s3cret-two", ALL_RIGHTS, "*") + "groups = [\"exec*\", \"G\"]\n",
         entry("s3cret-none", "[]", "*"),
         entry("s3cret-register", r#"["register"]"#, "*"),
         entry("s3cret-read", r#"["read"]"#, "*"),
@@ -196,7 +201,7 @@ async fn one_check_guards_every_rpc_and_route() {
     fn only(allowed: bool) -> Code {
         if allowed { Code::Ok } else { Code::PermissionDenied }
     }
-    let cases: [(Option<&str>, Expect); 8] = [
+    let cases: [(Option<&str>, Expect); 10] = [
         (None, |_, _| Code::Unauthenticated),
         (Some("s3cret-wrong"), |_, _| Code::Unauthenticated),
         (Some("s3cret-none"), |_, _| Code::PermissionDenied),
@@ -211,9 +216,9 @@ async fn one_check_guards_every_rpc_and_route() {
                     .any(|part| name.contains(part)),
             )
         }),
-        (Some("s3cret-mail"), |name, _| {
-            only(!["/metrics", "ListReplicas", "RaiseFormat"].contains(&name))
-        }),
+        (Some("s3cret-staging"), |name, scoped| only(!scoped && !name.contains("ListApps"))),
+        (Some("s3cret-mail"), |name, _| only(!NEED_EVERYTHING.contains(&name))),
+        (Some("s3cret-two"), |name, _| only(!NEED_EVERYTHING.contains(&name))),
         (Some("s3cret-all"), |_, _| Code::Ok),
     ];
     let protos = [
@@ -353,4 +358,24 @@ async fn a_token_learns_only_of_the_watchers_of_what_it_may_read() {
     assert!(seen.iter().map(|watcher| &watcher.name).eq(["billing:billing", "s3cret-all:"]));
     let wait = "deregister billing a --wait=10ms --token register";
     node.cli(wait).await.fails_with("not done: 2 of its watchers");
+}
+
+#[tokio::test]
+async fn a_token_sees_nothing_of_other_groups() {
+    let (node, _file) =
+        guarded(&[entry("staging", ALL_RIGHTS, "*") + "groups = [\"staging\"]\n"]).await;
+    let staging = Api::new(&node.grpc, Some("staging")).await;
+    Api::new(&node.grpc, Some("s3cret-all")).await.add("billing", A).await;
+    staging
+        .register(RegisterRequest { group: "Staging".into(), ..instance("billing", B) })
+        .await
+        .unwrap();
+    let refusal = refused(staging.register(instance("billing", B)).await, Code::PermissionDenied);
+    assert_eq!(refusal, r#"the token does not cover group "EXECUTOR""#);
+    let overview = staging.admin().get_overview(GetOverviewRequest {}).await.unwrap().into_inner();
+    assert_eq!((overview.groups, overview.history.len()), (vec!["STAGING".into()], 0));
+    for command in ["export", "instances --group staging"] {
+        let shown = node.cli(&format!("{command} --token staging")).await.ok();
+        assert!(shown.contains(B) && !shown.contains(A), "{shown}");
+    }
 }

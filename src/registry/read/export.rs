@@ -70,7 +70,7 @@ impl Export {
             for (name, app) in apps {
                 pace.visit(1).await;
                 let entries: &mut (dyn Iterator<Item = Entry> + Send) = match section {
-                    _ if !filter.allows(name.appname()) => continue,
+                    _ if !filter.allows_app(name) => continue,
                     Section::Pins => &mut app
                         .pin()
                         .map(|(list, _)| Entry::Pin(name.clone(), list.clone()))

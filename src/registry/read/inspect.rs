@@ -153,7 +153,7 @@ impl Inspector {
             'groups: while groups.len() < limits::BATCH {
                 for (app, _) in apps.range::<_, str>((Bound::Included(&*start), Bound::Unbounded)) {
                     pace.visit(1).await;
-                    if filter.allows(app.appname()) {
+                    if filter.allows_app(app) {
                         groups.push(app.group().to_owned());
                         // '0' is the character after '/'.
                         start = format!("{}0", app.group());

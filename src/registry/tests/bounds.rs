@@ -44,7 +44,7 @@ async fn every_long_read_lets_others_run_after_each_few_thousand_visits() {
     let rig = loaded((0..SIZE).flat_map(|n| [instance(n, "a"), instance("large", n)]));
     let (registry, inspect) = (&rig.registry, rig.registry.inspect());
     let nothing = |app| Scope { selector: zone("none"), ..scope(app) };
-    let narrow = AppFilter::new(&["none".into()]);
+    let narrow = AppFilter::new(&["*".into()], &["none".into()]);
     let export = async { registry.export(AppFilter::default()).await.unwrap().count().await };
     let reads = [
         ("a group's lists", registry.list(nothing(""), None, 9).map(drop).boxed()),

@@ -132,7 +132,7 @@ impl Waits {
         let visible = |watcher: &WatcherInfo| match &watcher.app {
             Some(app) => scope.covers(app),
             // Two tokens that each cover only some apps may have none in common.
-            None => scope.app.is_some() || scope.filter.allows_all() || !watcher.narrowed,
+            None => scope.app.is_some() || scope.filter.allows_whole_groups() || !watcher.narrowed,
         };
         ClusterPage {
             watchers: page

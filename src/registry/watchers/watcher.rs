@@ -150,7 +150,7 @@ impl Watcher {
     pub fn new(profile: Profile, progress: Progress) -> Self {
         let (unread, edits, ending, waker, disconnected) = Default::default();
         let (Scope { app, selector, filter, .. }, form) = (&*profile.scope, profile.form);
-        let gets_all = selector.is_empty() && (app.is_some() || filter.allows_all());
+        let gets_all = selector.is_empty() && (app.is_some() || filter.allows_whole_groups());
         Self {
             profile: profile.into(),
             form,
@@ -200,7 +200,7 @@ impl Watcher {
             origin: *origin,
             group: scope.group.clone(),
             app: scope.app.clone(),
-            narrowed: !scope.filter.allows_all(),
+            narrowed: !scope.filter.allows_whole_groups(),
             selector: scope.selector.clone(),
             confirms: self.progress.confirms(),
             disconnected: self.disconnected,
