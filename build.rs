@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "livelist/v1/watchers.proto",
         "livelist/v1/cluster.proto",
         "livelist/v1/admin.proto",
+        "livelist/v1/hosts.proto",
     ];
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
@@ -30,6 +31,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         "instance_id",
         "registered_at",
         "last_heartbeat",
+        "reason",
+        "token_name",
+        "caller",
+        "host",
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),

@@ -12,23 +12,35 @@ pub struct Target {
     scheme: String,
 }
 
+pub(crate) fn is_host(text: &str) -> bool {
+    let is_name = |text: &str| {
+        text.chars().any(char::is_alphanumeric)
+            && text.chars().all(|c| c.is_alphanumeric() || "-._".contains(c))
+    };
+    // A zone, as in fe80::1%eth0, is no part of the number.
+    let (number, zone) = text.split_once('%').unwrap_or((text, "0"));
+    is_name(text) || number.parse::<Ipv6Addr>().is_ok() && is_name(zone)
+}
+
+/// The scheme, the host and the port, as they are written.
+pub(crate) fn split(address: &str) -> Option<(&str, &str, Option<u16>)> {
+    let (scheme, rest) = address.trim().split_once("://").unwrap_or(("", address.trim()));
+    let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
+    let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
+        Some((host, port)) => (host, Some(port.parse().ok()?)),
+        None => (authority, None),
+    };
+    let host = host.trim_matches(['[', ']']);
+    let is_unix = scheme.split(['+', '-']).any(|part| part.eq_ignore_ascii_case("unix"));
+    (is_host(host) && !is_unix).then_some((scheme, host, port))
+}
+
 impl Target {
     /// Takes `host`, `host:port` or a URL. An IPv6 host may lack its brackets if a port follows,
     /// as xxl-job's executors write it. None for anything that names no host, such as a Unix socket.
     pub fn parse(address: &str) -> Option<Self> {
-        let (scheme, rest) = address.trim().split_once("://").unwrap_or(("", address.trim()));
-        let authority = rest.split(['/', '?', '#']).next()?.rsplit('@').next()?;
-        let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-            Some((host, port)) => (host, Some(port.parse().ok()?)),
-            None => (authority, None),
-        };
-        let (host, scheme) = (host.trim_matches(['[', ']']), scheme.to_ascii_lowercase());
-        let is_name =
-            !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c));
-        // A zone, as in fe80::1%eth0, is no part of the number.
-        let is_ipv6 = host.split('%').next()?.parse::<Ipv6Addr>().is_ok();
-        let on_network = (is_name || is_ipv6) && !scheme.contains("unix");
-        on_network.then(|| Self { host: host.into(), port, scheme })
+        let (scheme, host, port) = split(address)?;
+        Some(Self { host: host.into(), port, scheme: scheme.to_ascii_lowercase() })
     }
 
     /// A name or an IP address, without brackets.

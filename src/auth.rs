@@ -12,7 +12,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-use crate::model::{AppFilter, AppKey, InstanceKey, Scope};
+use crate::model::{AppFilter, AppKey, InstanceKey, Remark, Scope};
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -49,6 +49,8 @@ pub enum Denied {
 /// What a caller may do.
 pub struct Grant {
     secret: String,
+    /// It can change while the grant lasts, so that naming a token ends no stream.
+    name: RwLock<String>,
     rights: Vec<Right>,
     pub apps: AppFilter,
     /// Cancelled when the grant is withdrawn or the server stops.
@@ -61,11 +63,17 @@ impl Grant {
         let (secret, rights) = (secret.trim().to_owned(), rights.to_vec());
         Arc::new(Self {
             secret,
+            name: RwLock::default(),
             rights,
             apps,
             over: stop.child_token(),
             withdrawn: OnceLock::new(),
         })
+    }
+
+    /// Empty if the token has none.
+    pub fn name(&self) -> String {
+        self.name.read().clone()
     }
 
     pub fn has(&self, right: Right) -> Result<(), Denied> {
@@ -148,6 +156,8 @@ struct TokenEntry {
     rights: Vec<Right>,
     apps: Vec<String>,
     groups: Option<Vec<String>>,
+    #[serde(default)]
+    name: String,
 }
 
 pub struct Auth {
@@ -229,6 +239,7 @@ impl Auth {
         for old in current.iter() {
             let reason = match grants.iter_mut().find(|new| new.secret == old.secret) {
                 Some(new) if new.rights == old.rights && new.apps == old.apps => {
+                    *old.name.write() = new.name();
                     *new = old.clone();
                     continue;
                 }
@@ -251,7 +262,7 @@ impl Auth {
             anyhow!(
                 "line {} is wrong: each [[tokens]] entry takes token = \"...\", apps = [\"...\"] and \
                  rights from [\"register\", \"read\", \"admin\", \"pass-through\"], and may take \
-                 groups = [\"...\"]",
+                 groups = [\"...\"] and name = \"...\"",
                 before.filter(|byte| *byte == b'\n').count() + 1
             )
         })?;
@@ -260,6 +271,9 @@ impl Auth {
             check_secret(&entry.token).with_context(|| format!("entry {number}"))?;
             let apps = AppFilter::new(&entry.groups.unwrap_or(vec!["*".into()]), &entry.apps);
             let grant = Grant::new(&entry.token, &entry.rights, apps, &self.stop);
+            let named =
+                Remark::new("", &entry.name, None).with_context(|| format!("entry {number}"))?;
+            *grant.name.write() = named.token_name().into();
             let repeated =
                 grants.iter().chain(&self.master).any(|other| other.secret == grant.secret);
             ensure!(!repeated, "entry {number} repeats an earlier token");

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::{
     lists::nothing_found,
-    output::{json, pairs, say, table},
+    output::{json, pairs, remark, say, table},
     remote::{Remote, call},
 };
 
@@ -25,12 +25,12 @@ pub struct Instances {
     remote: Remote,
 }
 
-fn instance_row(instance: Instance) -> [String; 9] {
+fn instance_row(instance: Instance) -> [String; 10] {
     let left = humantime::format_duration(Duration::from_secs(instance.millis_left.div_ceil(1000)));
     [
         instance.appname,
         instance.address,
-        instance.state,
+        if instance.drained_host.is_empty() { instance.state } else { instance.state + " (host)" },
         if instance.listed { "yes" } else { "no" }.into(),
         match instance.last_heartbeat {
             _ if !instance.registered => "not seen".into(),
@@ -41,6 +41,7 @@ fn instance_row(instance: Instance) -> [String; 9] {
         instance.via,
         instance.peer,
         pairs(&instance.labels),
+        remark(&instance.operator_reason, &instance.token_name, &instance.caller),
     ]
 }
 
@@ -73,6 +74,7 @@ impl Instances {
                     "VIA",
                     "FROM",
                     "LABELS",
+                    "WHY",
                 ],
                 all,
             )?;
@@ -107,7 +109,8 @@ fn event_row(event: Event) -> [String; 5] {
         }
         _ => event.reason,
     };
-    [event.time, event.appname, event.address, event.kind, reason]
+    let remark = remark(&event.operator_reason, &event.token_name, &event.caller);
+    [event.time, event.appname, event.address, event.kind, [reason, remark].join(" ").trim().into()]
 }
 
 impl Events {

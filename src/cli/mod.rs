@@ -1,6 +1,7 @@
 //! The commands and their help. Every command but `serve` goes through the client.
 
 mod cluster;
+mod drains;
 mod inspect;
 mod lists;
 mod output;
@@ -72,7 +73,7 @@ pub enum Command {
 Example:
   livelist deregister billing http://10.0.0.7:9999/"
     )]
-    Deregister(steer::TakeOut),
+    Deregister(steer::Deregister),
 
     /// Show each instance's state, last heartbeat and origin
     #[command(after_help = "Examples:
@@ -86,16 +87,22 @@ Example:
   livelist events --follow")]
     Events(inspect::Events),
 
-    /// Take an address out of the lists while it goes on beating
+    /// Take an address or a host out of the lists while it goes on beating
     #[command(after_help = "Examples:
   livelist drain billing http://10.0.0.7:9999/
-  livelist drain billing http://10.0.0.7:9999/ --wait=2m")]
-    Drain(steer::TakeOut),
+  livelist drain billing http://10.0.0.7:9999/ --wait=2m
+  livelist drain --host 10.0.0.7 --reason 'kernel update'")]
+    Drain(drains::Drain),
 
-    /// Put a drained address back
+    /// Put a drained address or host back
+    #[command(after_help = "Examples:
+  livelist undrain billing http://10.0.0.7:9999/
+  livelist undrain --host 10.0.0.7")]
+    Undrain(drains::Subject),
+    /// Show the drained hosts
     #[command(after_help = "Example:
-  livelist undrain billing http://10.0.0.7:9999/")]
-    Undrain(steer::Address),
+  livelist hosts")]
+    Hosts(Remote),
 
     /// Replace an app's automatic list by a manual one
     #[command(after_help = "Examples:
@@ -172,11 +179,12 @@ impl Command {
             Self::List(args) => args.list().await?,
             Self::Watch(args) => args.run().await?,
             Self::Watchers(args) => args.run().await?,
-            Self::Deregister(args) => args.deregister().await?,
+            Self::Deregister(args) => args.run().await?,
             Self::Instances(args) => args.run().await?,
             Self::Events(args) => args.run().await?,
-            Self::Drain(args) => args.drain().await?,
+            Self::Drain(args) => args.run().await?,
             Self::Undrain(args) => args.undrain().await?,
+            Self::Hosts(remote) => drains::hosts(&remote).await?,
             Self::Pin(args) => args.run().await?,
             Self::Unpin(args) => args.run().await?,
             Self::Export(args) => args.run().await?,

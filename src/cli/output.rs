@@ -58,3 +58,11 @@ pub fn table<const N: usize>(
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }
+
+/// Who did something and why, as in `by ops from 10.0.0.1: bad disk`. Empty if nothing is known.
+pub fn remark(reason: &str, token_name: &str, caller: &str) -> String {
+    let who =
+        [("by", token_name), ("from", caller)].into_iter().filter(|(_, text)| !text.is_empty());
+    let who = Vec::from_iter(who.map(|(word, text)| format!("{word} {text}"))).join(" ");
+    Vec::from_iter([&*who, reason].into_iter().filter(|text| !text.is_empty())).join(": ")
+}

@@ -1,14 +1,15 @@
-//! The commands that make one change: `deregister`, `drain`, `undrain`, `pin` and `unpin`.
+//! `livelist deregister`, `pin` and `unpin`, and what every command that makes one change shares.
 
 use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
 use livelist::proto::{
-    DeregisterRequest, DrainRequest, PinRequest, UnpinRequest, WaitResponse,
+    DeregisterRequest, PinRequest, UnpinRequest, WaitResponse, WaitResult,
     admin_client::AdminClient, registry_client::RegistryClient,
 };
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     output::{json, say},
@@ -16,104 +17,104 @@ use super::{
     watchers::why_not_done,
 };
 
-fn report(
+/// Prints the reply as JSON, or else the first of `words` if something `changed`, and the second if not.
+pub fn report(
     remote: &Remote,
     reply: impl Serialize,
-    outcome: &str,
+    changed: bool,
+    words: [&str; 2],
     subject: &str,
 ) -> anyhow::Result<()> {
+    let outcome = words[usize::from(!changed)];
     Ok(if remote.json { json([reply]) } else { say(format_args!("{outcome}: {subject}")) }?)
 }
 
 #[derive(Args)]
-pub struct Address {
-    /// The app's name
-    app: String,
-    /// The address, exactly as it is registered
-    address: String,
-    #[command(flatten)]
-    remote: Remote,
+pub struct Reason {
+    /// Why, for the events, the log and `livelist instances`
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 }
 
-impl Address {
-    fn request(&self) -> DrainRequest {
-        DrainRequest {
-            group: self.remote.group.clone(),
-            appname: self.app.clone(),
-            address: self.address.clone(),
-        }
-    }
-
-    pub async fn undrain(&self) -> anyhow::Result<()> {
-        let reply = call!(self.remote.client()?, AdminClient.undrain(self.request()))?;
-        report(
-            &self.remote,
-            reply,
-            if reply.changed { "undrained" } else { "was not drained" },
-            &self.address,
-        )
+impl Reason {
+    pub fn text(&self) -> String {
+        self.reason.clone().unwrap_or_default()
     }
 }
 
 #[derive(Args)]
-pub struct TakeOut {
-    /// Wait until every watcher has let go of the address, and fail if one has not in this time
+pub struct Wait {
+    /// Wait until every watcher has let go, and fail if one has not in this time
     #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30s", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
-    #[command(flatten)]
-    target: Address,
 }
 
-impl TakeOut {
-    /// `field` is the name that the plain call's reply has for whether anything changed.
-    fn finish(
-        &self,
-        reply: WaitResponse,
-        field: &str,
-        [changed, unchanged]: [&str; 2],
-    ) -> anyhow::Result<()> {
-        let (Address { remote, address, .. }, result) =
-            (&self.target, reply.wait.unwrap_or_default());
-        let mut shown = serde_json::json!({ field: reply.changed });
+impl Wait {
+    pub fn limit(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// Adds the result to the JSON that is `shown`, if a wait was asked for.
+    pub fn add_to(&self, mut shown: Value, result: &Option<WaitResult>) -> Value {
         if self.wait.is_some() {
-            shown["wait"] = serde_json::to_value(&result)?;
+            shown["wait"] = serde_json::json!(result.clone().unwrap_or_default());
         }
-        report(remote, shown, if reply.changed { changed } else { unchanged }, address)?;
+        shown
+    }
+
+    pub fn conclude(
+        &self,
+        remote: &Remote,
+        result: Option<WaitResult>,
+        subject: &str,
+    ) -> anyhow::Result<()> {
+        let result = result.unwrap_or_default();
         ensure!(
             self.wait.is_none() || result.done,
-            "{address} may still get jobs: {}",
+            "{subject} may still get jobs: {}",
             why_not_done(&result)
         );
         if result.done && !remote.json {
-            say(format_args!("every watcher has let go of {address}"))?;
+            say(format_args!("every watcher has let go of {subject}"))?;
         }
         Ok(())
     }
+}
 
-    pub async fn deregister(&self) -> anyhow::Result<()> {
-        let (client, DrainRequest { group, appname, address }) =
-            (self.target.remote.client()?, self.target.request());
-        let request = DeregisterRequest { group, appname, address, ..Default::default() };
-        let reply = match self.wait {
-            Some(limit) => client.deregister_and_wait(request, limit).await?,
+#[derive(Args)]
+pub struct Deregister {
+    #[command(flatten)]
+    wait: Wait,
+
+    /// The app's name
+    app: String,
+
+    /// The address, exactly as it is registered
+    address: String,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Deregister {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { wait, app: appname, address, remote } = self;
+        let request = DeregisterRequest {
+            group: remote.group.clone(),
+            appname,
+            address: address.clone(),
+            ..Default::default()
+        };
+        let reply = match wait.limit() {
+            Some(limit) => remote.client()?.deregister_and_wait(request, limit).await?,
             None => WaitResponse {
-                changed: call!(client, RegistryClient.deregister(request))?.removed,
-                wait: None,
+                changed: call!(remote.client()?, RegistryClient.deregister(request))?.removed,
+                ..WaitResponse::default()
             },
         };
-        self.finish(reply, "removed", ["removed", "was not registered"])
-    }
-
-    pub async fn drain(&self) -> anyhow::Result<()> {
-        let (client, request) = (self.target.remote.client()?, self.target.request());
-        let reply = match self.wait {
-            Some(limit) => client.drain_and_wait(request, limit).await?,
-            None => WaitResponse {
-                changed: call!(client, AdminClient.drain(request))?.changed,
-                wait: None,
-            },
-        };
-        self.finish(reply, "changed", ["drained", "was drained already"])
+        let shown = wait.add_to(serde_json::json!({ "removed": reply.changed }), &reply.wait);
+        report(&remote, shown, reply.changed, ["removed", "was not registered"], &address)?;
+        wait.conclude(&remote, reply.wait, &address)
     }
 }
 
@@ -121,27 +122,26 @@ impl TakeOut {
 pub struct Pin {
     /// The app's name
     app: String,
+
     /// The whole list; addresses may also be joined by commas
     #[arg(required = true)]
     addresses: Vec<String>,
+
+    #[command(flatten)]
+    reason: Reason,
+
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Pin {
     pub async fn run(self) -> anyhow::Result<()> {
-        let request = PinRequest {
-            group: self.remote.group.clone(),
-            appname: self.app,
-            addresses: self.addresses,
-        };
-        let reply = call!(self.remote.client()?, AdminClient.pin(request))?;
-        report(
-            &self.remote,
-            reply,
-            if reply.changed { "pinned" } else { "had this list already" },
-            &request.appname,
-        )
+        let Self { app: appname, addresses, reason, remote } = self;
+        let request =
+            PinRequest { group: remote.group.clone(), appname, addresses, reason: reason.text() };
+        let changed = call!(remote.client()?, AdminClient.pin(request))?.changed;
+        let words = ["pinned", "had this list already"];
+        report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
     }
 }
 
@@ -149,19 +149,20 @@ impl Pin {
 pub struct Unpin {
     /// The app's name
     app: String,
+
+    #[command(flatten)]
+    reason: Reason,
+
     #[command(flatten)]
     remote: Remote,
 }
 
 impl Unpin {
     pub async fn run(self) -> anyhow::Result<()> {
-        let request = UnpinRequest { group: self.remote.group.clone(), appname: self.app };
-        let reply = call!(self.remote.client()?, AdminClient.unpin(request))?;
-        report(
-            &self.remote,
-            reply,
-            if reply.changed { "unpinned" } else { "had no manual list" },
-            &request.appname,
-        )
+        let Self { app: appname, reason, remote } = self;
+        let request = UnpinRequest { group: remote.group.clone(), appname, reason: reason.text() };
+        let changed = call!(remote.client()?, AdminClient.unpin(request))?.changed;
+        let words = ["unpinned", "had no manual list"];
+        report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
     }
 }

@@ -7,8 +7,9 @@ use tonic::{Code, Response, Status};
 
 use super::{Client, Connection, Error};
 use crate::proto::{
-    DeregisterAndWaitRequest, DeregisterRequest, DrainAndWaitRequest, DrainRequest, WaitResponse,
-    admin_client::AdminClient, registry_client::RegistryClient, watchers_client::WatchersClient,
+    DeregisterAndWaitRequest, DeregisterRequest, DrainAndWaitRequest, DrainHostRequest,
+    DrainHostResponse, DrainRequest, WaitResponse, admin_client::AdminClient,
+    hosts_client::HostsClient, registry_client::RegistryClient, watchers_client::WatchersClient,
 };
 
 /// What is left of a wait when another server is tried. The server takes 0 for its default.
@@ -22,13 +23,29 @@ async fn or_without_wait(
 ) -> Result<Response<WaitResponse>, Status> {
     match waited {
         Err(status) if status.code() == Code::Unimplemented => {
-            Ok(Response::new(WaitResponse { changed: change.await?, wait: None }))
+            Ok(Response::new(WaitResponse { changed: change.await?, ..WaitResponse::default() }))
         }
         waited => waited,
     }
 }
 
 impl Client {
+    /// Drains a host, and waits up to `limit` if one is given. That replaces the request's own.
+    pub async fn drain_host(
+        &self,
+        request: DrainHostRequest,
+        limit: Option<Duration>,
+    ) -> Result<DrainHostResponse, Error> {
+        let (started, request) = (Instant::now(), &request);
+        let call = |to| async move {
+            let wait_millis = limit.map_or(0, |limit| millis_left(limit, started));
+            HostsClient::new(to)
+                .drain_host(DrainHostRequest { wait_millis, ..request.clone() })
+                .await
+        };
+        self.call_with_extra(limit.unwrap_or_default(), call).await
+    }
+
     /// Removes an instance, and waits up to `limit`. A server of the first release cannot wait:
     /// it makes the change, and the reply has no `wait`.
     pub async fn deregister_and_wait(

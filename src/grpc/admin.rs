@@ -17,7 +17,9 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{self, AppKey, Entry, Field, InstanceId, InstanceKey, ManualList, Scope, limits},
+    model::{
+        self, AppKey, Entry, Field, InstanceId, InstanceKey, ManualList, Remark, Scope, limits,
+    },
     proto::*,
     registry::{AppSummary, Command, Details, Error, Outcome, Registry},
 };
@@ -40,8 +42,9 @@ impl AdminService {
         Self { registry, streams, exports: Arc::new(Semaphore::new(EXPORTS)) }
     }
 
-    async fn change(&self, command: Command) -> Result<ChangeResponse, Error> {
-        Ok(ChangeResponse { changed: self.registry.change(command).await? != Outcome::Unchanged })
+    async fn change(&self, command: Command, remark: Remark) -> Result<ChangeResponse, Error> {
+        let changed = self.registry.change_with(command, remark).await? != Outcome::Unchanged;
+        Ok(ChangeResponse { changed, ..ChangeResponse::default() })
     }
 
     async fn change_drain(
@@ -49,10 +52,10 @@ impl AdminService {
         caller: Caller,
         request: DrainRequest,
         command: fn(InstanceKey) -> Command,
-    ) -> Result<ChangeResponse, Status> {
+    ) -> Result<(InstanceKey, ChangeResponse), Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
-        match self.change(command(key.clone())).await {
+        match self.change(command(key.clone()), caller.remark(&request.reason)?).await {
             Err(error @ Error::Unknown(_)) => {
                 let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
                 Err(Status::not_found(match near {
@@ -60,7 +63,7 @@ impl AdminService {
                     None => format!("{error}: `livelist instances` shows the known ones"),
                 }))
             }
-            result => Ok(result?),
+            result => Ok((key, result?)),
         }
     }
 }
@@ -97,6 +100,11 @@ fn instance(details: Details) -> Instance {
         address: details.key.address().into(),
         state: details.state.name().into(),
         listed: details.listed,
+        operator_reason: details.remark.reason().into(),
+        token_name: details.remark.token_name().into(),
+        caller: details.remark.caller(),
+        drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
+        drained_alone: details.drained_alone,
         ..Instance::default()
     };
     let Some((record, left)) = details.record else { return known };
@@ -130,15 +138,18 @@ fn export_messages(entries: Vec<Entry>) -> impl Iterator<Item = ExportResponse> 
 fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
     let event = |event: &model::Event| Event {
         time: event.time.text(),
-        group: event.app.group().into(),
-        appname: event.app.appname().into(),
-        address: event.address().into(),
-        kind: event.kind.words().0.into(),
-        reason: event.kind.words().1.into(),
+        group: event.names().0.into(),
+        appname: event.names().1.into(),
+        address: event.names().2.into(),
+        kind: event.words().0.into(),
+        reason: event.words().1.into(),
         last_heartbeat: event.last_heartbeat.text(),
+        operator_reason: event.remark.reason().into(),
+        token_name: event.remark.token_name().into(),
+        caller: event.remark.caller(),
     };
     ListEventsResponse {
-        events: events.iter().filter(|e| scope.covers(&e.app)).map(event).collect(),
+        events: events.iter().filter(|e| scope.covers_event(e)).map(event).collect(),
         pulse_millis: 0,
     }
 }
@@ -231,7 +242,11 @@ impl AdminService {
         caller: Caller,
         request: DrainRequest,
     ) -> Result<ChangeResponse, Status> {
-        self.change_drain(caller, request, Command::Drain).await
+        let (key, reply) = self.change_drain(caller, request, Command::Drain).await?;
+        Ok(ChangeResponse {
+            emptied: !self.registry.inspect().emptied_by_drains([&key]).is_empty(),
+            ..reply
+        })
     }
 
     pub async fn undrain(
@@ -239,13 +254,17 @@ impl AdminService {
         caller: Caller,
         request: DrainRequest,
     ) -> Result<ChangeResponse, Status> {
-        self.change_drain(caller, request, Command::Undrain).await
+        let (key, reply) = self.change_drain(caller, request, Command::Undrain).await?;
+        Ok(ChangeResponse {
+            host_drained: self.registry.inspect().is_on_drained_host(&key),
+            ..reply
+        })
     }
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {
         let app = steerable(&caller, &request.group, &request.appname)?;
         let list = ManualList::new(&app, &request.addresses)?;
-        Ok(self.change(Command::Pin(app, list)).await?)
+        Ok(self.change(Command::Pin(app, list), caller.remark(&request.reason)?).await?)
     }
 
     pub async fn unpin(
@@ -254,7 +273,10 @@ impl AdminService {
         request: UnpinRequest,
     ) -> Result<ChangeResponse, Status> {
         Ok(self
-            .change(Command::Unpin(steerable(&caller, &request.group, &request.appname)?))
+            .change(
+                Command::Unpin(steerable(&caller, &request.group, &request.appname)?),
+                caller.remark(&request.reason)?,
+            )
             .await?)
     }
 
@@ -288,7 +310,13 @@ impl AdminService {
             .check(request.items.len() <= max, format_args!("must hold at most {max} entries"))?;
         let command = |item: &Item| -> Result<Command, Status> {
             let entry = items::to_entry(item)?;
-            steerable(&caller, &item.group, &item.appname)?;
+            match entry {
+                Entry::HostDrain(..) => caller.grant.permit_all(Right::Admin)?,
+                _ => drop(steerable(&caller, &item.group, &item.appname)?),
+            }
+            if matches!(entry, Entry::HostDrain(..)) && self.registry.awaits_raise() {
+                return Err(Error::FirstFormat.into());
+            }
             Ok(Command::Import(entry))
         };
         let (mut commands, mut response) = (Vec::new(), ImportResponse::default());
@@ -301,7 +329,7 @@ impl AdminService {
             }
         }
         if response.problems.is_empty() && !request.validate_only {
-            for outcome in self.registry.change_all(commands).await {
+            for outcome in self.registry.change_all(commands, &caller.remark("")?).await {
                 response.imported += u32::from(outcome? != Outcome::Unchanged);
             }
         }

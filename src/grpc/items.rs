@@ -2,8 +2,8 @@
 
 use crate::{
     model::{
-        AppKey, Entry, Field, InstanceId, Invalid, Labels, ManualList, Record, Registration, Scope,
-        Via, WallTime, seconds,
+        AppKey, Drain, Entry, Field, Host, InstanceId, Invalid, Labels, ManualList, Record,
+        Registration, Remark, Scope, Via, WallTime, seconds,
     },
     proto::Item,
 };
@@ -11,6 +11,17 @@ use crate::{
 fn item(kind: &str, app: &AppKey, address: &str) -> Item {
     let (group, appname) = (app.group().into(), app.appname().into());
     Item { kind: kind.into(), group, appname, address: address.into(), ..Item::default() }
+}
+
+fn with_remark(remark: &Remark, item: Item) -> Item {
+    let (reason, token_name) = (remark.reason().into(), remark.token_name().into());
+    Item { reason, token_name, caller: remark.caller(), ..item }
+}
+
+fn remark(item: &Item) -> Result<Remark, Invalid> {
+    let caller = Some(item.caller.trim()).filter(|caller| !caller.is_empty()).map(str::parse);
+    let caller = caller.transpose().map_err(|_| Field::Caller.breaks("must be an IP address"))?;
+    Remark::new(&item.reason, &item.token_name, caller)
 }
 
 /// None for the entries that are not exported.
@@ -24,15 +35,29 @@ pub fn to_item(entry: Entry) -> Option<Item> {
             last_heartbeat: record.last_heartbeat.text(),
             ..item("instance", &key.app(), key.address())
         }),
-        Entry::Drain(key, _) => Some(item("drain", &key.app(), key.address())),
-        Entry::Pin(app, list) => {
-            Some(Item { addresses: list.addresses(), ..item("pin", &app, "") })
+        Entry::Drain(key, drain) => {
+            Some(with_remark(&drain.remark, item("drain", &key.app(), key.address())))
+        }
+        Entry::Pin(app, list, remark) => Some(Item {
+            addresses: list.addresses(),
+            ..with_remark(&remark, item("pin", &app, ""))
+        }),
+        Entry::HostDrain(host, drain) => {
+            let item =
+                Item { kind: "host-drain".into(), host: host.to_string(), ..Item::default() };
+            Some(with_remark(&drain.remark, item))
         }
         Entry::Departed(..) | Entry::Events(..) => None,
     }
 }
 
 pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
+    if item.kind.trim() == "host-drain" {
+        return Ok(Entry::HostDrain(
+            Host::new(&item.host)?,
+            Drain { hours: 0, remark: remark(item)? },
+        ));
+    }
     let app = AppKey::new(Scope::group_or_default(&item.group), &item.appname)?;
     match item.kind.trim() {
         "instance" => {
@@ -48,8 +73,13 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
             };
             Ok(Entry::Instance(registration.key, record))
         }
-        "drain" => Ok(Entry::Drain(app.instance(&item.address)?, 0)),
-        "pin" => Ok(Entry::Pin(app.clone(), ManualList::new(&app, &item.addresses)?)),
-        _ => Err(Field::Kind.breaks(r#"must be "instance", "drain" or "pin""#)),
+        "drain" => Ok(Entry::Drain(
+            app.instance(&item.address)?,
+            Drain { hours: 0, remark: remark(item)? },
+        )),
+        "pin" => {
+            Ok(Entry::Pin(app.clone(), ManualList::new(&app, &item.addresses)?, remark(item)?))
+        }
+        _ => Err(Field::Kind.breaks(r#"must be "instance", "drain", "pin" or "host-drain""#)),
     }
 }

@@ -8,6 +8,7 @@ mod attach;
 mod cluster;
 mod frames;
 mod health;
+mod hosts;
 mod items;
 mod open;
 mod pulse;
@@ -36,6 +37,7 @@ use tonic::{Code, Status, body::Body};
 pub use self::{admin::AdminService, health::Health, request::Caller, status::code_name};
 use self::{
     cluster::ClusterService,
+    hosts::HostService,
     open::Open,
     registry::RegistryService,
     request::Requests,
@@ -89,6 +91,7 @@ impl Grpc {
             registry: instances.clone(),
             admin: admin.clone(),
             watching: WatchService::new(registry.clone(), streams.clone()),
+            hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, admin },
             cluster: ClusterService(registry.clone()),
         };

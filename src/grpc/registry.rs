@@ -168,7 +168,8 @@ impl RegistryService {
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
         let why = if request.unhealthy { Departure::Unhealthy } else { Departure::Deregistered };
         let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?, why);
-        Ok(DeregisterResponse { removed: self.registry.change(command).await? == Outcome::Removed })
+        let outcome = self.registry.change_with(command, caller.remark("")?).await?;
+        Ok(DeregisterResponse { removed: outcome == Outcome::Removed })
     }
 
     pub async fn list_group(

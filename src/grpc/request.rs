@@ -16,7 +16,7 @@ use tonic::{Status, body::Body};
 use super::reply::PREFIX;
 use crate::{
     auth::Grant,
-    model::{Scope, limits},
+    model::{Invalid, Remark, Scope, limits},
     net::{Peer, READ_TIMEOUT},
 };
 
@@ -35,6 +35,10 @@ pub struct Caller {
 }
 
 impl Caller {
+    pub fn remark(&self, reason: &str) -> Result<Remark, Invalid> {
+        Remark::new(reason, &self.grant.name(), Some(self.origin))
+    }
+
     /// As much of a group, or of one app in it, as the caller may read.
     pub fn scope(&self, group: &str, appname: &str) -> Result<Scope, Status> {
         Ok(self.grant.narrow(Scope::new(group, appname)?)?)

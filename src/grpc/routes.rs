@@ -11,6 +11,7 @@ use tonic::{Status, body::Body};
 use super::{
     admin::AdminService,
     cluster::ClusterService,
+    hosts::HostService,
     registry::RegistryService,
     reply,
     request::{Caller, Requests, decode},
@@ -22,6 +23,7 @@ pub struct Services {
     pub registry: Arc<RegistryService>,
     pub waiting: WaitService,
     pub watching: WatchService,
+    pub hosts: HostService,
     pub cluster: ClusterService,
     pub admin: Arc<AdminService>,
 }
@@ -104,6 +106,11 @@ routes! {
     "livelist.v1.Cluster" {
         ListReplicas => unary(cluster.list_replicas),
         RaiseFormat => unary(cluster.raise_format),
+    }
+    "livelist.v1.Hosts" {
+        DrainHost => unary(hosts.drain_host),
+        UndrainHost => unary(hosts.undrain_host),
+        ListHostDrains => unary(hosts.list_host_drains),
     }
     "livelist.v1.Admin" {
         GetOverview => unary(admin.get_overview),

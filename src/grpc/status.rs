@@ -33,7 +33,7 @@ impl From<Error> for Status {
             Error::Invalid(_) => Code::InvalidArgument,
             Error::Unknown(_) | Error::NotRegistered => Code::NotFound,
             Error::Full(_) => Code::ResourceExhausted,
-            Error::Deregistered | Error::Replaced => Code::FailedPrecondition,
+            Error::Deregistered | Error::Replaced | Error::FirstFormat => Code::FailedPrecondition,
             Error::Behind
             | Error::Overtaken
             | Error::Reattached

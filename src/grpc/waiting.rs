@@ -7,8 +7,11 @@ use tonic::Status;
 use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
-    model::{AppKey, Field, InstanceKey, Scope, WatcherInfo, limits},
-    proto::{DeregisterAndWaitRequest, DrainAndWaitRequest, WaitResponse, WaitResult, Watcher},
+    model::{AppKey, Field, InstanceKey, Invalid, Scope, WatcherInfo, limits},
+    proto::{
+        ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, WaitResponse, WaitResult,
+        Watcher,
+    },
     registry::{Registry, Waited},
 };
 
@@ -30,6 +33,33 @@ pub fn watcher(info: WatcherInfo) -> Watcher {
     }
 }
 
+pub fn limit(millis: u32) -> Result<Duration, Invalid> {
+    let max = limits::WAIT_MILLIS;
+    Field::WaitMillis.check(millis <= max, format_args!("must be at most {max}, one hour"))?;
+    Ok(if millis == 0 { DEFAULT_WAIT } else { Duration::from_millis(millis.into()) })
+}
+
+/// Runs a wait as one of the caller's streams. The change has been made even if there is no room
+/// for that: an executor must be able to leave.
+pub async fn run_wait(
+    streams: &Streams,
+    caller: &Caller,
+    wait: impl Future<Output = Waited>,
+) -> Result<WaitResult, Status> {
+    let place = streams.admit(caller)?;
+    let waited = tokio::select! {
+        waited = wait => waited,
+        () = caller.grant.over() => return Err(place.why_over()),
+    };
+    Ok(WaitResult {
+        done: waited == Waited::default(),
+        still_listed: waited.still_listed.map_or("", Into::into).into(),
+        behind: (waited.behind + waited.silent_replicas.len()) as u32,
+        watchers: waited.watchers.into_iter().map(watcher).collect(),
+        silent_replicas: waited.silent_replicas,
+    })
+}
+
 pub struct WaitService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
@@ -43,11 +73,14 @@ impl WaitService {
         caller: Caller,
         request: DeregisterAndWaitRequest,
     ) -> Result<WaitResponse, Status> {
-        let instance = request.instance.unwrap_or_default();
+        let (instance, limit) = (request.instance.unwrap_or_default(), limit(request.wait_millis)?);
         let key = InstanceKey::new(&instance.group, &instance.appname, &instance.address)?;
-        let change =
-            async { Ok(self.instances.deregister(caller.clone(), instance).await?.removed) };
-        self.wait_after(change, &caller, &key, request.wait_millis).await
+        let changed = self.instances.deregister(caller.clone(), instance).await?.removed;
+        Ok(WaitResponse {
+            changed,
+            wait: Some(self.wait(&caller, &key, limit).await?),
+            emptied: false,
+        })
     }
 
     pub async fn drain_and_wait(
@@ -55,44 +88,28 @@ impl WaitService {
         caller: Caller,
         request: DrainAndWaitRequest,
     ) -> Result<WaitResponse, Status> {
-        let instance = request.instance.unwrap_or_default();
+        let (instance, limit) = (request.instance.unwrap_or_default(), limit(request.wait_millis)?);
         let key = InstanceKey::new(
             Scope::group_or_default(&instance.group),
             &instance.appname,
             &instance.address,
         )?;
-        let change = async { Ok(self.admin.drain(caller.clone(), instance).await?.changed) };
-        self.wait_after(change, &caller, &key, request.wait_millis).await
+        let ChangeResponse { changed, emptied, .. } =
+            self.admin.drain(caller.clone(), instance).await?;
+        Ok(WaitResponse { changed, wait: Some(self.wait(&caller, &key, limit).await?), emptied })
     }
 
-    /// `change` checks the caller's rights.
-    async fn wait_after(
+    async fn wait(
         &self,
-        change: impl Future<Output = Result<bool, Status>>,
         caller: &Caller,
         key: &InstanceKey,
-        millis: u32,
-    ) -> Result<WaitResponse, Status> {
-        let max = limits::WAIT_MILLIS;
-        Field::WaitMillis.check(millis <= max, format_args!("must be at most {max}, one hour"))?;
-        let limit = if millis == 0 { DEFAULT_WAIT } else { Duration::from_millis(millis.into()) };
-        // The change is made even if there is no room for the wait: an executor must be able to leave.
-        let changed = change.await?;
-        let place = self.streams.admit(caller)?;
-        let waited = tokio::select! {
-            waited = self.registry.waits().wait(key, limit) => waited,
-            () = caller.grant.over() => return Err(place.why_over()),
-        };
-        let mut result = WaitResult {
-            done: waited == Waited::default(),
-            still_listed: waited.still_listed.map_or("", Into::into).into(),
-            behind: (waited.behind + waited.silent_replicas.len()) as u32,
-            ..WaitResult::default()
-        };
-        if caller.grant.permit_instance(Right::Read, key).is_ok() {
-            result.watchers = waited.watchers.into_iter().map(watcher).collect();
-            result.silent_replicas = waited.silent_replicas;
-        }
-        Ok(WaitResponse { changed, wait: Some(result) })
+        limit: Duration,
+    ) -> Result<WaitResult, Status> {
+        let result =
+            run_wait(&self.streams, caller, self.registry.waits().wait(key, limit)).await?;
+        Ok(match caller.grant.permit_instance(Right::Read, key) {
+            Ok(()) => result,
+            Err(_) => WaitResult { watchers: Vec::new(), silent_replicas: Vec::new(), ..result },
+        })
     }
 }

@@ -37,6 +37,7 @@ pub async fn metrics(
         ("instances", "Registered instances", counts.instances),
         ("apps", "Known apps", counts.apps),
         ("drains", "Drained addresses", counts.drains),
+        ("host_drains", "Drained hosts", counts.host_drains),
         ("attached", "Instances held by an Attach stream on this server", counts.attached),
         ("watchers", "Open WatchGroup streams", counts.watchers),
         ("stale", "1 while this replica is cut off from etcd", app.registry.is_stale().into()),

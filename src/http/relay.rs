@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
-    model::{EventKind, InstanceKey},
+    model::{Event, EventKind, InstanceKey},
     registry::Registry,
 };
 
@@ -183,8 +183,10 @@ impl Relay {
         loop {
             let mut news = registry.inspect().follow(None);
             while let Some(Ok(events)) = news.next().await {
-                let drains = events.iter().filter(|e| matches!(e.kind, EventKind::Drained(_)));
-                for key in drains.filter_map(|event| event.instance.as_ref()) {
+                let drains = events.iter().filter(|e| {
+                    matches!(e.kind, EventKind::Drained(_) | EventKind::DrainedWithHost)
+                });
+                for key in drains.filter_map(Event::instance) {
                     self.repeat(
                         key,
                         Call::Remove,

@@ -2,17 +2,26 @@
 
 use super::{
     event::Event,
+    host::Host,
     names::{AppKey, InstanceId, InstanceKey, ManualList},
     record::Record,
+    remark::Remark,
 };
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Drain {
+    /// The whole hours for which what is drained has been absent.
+    pub hours: u32,
+    pub remark: Remark,
+}
 
 /// Anything that a store holds.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Entry {
     Instance(InstanceKey, Record),
-    /// With the whole hours for which the instance has been absent.
-    Drain(InstanceKey, u32),
-    Pin(AppKey, ManualList),
+    Drain(InstanceKey, Drain),
+    HostDrain(Host, Drain),
+    Pin(AppKey, ManualList, Remark),
     /// A deregistered id, with its instance's `ttl_seconds`.
     Departed(InstanceKey, InstanceId, u32),
     /// A numbered page of events.
@@ -24,6 +33,7 @@ pub enum Entry {
 pub enum Key {
     Instance(InstanceKey),
     Drain(InstanceKey),
+    HostDrain(Host),
     Pin(AppKey),
     Departed(InstanceKey, InstanceId),
     Events(u64),
@@ -34,7 +44,8 @@ impl Entry {
         match self {
             Self::Instance(key, _) => Key::Instance(key.clone()),
             Self::Drain(key, _) => Key::Drain(key.clone()),
-            Self::Pin(app, _) => Key::Pin(app.clone()),
+            Self::HostDrain(host, _) => Key::HostDrain(host.clone()),
+            Self::Pin(app, ..) => Key::Pin(app.clone()),
             Self::Departed(key, id, _) => Key::Departed(key.clone(), id.clone()),
             Self::Events(page, _) => Key::Events(*page),
         }

@@ -1,8 +1,10 @@
 //! Joins, departures and operator actions.
 
 use super::{
+    host::Host,
     names::{AppKey, InstanceKey},
     record::Via,
+    remark::Remark,
     time::WallTime,
 };
 
@@ -35,6 +37,9 @@ pub enum EventKind {
     DrainForgotten,
     Pinned(By),
     Unpinned,
+    /// These two are about one address, and come with an event about its host.
+    DrainedWithHost,
+    UndrainedWithHost,
 }
 
 impl EventKind {
@@ -46,33 +51,66 @@ impl EventKind {
             Self::Drained(by) => ("drained", by.into()),
             Self::Undrained => ("undrained", By::Operator.into()),
             Self::DrainForgotten => ("undrained", "forgotten"),
+            Self::DrainedWithHost => ("drained", "host"),
+            Self::UndrainedWithHost => ("undrained", "host"),
             Self::Pinned(by) => ("pinned", by.into()),
             Self::Unpinned => ("unpinned", By::Operator.into()),
         }
     }
 }
 
+/// What an event is about.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Subject {
+    App(AppKey),
+    Instance(InstanceKey),
+    Host(Host),
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     pub time: WallTime,
     pub kind: EventKind,
-    pub app: AppKey,
-    /// None when the event is about the whole app.
-    pub instance: Option<InstanceKey>,
+    pub subject: Subject,
     /// Set for a departure, if it is known.
     pub last_heartbeat: WallTime,
+    /// Set for what a caller did to a list, other than join it.
+    pub remark: Remark,
 }
 
 impl Event {
+    pub fn new(time: WallTime, kind: EventKind, subject: Subject) -> Self {
+        Self { time, kind, subject, last_heartbeat: WallTime::default(), remark: Remark::default() }
+    }
+
     pub fn of_app(time: WallTime, kind: EventKind, app: AppKey) -> Self {
-        Self { time, kind, app, instance: None, last_heartbeat: WallTime::default() }
+        Self::new(time, kind, Subject::App(app))
     }
 
     pub fn of_instance(time: WallTime, kind: EventKind, key: &InstanceKey) -> Self {
-        Self { instance: Some(key.clone()), ..Self::of_app(time, kind, key.app()) }
+        Self::new(time, kind, Subject::Instance(key.clone()))
     }
 
-    pub fn address(&self) -> &str {
-        self.instance.as_ref().map_or("", InstanceKey::address)
+    pub fn instance(&self) -> Option<&InstanceKey> {
+        if let Subject::Instance(key) = &self.subject { Some(key) } else { None }
+    }
+
+    /// The group, the appname and the address. Those that it is not about are empty, and a host
+    /// stands in place of the address.
+    pub fn names(&self) -> (&str, &str, &str) {
+        match &self.subject {
+            Subject::App(app) => (app.group(), app.appname(), ""),
+            Subject::Instance(key) => (key.group(), key.appname(), key.address()),
+            Subject::Host(host) => ("", "", host.as_str()),
+        }
+    }
+
+    /// As [`EventKind::words`]. A host's events have kinds of their own.
+    pub fn words(&self) -> (&'static str, &'static str) {
+        match (&self.subject, self.kind.words()) {
+            (Subject::Host(_), ("drained", reason)) => ("host-drained", reason),
+            (Subject::Host(_), (_, reason)) => ("host-undrained", reason),
+            (_, words) => words,
+        }
     }
 }

@@ -24,6 +24,10 @@ pub enum Field {
     Name,
     Held,
     WaitMillis,
+    Reason,
+    TokenName,
+    Caller,
+    Host,
 }
 
 /// The text names the field and the rule, and never repeats the input.

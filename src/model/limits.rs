@@ -8,6 +8,8 @@ pub const ADDRESS_BYTES: usize = 255;
 pub const INSTANCE_ID_BYTES: usize = 64;
 /// Of a watcher or a replica.
 pub const NAME_BYTES: usize = 128;
+pub const TOKEN_NAME_BYTES: usize = 64;
+pub const REASON_BYTES: usize = 256;
 pub const LABELS: usize = 32;
 pub const LABEL_BYTES: usize = 2048;
 /// For timeouts and graces.
@@ -27,6 +29,9 @@ pub const BATCH: usize = 1000;
 pub const MANUAL_ADDRESSES: usize = 1000;
 pub const MANUAL_LISTS: usize = 10_000;
 pub const DRAINS: usize = 100_000;
+pub const HOST_DRAINS: usize = 4000;
+/// The addresses that get an event of their own when their host is drained or undrained.
+pub const HOST_EVENTS: usize = 256;
 /// Past this, the deregistered ids closest to their end are forgotten early.
 pub const DEPARTED_IDS: usize = 100_000;
 /// Earlier holders of an address that its record remembers.

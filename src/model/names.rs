@@ -47,10 +47,13 @@ fn address(text: &str) -> Result<&str, Invalid> {
     Ok(text)
 }
 
+pub(super) fn optional_text(field: Field, text: &str, max: usize) -> Result<String, Invalid> {
+    Ok(if text.trim().is_empty() { String::new() } else { name(field, text, max)?.into() })
+}
+
 /// It may be blank.
 pub fn watcher_name(text: &str) -> Result<String, Invalid> {
-    let named = !text.trim().is_empty();
-    Ok(if named { name(Field::Name, text, limits::NAME_BYTES)?.into() } else { String::new() })
+    optional_text(Field::Name, text, limits::NAME_BYTES)
 }
 
 /// `GROUP/appname`. The keys of one group sort by appname.

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use wildmatch::WildMatch;
 
 use super::{
+    event::{Event, Subject},
     invalid::Invalid,
     labels::Labels,
     names::{self, AppKey},
@@ -98,6 +99,16 @@ impl Scope {
 
     pub fn group_or_default(group: &str) -> &str {
         if group.trim().is_empty() { "EXECUTOR" } else { group }
+    }
+
+    /// A host's events belong to every whole group, for a caller who may read everything.
+    pub fn covers_event(&self, event: &Event) -> bool {
+        let (group, appname, _) = event.names();
+        match (&event.subject, &self.app) {
+            (Subject::Host(_), app) => app.is_none() && self.filter.allows_all(),
+            (_, Some(only)) => (only.group(), only.appname()) == (group, appname),
+            (_, None) => group == self.group && self.filter.allows(group, appname),
+        }
     }
 
     pub fn covers(&self, app: &AppKey) -> bool {

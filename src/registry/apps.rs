@@ -5,11 +5,27 @@
 
 use std::{ops::Bound, sync::Arc};
 
-use imbl::{OrdMap, OrdSet};
+use imbl::OrdMap;
 
-use crate::model::{AppKey, InstanceKey, Labels, ManualList};
+use crate::model::{AppKey, InstanceKey, Labels, ManualList, Remark};
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
+
+#[derive(Clone)]
+pub struct Pin {
+    pub list: ManualList,
+    pub remark: Remark,
+    /// The shared store's version of it.
+    pub version: u64,
+}
+
+/// Why an address is kept off the list. At least one holds.
+#[derive(Clone, Default)]
+pub struct Drained {
+    /// Set if the address has a drain of its own.
+    pub own: Option<Remark>,
+    pub with_host: bool,
+}
 
 #[derive(Clone, Default)]
 pub struct App {
@@ -17,10 +33,9 @@ pub struct App {
     members: OrdMap<InstanceKey, Labels>,
     /// The encoded size of a list of all members.
     member_bytes: usize,
-    drained: OrdSet<InstanceKey>,
+    drained: OrdMap<InstanceKey, Drained>,
     drained_members: usize,
-    /// The manual list, with the shared store's version of it.
-    pin: Option<(ManualList, u64)>,
+    pin: Option<Pin>,
     /// Grows with each change to the app's list. No two lists have the same stamp.
     stamp: u64,
 }
@@ -38,20 +53,20 @@ impl App {
         self.member_bytes
     }
 
-    pub fn drained(&self) -> &OrdSet<InstanceKey> {
+    pub fn drained(&self) -> &OrdMap<InstanceKey, Drained> {
         &self.drained
     }
 
-    pub fn pin(&self) -> Option<&(ManualList, u64)> {
+    pub fn pin(&self) -> Option<&Pin> {
         self.pin.as_ref()
     }
 
     pub fn pinned(&self) -> &[InstanceKey] {
-        self.pin.as_ref().map_or(&[], |(list, _)| list.keys())
+        self.pin.as_ref().map_or(&[], |pin| pin.list.keys())
     }
 
     pub fn is_pinned(&self, key: &InstanceKey) -> bool {
-        self.pin.as_ref().is_some_and(|(list, _)| list.contains(key))
+        self.pin.as_ref().is_some_and(|pin| pin.list.contains(key))
     }
 
     pub fn stamp(&self) -> u64 {
@@ -66,7 +81,7 @@ impl App {
     pub fn listing(&self, key: &InstanceKey) -> Option<Labels> {
         let labels = self.members.get(key).cloned();
         match self.pin {
-            _ if self.drained.contains(key) => None,
+            _ if self.drained.contains_key(key) => None,
             Some(_) => self.is_pinned(key).then(|| labels.unwrap_or_default()),
             None => labels,
         }
@@ -75,7 +90,7 @@ impl App {
     /// The length of the list with no selector.
     pub fn listed(&self) -> usize {
         match self.pin {
-            Some(_) => self.pinned().iter().filter(|key| !self.drained.contains(*key)).count(),
+            Some(_) => self.pinned().iter().filter(|key| !self.drained.contains_key(*key)).count(),
             None => self.members.len() - self.drained_members,
         }
     }
@@ -102,7 +117,7 @@ impl App {
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
         manual.chain(automatic.map(|(key, labels)| (key, Some(labels)))).map(|(key, labels)| {
             let selected = selector.is_empty() || labels.is_some_and(|own| own.satisfy(selector));
-            (selected && !self.drained.contains(key)).then_some(key)
+            (selected && !self.drained.contains_key(key)).then_some(key)
         })
     }
 
@@ -110,7 +125,7 @@ impl App {
     pub fn known(&self, after: Option<&InstanceKey>, limit: usize) -> Vec<&InstanceKey> {
         let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let members = self.members.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
-        let drained = self.drained.range::<_, InstanceKey>(rest).take(limit);
+        let drained = self.drained.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
         let pinned = self.pinned().iter().filter(|key| Some(*key) > after);
         let mut keys: Vec<_> = members.chain(drained).chain(pinned).collect();
         keys.sort();
@@ -123,30 +138,33 @@ impl App {
     pub fn join(&mut self, key: &InstanceKey, labels: Labels) {
         if self.members.insert(key.clone(), labels).is_none() {
             self.member_bytes += key.list_bytes();
-            self.drained_members += usize::from(self.drained.contains(key));
+            self.drained_members += usize::from(self.drained.contains_key(key));
         }
     }
 
     pub fn leave(&mut self, key: &InstanceKey) {
         if self.members.remove(key).is_some() {
             self.member_bytes -= key.list_bytes();
-            self.drained_members -= usize::from(self.drained.contains(key));
+            self.drained_members -= usize::from(self.drained.contains_key(key));
         }
     }
 
-    pub fn drain(&mut self, key: &InstanceKey) {
-        if self.drained.insert(key.clone()).is_none() {
-            self.drained_members += usize::from(self.members.contains_key(key));
+    pub fn has_member(&self, key: &InstanceKey) -> bool {
+        self.members.contains_key(key)
+    }
+
+    pub fn change_drained(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Drained)) {
+        let (member, old) = (usize::from(self.has_member(key)), self.drained.remove(key));
+        self.drained_members -= if old.is_some() { member } else { 0 };
+        let mut new = old.unwrap_or_default();
+        change(&mut new);
+        if new.own.is_some() || new.with_host {
+            self.drained.insert(key.clone(), new);
+            self.drained_members += member;
         }
     }
 
-    pub fn undrain(&mut self, key: &InstanceKey) {
-        if self.drained.remove(key).is_some() {
-            self.drained_members -= usize::from(self.members.contains_key(key));
-        }
-    }
-
-    pub fn set_pin(&mut self, pin: Option<(ManualList, u64)>) {
+    pub fn set_pin(&mut self, pin: Option<Pin>) {
         self.pin = pin;
     }
 

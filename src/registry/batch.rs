@@ -13,7 +13,7 @@ use super::{
     plan::{Answer, Growth, plan},
 };
 use crate::{
-    model::{Entry, Key},
+    model::{Entry, Key, Remark},
     store::{Txn, Verdict, Write},
 };
 
@@ -27,14 +27,19 @@ const ATTEMPTS: u32 = 32;
 /// A command, and the caller who waits for it.
 pub struct Job {
     command: Command,
+    remark: Remark,
     reply: oneshot::Sender<Answer>,
     attempts: u32,
 }
 
 impl Job {
-    pub fn new(command: Command) -> (Self, oneshot::Receiver<Answer>) {
+    pub fn new(command: Command, remark: Remark) -> (Self, oneshot::Receiver<Answer>) {
         let (reply, answer) = oneshot::channel();
-        (Self { command, reply, attempts: 0 }, answer)
+        (Self { command, remark, reply, attempts: 0 }, answer)
+    }
+
+    pub fn command(&self) -> &Command {
+        &self.command
     }
 
     pub fn answer(self, answer: Answer) {
@@ -105,10 +110,13 @@ pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<K
         && planned < COMMANDS
         && let Some(job) = backlog.pop_front()
     {
-        let draft = drafts.entry(job.command.subject()).or_default();
+        let subject = job.command.subject();
+        let about_host = matches!(subject, Key::HostDrain(_));
+        let draft = drafts.entry(subject).or_default();
         if !draft.full {
-            planned += 1;
-            let plan = plan(&job.command, fleet, &draft.txn.writes, &growth, now);
+            // Finding a host's addresses costs as much as hundreds of other commands.
+            planned += if about_host { COMMANDS / 4 } else { 1 };
+            let plan = plan(&job.command, &job.remark, fleet, &draft.txn.writes, &growth, now);
             if draft.absorb(plan.txn) {
                 plan.addition.into_iter().for_each(|addition| growth.add(addition));
                 draft.callers.push((job, plan.answer));

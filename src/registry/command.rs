@@ -1,9 +1,10 @@
 //! The changes that callers ask for, and what came of each.
 
 use crate::model::{
-    AppKey, Departure, Entry, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
+    AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
 };
 
+/// Each comes with a [`Remark`](crate::model::Remark), which its events keep.
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
     Register(Registration, Option<Session>),
@@ -11,6 +12,8 @@ pub enum Command {
     Deregister(InstanceKey, Option<InstanceId>, Departure),
     Drain(InstanceKey),
     Undrain(InstanceKey),
+    DrainHost(Host),
+    UndrainHost(Host),
     Pin(AppKey, ManualList),
     Unpin(AppKey),
     Import(Entry),
@@ -31,6 +34,10 @@ pub enum Outcome {
 }
 
 impl Command {
+    pub fn drains_host(&self) -> bool {
+        matches!(self, Self::DrainHost(_) | Self::Import(Entry::HostDrain(..)))
+    }
+
     pub fn subject(&self) -> Key {
         match self {
             Self::Register(Registration { key, .. }, _)
@@ -38,6 +45,7 @@ impl Command {
             | Self::Deregister(key, ..)
             | Self::Drain(key)
             | Self::Undrain(key) => Key::Instance(key.clone()),
+            Self::DrainHost(host) | Self::UndrainHost(host) => Key::HostDrain(host.clone()),
             Self::Pin(app, _) | Self::Unpin(app) => Key::Pin(app.clone()),
             Self::Import(entry) => subject_of(&entry.key()),
         }

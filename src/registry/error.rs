@@ -14,6 +14,8 @@ pub enum Limit {
     ListBytes,
     #[error("the registry is at its limit of {} drains", limits::DRAINS)]
     Drains,
+    #[error("the registry is at its limit of {} drained hosts", limits::HOST_DRAINS)]
+    HostDrains,
     #[error("the registry is at its limit of {} manual lists", limits::MANUAL_LISTS)]
     ManualLists,
 }
@@ -44,6 +46,10 @@ pub enum Error {
     NewEpoch,
     #[error("other replicas keep changing this instance: try again")]
     Contended,
+    #[error(
+        "host drains need storage format 2: upgrade every replica, then run `livelist raise-format`"
+    )]
+    FirstFormat,
     #[error("this replica is cut off from etcd: try another")]
     CutOff,
     #[error("the server is shutting down: try again, or try another")]

@@ -2,16 +2,16 @@
 
 use super::{
     clock::{Now, Time},
-    directory::HOUR,
+    directory::{HOUR, HostDrain},
     fleet::Fleet,
     holds::Held,
 };
 use crate::{
-    model::{Departure, Entry, Event, EventKind, InstanceKey, Key},
+    model::{Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Remark, Subject},
     store::Write,
 };
 
-/// A drain is forgotten when its instance has been absent for this many hours.
+/// A drain is forgotten when its instance, or every address on its host, has been absent for this many hours.
 const DRAIN_HOURS: u32 = 24;
 
 pub enum Due {
@@ -25,6 +25,7 @@ pub fn due(fleet: &Fleet, key: &Key, now: Now) -> Due {
     let due = match key {
         Key::Instance(key) => instance(fleet, key, now),
         Key::Drain(key) => drain(fleet, key, now),
+        Key::HostDrain(host) => host_drain(fleet, host, now),
         Key::Departed(instance, id) => (fleet.directory().departed(instance, id))
             .map(|slot| at(slot.deadline, now, || vec![Write::Delete(key.clone())])),
         Key::Pin(_) | Key::Events(_) => None,
@@ -37,9 +38,15 @@ fn at(time: Time, now: Now, writes: impl FnOnce() -> Vec<Write>) -> Due {
 }
 
 /// The event and the delete with which an instance leaves.
-pub fn departure(fleet: &Fleet, key: &InstanceKey, why: Departure, now: Now) -> Vec<Write> {
+pub fn departure(
+    fleet: &Fleet,
+    key: &InstanceKey,
+    why: Departure,
+    remark: Remark,
+    now: Now,
+) -> Vec<Write> {
     let event = Event::of_instance(now.wall, EventKind::Left(why), key);
-    let event = Event { last_heartbeat: fleet.last_heard(key, now), ..event };
+    let event = Event { last_heartbeat: fleet.last_heard(key, now), remark, ..event };
     vec![Write::Note(event), Write::Delete(Key::Instance(key.clone()))]
 }
 
@@ -51,7 +58,7 @@ fn instance(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
             (fleet.directory().instance(key)?.deadline, Departure::Expired)
         }
     };
-    Some(at(time, now, || departure(fleet, key, why, now)))
+    Some(at(time, now, || departure(fleet, key, why, Remark::default(), now)))
 }
 
 /// Absence is stored by the hour, so that restarts do not set it back to nothing.
@@ -61,12 +68,38 @@ fn drain(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
     if directory.record(key).is_some() || directory.app_of(key)?.is_pinned(key) {
         return Some(Due::NotBefore(now.time + HOUR));
     }
+    let entry = |drain| Entry::Drain(key.clone(), drain);
     Some(at(slot.deadline, now, || {
-        let hours = slot.value.saturating_add(1);
-        if hours < DRAIN_HOURS {
-            return vec![Write::Put(Entry::Drain(key.clone(), hours))];
-        }
-        let event = Event::of_instance(now.wall, EventKind::DrainForgotten, key);
-        vec![Write::Note(event), Write::Delete(Key::Drain(key.clone()))]
+        hour_of_absence(&slot.value, entry, Subject::Instance(key.clone()), now)
     }))
+}
+
+fn host_drain(fleet: &Fleet, host: &Host, now: Now) -> Option<Due> {
+    let slot = fleet.directory().host_drain(host)?;
+    let (HostDrain { drain, addresses, visited }, entry) =
+        (&slot.value, |drain| Entry::HostDrain(host.clone(), drain));
+    Some(match drain.hours {
+        1.. if *visited => Due::Now(vec![Write::Put(entry(Drain { hours: 0, ..drain.clone() }))]),
+        _ if *addresses > 0 => Due::NotBefore(now.time + HOUR),
+        _ => at(slot.deadline, now, || {
+            hour_of_absence(drain, entry, Subject::Host(host.clone()), now)
+        }),
+    })
+}
+
+fn hour_of_absence(
+    drain: &Drain,
+    entry: impl Fn(Drain) -> Entry,
+    subject: Subject,
+    now: Now,
+) -> Vec<Write> {
+    let hours = drain.hours.saturating_add(1);
+    let entry = entry(Drain { hours, ..drain.clone() });
+    if hours < DRAIN_HOURS {
+        return vec![Write::Put(entry)];
+    }
+    vec![
+        Write::Note(Event::new(now.wall, EventKind::DrainForgotten, subject)),
+        Write::Delete(entry.key()),
+    ]
 }

@@ -10,6 +10,7 @@ use std::{
 };
 
 use super::{
+    apps::Pin,
     clock::{Now, Time},
     directory::{Directory, HOUR, Heard, Instance, Slot},
     error::Error,
@@ -220,12 +221,19 @@ impl Fleet {
                 }
                 self.put_instance(&key, Instance { record, heard }, version, deadline, now);
             }
-            Entry::Drain(key, hours) => {
-                let slot = Slot::new(hours, version, now + HOUR, now + HOUR);
+            Entry::Drain(key, drain) => {
+                let slot = Slot::new(drain, version, now + HOUR, now + HOUR);
                 self.directory.put_drain(&key, slot, &mut self.watchers);
             }
-            Entry::Pin(app, list) => {
-                self.directory.set_pin(&app, Some((list, version)), &mut self.watchers);
+            Entry::HostDrain(host, drain) => {
+                self.directory.put_host_drain(&host, drain, version, now, &mut self.watchers);
+            }
+            Entry::Pin(app, list, remark) => {
+                self.directory.set_pin(
+                    &app,
+                    Some(Pin { list, remark, version }),
+                    &mut self.watchers,
+                );
             }
             Entry::Departed(key, id, ttl_seconds) => {
                 let end = now + self.settings.timeout(ttl_seconds);
@@ -267,6 +275,7 @@ impl Fleet {
                 self.holds.end_streams(&key, &reason);
             }
             Key::Drain(key) => self.directory.remove_drain(&key, &mut self.watchers),
+            Key::HostDrain(host) => self.directory.remove_host_drain(&host, &mut self.watchers),
             Key::Pin(app) => self.directory.set_pin(&app, None, &mut self.watchers),
             Key::Departed(key, id) => self.directory.remove_departed(key, id),
             Key::Events(page) => self.journal.remove_page(page),

@@ -105,7 +105,7 @@ impl Journal {
     pub fn newest(&self, scope: &Scope, limit: usize) -> (Vec<Event>, u64) {
         let all = self.pages.iter().flat_map(|page| &page.events).rev();
         let mut events: Vec<_> =
-            all.filter(|e| scope.covers(&e.app)).take(limit).cloned().collect();
+            all.filter(|e| scope.covers_event(e)).take(limit).cloned().collect();
         events.reverse();
         (events, *self.end.borrow())
     }

@@ -55,8 +55,8 @@ use self::{
 };
 use crate::{
     model::{
-        AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Scope, Session,
-        Standing, limits,
+        AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Remark, Scope,
+        Session, Standing, limits,
     },
     store::{Store, peers::Peer},
 };
@@ -153,15 +153,20 @@ impl Registry {
     }
 
     pub async fn change(&self, command: Command) -> Answer {
-        let (job, answer) = Job::new(command);
+        self.change_with(command, Remark::default()).await
+    }
+
+    pub async fn change_with(&self, command: Command, remark: Remark) -> Answer {
+        let (job, answer) = Job::new(command, remark);
         // If the committer has gone, the job is dropped, and so is its reply.
         let _ = self.queue.send(job).await;
         answer.await.unwrap_or(Err(Error::ShuttingDown))
     }
 
     /// Commits changes in their order. They are queued together, so that they share commits.
-    pub async fn change_all(&self, commands: Vec<Command>) -> Vec<Answer> {
-        let (jobs, replies): (Vec<_>, Vec<_>) = commands.into_iter().map(Job::new).unzip();
+    pub async fn change_all(&self, commands: Vec<Command>, remark: &Remark) -> Vec<Answer> {
+        let (jobs, replies): (Vec<_>, Vec<_>) =
+            commands.into_iter().map(|command| Job::new(command, remark.clone())).unzip();
         let mut jobs = jobs.into_iter();
         while jobs.len() > 0
             && let Ok(places) = self.queue.reserve_many(jobs.len().min(limits::BATCH)).await
@@ -229,7 +234,9 @@ impl Registry {
             calls.into_iter().enumerate().filter(|(place, _)| shortcuts[*place] == Shortcut::None);
         let (places, commands): (Vec<_>, _) =
             slow.map(|(place, call)| (place, Command::Register(call, None))).unzip();
-        for (place, answer) in places.into_iter().zip(self.change_all(commands).await) {
+        for (place, answer) in
+            places.into_iter().zip(self.change_all(commands, &Remark::default()).await)
+        {
             answers[place] = answer;
         }
         answers

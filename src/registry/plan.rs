@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     model::{
-        AppKey, By, Claims, Departure, Entry, Event, EventKind, InstanceId, InstanceKey, Key,
-        ManualList, Mark, Record, Registration, Session, Via, limits,
+        AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Host, InstanceId,
+        InstanceKey, Key, ManualList, Mark, Record, Registration, Remark, Session, Subject, Via,
+        limits,
     },
     store::{Txn, Write},
 };
@@ -23,6 +24,7 @@ pub type Answer = Result<Outcome, Error>;
 pub enum Addition {
     Instance(InstanceKey),
     Drain,
+    HostDrain,
     ManualList,
 }
 
@@ -31,6 +33,7 @@ pub enum Addition {
 pub struct Growth {
     instances: usize,
     drains: usize,
+    host_drains: usize,
     manual_lists: usize,
     list_bytes: HashMap<AppKey, usize>,
 }
@@ -43,6 +46,7 @@ impl Growth {
                 *self.list_bytes.entry(key.app()).or_default() += key.list_bytes();
             }
             Addition::Drain => self.drains += 1,
+            Addition::HostDrain => self.host_drains += 1,
             Addition::ManualList => self.manual_lists += 1,
         }
     }
@@ -58,19 +62,25 @@ pub struct Plan {
 /// Plans `command` as if the `earlier` writes of its batch had been made.
 pub fn plan(
     command: &Command,
+    remark: &Remark,
     fleet: &Fleet,
     earlier: &[Write],
     growth: &Growth,
     now: Now,
 ) -> Plan {
-    let mut planner = Planner { fleet, earlier, growth, now, txn: Txn::default(), addition: None };
+    let mut planner =
+        Planner { fleet, remark, earlier, growth, now, txn: Txn::default(), addition: None };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
         Command::Renew(key, id) => planner.renew(key, id),
         Command::Deregister(key, id, why) => Ok(planner.deregister(key, id.as_ref(), *why)),
-        Command::Drain(key) => planner.known(key).and_then(|()| planner.drain(key, By::Operator)),
+        Command::Drain(key) => {
+            planner.known(key).and_then(|()| planner.drain(key, By::Operator, remark))
+        }
         Command::Undrain(key) => planner.known(key).map(|()| planner.undrain(key)),
-        Command::Pin(app, list) => planner.pin(app, list, By::Operator),
+        Command::DrainHost(host) => planner.drain_host(host, By::Operator, remark),
+        Command::UndrainHost(host) => Ok(planner.undrain_host(host)),
+        Command::Pin(app, list) => planner.pin(app, list, By::Operator, remark),
         Command::Unpin(app) => Ok(planner.unpin(app)),
         Command::Import(entry) => planner.import(entry),
     };
@@ -79,6 +89,7 @@ pub fn plan(
 
 struct Planner<'a> {
     fleet: &'a Fleet,
+    remark: &'a Remark,
     earlier: &'a [Write],
     growth: &'a Growth,
     now: Now,
@@ -115,8 +126,8 @@ impl Planner<'_> {
         self.read(Key::Departed(key.clone(), id.clone())).is_some()
     }
 
-    fn note(&mut self, kind: EventKind, key: &InstanceKey) {
-        self.txn.writes.push(Write::Note(Event::of_instance(self.now.wall, kind, key)));
+    fn note(&mut self, event: Event, remark: &Remark) {
+        self.txn.writes.push(Write::Note(Event { remark: remark.clone(), ..event }));
     }
 
     fn put(&mut self, entry: Entry) {
@@ -178,10 +189,15 @@ impl Planner<'_> {
         let limit = self.fleet.settings().max_instances;
         room(directory.instance_count() + self.growth.instances, limit, Limit::Instances(limit))?;
         self.addition = Some(Addition::Instance(key.clone()));
-        if let Some(Entry::Drain(_, 1..)) = self.read(Key::Drain(key.clone())) {
-            self.put(Entry::Drain(key.clone(), 0));
+        if let Some(Entry::Drain(_, drain @ Drain { hours: 1.., .. })) =
+            self.read(Key::Drain(key.clone()))
+        {
+            self.put(Entry::Drain(key.clone(), Drain { hours: 0, ..drain }));
         }
-        self.note(EventKind::Joined(record.via), key);
+        self.note(
+            Event::of_instance(self.now.wall, EventKind::Joined(record.via), key),
+            self.remark,
+        );
         self.put(Entry::Instance(key.clone(), record));
         Ok(Outcome::Joined)
     }
@@ -209,7 +225,7 @@ impl Planner<'_> {
         if removed.is_none() {
             return Outcome::Unchanged;
         }
-        self.txn.writes.extend(departure(self.fleet, key, why, self.now));
+        self.txn.writes.extend(departure(self.fleet, key, why, self.remark.clone(), self.now));
         Outcome::Removed
     }
 
@@ -217,19 +233,31 @@ impl Planner<'_> {
         let registered = self.record(key).is_some();
         let drained = self.read(Key::Drain(key.clone())).is_some();
         let pin = self.read(Key::Pin(key.app()));
-        let pinned = matches!(pin, Some(Entry::Pin(_, list)) if list.contains(key));
+        let pinned = matches!(pin, Some(Entry::Pin(_, list, _)) if list.contains(key));
         if registered || drained || pinned { Ok(()) } else { Err(Error::Unknown(key.clone())) }
     }
 
-    fn drain(&mut self, key: &InstanceKey, by: By) -> Answer {
-        if self.read(Key::Drain(key.clone())).is_some() {
-            return Ok(Outcome::Unchanged);
+    /// The event names the caller. An import keeps its file's `remark` with the drain all the same.
+    fn note_setting(&mut self, event: Event, remark: &Remark) {
+        self.note(event, &self.remark.with_reason_of(remark));
+    }
+
+    fn drain(&mut self, key: &InstanceKey, by: By, remark: &Remark) -> Answer {
+        match self.read(Key::Drain(key.clone())) {
+            Some(Entry::Drain(_, old))
+                if by == By::Import || !remark.gives_new_reason(&old.remark) =>
+            {
+                return Ok(Outcome::Unchanged);
+            }
+            Some(_) => {}
+            None => {
+                let used = self.fleet.directory().drain_count() + self.growth.drains;
+                room(used, limits::DRAINS, Limit::Drains)?;
+                self.addition = Some(Addition::Drain);
+            }
         }
-        let used = self.fleet.directory().drain_count() + self.growth.drains;
-        room(used, limits::DRAINS, Limit::Drains)?;
-        self.addition = Some(Addition::Drain);
-        self.note(EventKind::Drained(by), key);
-        self.put(Entry::Drain(key.clone(), 0));
+        self.note_setting(Event::of_instance(self.now.wall, EventKind::Drained(by), key), remark);
+        self.put(Entry::Drain(key.clone(), Drain { hours: 0, remark: remark.clone() }));
         Ok(Outcome::Steered)
     }
 
@@ -237,15 +265,62 @@ impl Planner<'_> {
         if self.read(Key::Drain(key.clone())).is_none() {
             return Outcome::Unchanged;
         }
-        self.note(EventKind::Undrained, key);
+        self.note(Event::of_instance(self.now.wall, EventKind::Undrained, key), self.remark);
         self.txn.writes.push(Write::Delete(Key::Drain(key.clone())));
         Outcome::Steered
     }
 
-    fn pin(&mut self, app: &AppKey, list: &ManualList, by: By) -> Answer {
-        let entry = Entry::Pin(app.clone(), list.clone());
+    /// Each app's own events then tell why its address went or came back.
+    fn note_addresses(&mut self, host: &Host, kind: EventKind, remark: &Remark) {
+        for key in self.fleet.directory().on_host(host).iter().take(limits::HOST_EVENTS) {
+            self.note_setting(Event::of_instance(self.now.wall, kind, key), remark);
+        }
+    }
+
+    fn drain_host(&mut self, host: &Host, by: By, remark: &Remark) -> Answer {
+        let old = self.read(Key::HostDrain(host.clone()));
+        match &old {
+            Some(Entry::HostDrain(_, old))
+                if by == By::Import || !remark.gives_new_reason(&old.remark) =>
+            {
+                return Ok(Outcome::Unchanged);
+            }
+            Some(_) => {}
+            None => {
+                let used = self.fleet.directory().host_drain_count() + self.growth.host_drains;
+                room(used, limits::HOST_DRAINS, Limit::HostDrains)?;
+                self.addition = Some(Addition::HostDrain);
+            }
+        }
+        self.note_setting(
+            Event::new(self.now.wall, EventKind::Drained(by), Subject::Host(host.clone())),
+            remark,
+        );
+        if old.is_none() {
+            self.note_addresses(host, EventKind::DrainedWithHost, remark);
+        }
+        self.put(Entry::HostDrain(host.clone(), Drain { hours: 0, remark: remark.clone() }));
+        Ok(Outcome::Steered)
+    }
+
+    fn undrain_host(&mut self, host: &Host) -> Outcome {
+        if self.read(Key::HostDrain(host.clone())).is_none() {
+            return Outcome::Unchanged;
+        }
+        self.note(
+            Event::new(self.now.wall, EventKind::Undrained, Subject::Host(host.clone())),
+            self.remark,
+        );
+        self.note_addresses(host, EventKind::UndrainedWithHost, self.remark);
+        self.txn.writes.push(Write::Delete(Key::HostDrain(host.clone())));
+        Outcome::Steered
+    }
+
+    fn pin(&mut self, app: &AppKey, list: &ManualList, by: By, remark: &Remark) -> Answer {
         match self.read(Key::Pin(app.clone())) {
-            Some(old) if old == entry => return Ok(Outcome::Unchanged),
+            Some(Entry::Pin(_, old, why)) if old == *list && !remark.gives_new_reason(&why) => {
+                return Ok(Outcome::Unchanged);
+            }
             Some(_) => {}
             None => {
                 let used = self.fleet.directory().manual_list_count() + self.growth.manual_lists;
@@ -253,8 +328,8 @@ impl Planner<'_> {
                 self.addition = Some(Addition::ManualList);
             }
         }
-        let event = Event::of_app(self.now.wall, EventKind::Pinned(by), app.clone());
-        self.txn.writes.extend([Write::Note(event), Write::Put(entry)]);
+        self.note_setting(Event::of_app(self.now.wall, EventKind::Pinned(by), app.clone()), remark);
+        self.put(Entry::Pin(app.clone(), list.clone(), remark.clone()));
         Ok(Outcome::Steered)
     }
 
@@ -262,8 +337,8 @@ impl Planner<'_> {
         if self.read(Key::Pin(app.clone())).is_none() {
             return Outcome::Unchanged;
         }
-        let event = Event::of_app(self.now.wall, EventKind::Unpinned, app.clone());
-        self.txn.writes.extend([Write::Note(event), Write::Delete(Key::Pin(app.clone()))]);
+        self.note(Event::of_app(self.now.wall, EventKind::Unpinned, app.clone()), self.remark);
+        self.txn.writes.push(Write::Delete(Key::Pin(app.clone())));
         Outcome::Steered
     }
 
@@ -277,8 +352,9 @@ impl Planner<'_> {
                 }
                 self.join(key, Record { silent: true, ..record.clone() })
             }
-            Entry::Drain(key, _) => self.drain(key, By::Import),
-            Entry::Pin(app, list) => self.pin(app, list, By::Import),
+            Entry::Drain(key, drain) => self.drain(key, By::Import, &drain.remark),
+            Entry::HostDrain(host, drain) => self.drain_host(host, By::Import, &drain.remark),
+            Entry::Pin(app, list, remark) => self.pin(app, list, By::Import, remark),
             Entry::Departed(..) | Entry::Events(..) => Ok(Outcome::Unchanged),
         }
     }

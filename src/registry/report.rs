@@ -6,15 +6,28 @@ use crate::{
 };
 
 pub fn report(event: &Event, metrics: &Metrics) {
-    let (group, app, address) = (event.app.group(), event.app.appname(), event.address());
-    let (what, reason) = event.kind.words();
+    let (group, app, address) = event.names();
+    let (what, reason) = event.words();
+    let mut last_heartbeat = None;
     if let EventKind::Left(departure) = event.kind {
         metrics.departure(departure);
-        let last_heartbeat = event.last_heartbeat.text();
-        tracing::info!(group, app, address, reason, last_heartbeat, "{what}");
-    } else {
-        tracing::info!(group, app, address, reason, "{what}");
+        last_heartbeat = Some(event.last_heartbeat.text());
     }
+    let caller = event.remark.caller();
+    let [operator_reason, token_name, caller] =
+        [event.remark.reason(), event.remark.token_name(), &caller]
+            .map(|text| Some(text).filter(|text| !text.is_empty()));
+    tracing::info!(
+        group,
+        app,
+        address,
+        reason,
+        last_heartbeat,
+        operator_reason,
+        token_name,
+        caller,
+        "{what}"
+    );
     if matches!(event.kind, EventKind::Joined(_)) && is_wildcard(address) {
         let warning = "schedulers cannot reach a wildcard address: advertise a real one";
         tracing::warn!(group, app, address, "{warning}");

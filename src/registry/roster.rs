@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
-    model::{AppKey, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
+    model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
     store::{Load, Mirror, Txn, Write},
 };
 
@@ -42,6 +42,15 @@ pub struct AsOf {
     pub revision: u64,
     /// This replica is cut off, and shows what it last knew.
     pub stale: bool,
+}
+
+/// What an export starts from.
+pub struct Exporting {
+    pub apps: Apps,
+    pub host_drains: Vec<Entry>,
+    /// These two are as `Exports::begin` gives them.
+    pub number: usize,
+    pub overtaken: CancellationToken,
 }
 
 struct Locked {
@@ -149,15 +158,18 @@ impl Roster {
         self.with(|locked, _| (locked.fleet.directory().apps().clone(), locked.as_of()))
     }
 
-    /// Returns the apps to export, with what `Exports::begin` does.
-    pub fn begin_export(&self) -> Result<(Apps, usize, CancellationToken), Error> {
+    pub fn begin_export(&self) -> Result<Exporting, Error> {
         self.with(|locked, _| {
             if locked.is_cut_off() {
                 return Err(Error::CutOff);
             }
             let directory = locked.fleet.directory_mut();
             let (number, overtaken) = directory.exports_mut().begin();
-            Ok((directory.apps().clone(), number, overtaken))
+            let host_drains = directory
+                .host_drains()
+                .map(|(host, one)| Entry::HostDrain(host.clone(), one.drain.clone()))
+                .collect();
+            Ok(Exporting { apps: directory.apps().clone(), host_drains, number, overtaken })
         })
     }
 

@@ -7,12 +7,13 @@ use std::{collections::BTreeMap, error::Error, net::IpAddr, num::NonZeroU64};
 use prost::Message;
 
 use crate::model::{
-    AppKey, By, Claims, Departure, Entry, Event, EventKind, Field, InstanceId, InstanceKey, Key,
-    Labels, ManualList, Mark, Record, Session, Via, WallTime, seconds,
+    AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Host, InstanceId,
+    InstanceKey, Key, Labels, ManualList, Mark, Record, Remark, Session, Subject, Via, WallTime,
+    seconds,
 };
 
 /// An event's kind is stored as its place here, so new kinds go at the end.
-const EVENT_KINDS: [EventKind; 14] = [
+const EVENT_KINDS: [EventKind; 16] = [
     EventKind::Joined(Via::Grpc),
     EventKind::Joined(Via::Attach),
     EventKind::Joined(Via::XxlJob),
@@ -27,6 +28,8 @@ const EVENT_KINDS: [EventKind; 14] = [
     EventKind::Pinned(By::Operator),
     EventKind::Pinned(By::Import),
     EventKind::Unpinned,
+    EventKind::DrainedWithHost,
+    EventKind::UndrainedWithHost,
 ];
 
 type Undecodable = Box<dyn Error>;
@@ -63,9 +66,29 @@ struct InstanceValue {
 }
 
 #[derive(Message)]
+struct RemarkValue {
+    #[prost(string, tag = "1")]
+    reason: String,
+    #[prost(string, tag = "2")]
+    token_name: String,
+    #[prost(string, tag = "3")]
+    caller: String,
+}
+
+#[derive(Message)]
+struct DrainValue {
+    #[prost(uint32, tag = "1")]
+    hours: u32,
+    #[prost(message, optional, tag = "2")]
+    remark: Option<RemarkValue>,
+}
+
+#[derive(Message)]
 struct PinValue {
     #[prost(string, repeated, tag = "1")]
     addresses: Vec<String>,
+    #[prost(message, optional, tag = "2")]
+    remark: Option<RemarkValue>,
 }
 
 #[derive(Message)]
@@ -89,12 +112,15 @@ struct EventValue {
     /// Set beside the kind "deregistered", which the first release can read.
     #[prost(bool, tag = "6")]
     unhealthy: bool,
+    #[prost(message, optional, tag = "7")]
+    remark: Option<RemarkValue>,
 }
 
 pub fn encode_key(key: &Key) -> String {
     match key {
         Key::Instance(key) => key.as_str().to_owned(),
         Key::Drain(key) => format!("/drain/{}", key.as_str()),
+        Key::HostDrain(host) => format!("/host/{host}"),
         Key::Pin(app) => format!("/pin/{}", app.as_str()),
         // A line feed is in no name.
         Key::Departed(key, id) => format!("/departed/{}\n{}", key.as_str(), id.as_str()),
@@ -107,6 +133,7 @@ pub fn decode_key(bytes: &[u8]) -> Result<Key, Undecodable> {
     let key = match text.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
         None => Key::Instance(InstanceKey::parse(text)?),
         Some(("drain", rest)) => Key::Drain(InstanceKey::parse(rest)?),
+        Some(("host", rest)) => Key::HostDrain(Host::new(rest)?),
         Some(("pin", rest)) => Key::Pin(decode_app(rest)?),
         Some(("departed", rest)) => {
             let (key, id) = rest.split_once('\n').unwrap_or_default();
@@ -130,8 +157,13 @@ fn decode_app(text: &str) -> Result<AppKey, Undecodable> {
 pub fn encode_value(entry: &Entry) -> Vec<u8> {
     match entry {
         Entry::Instance(_, record) => encode_record(record),
-        Entry::Drain(_, number) | Entry::Departed(_, _, number) => number.encode_to_vec(),
-        Entry::Pin(_, list) => PinValue { addresses: list.addresses() }.encode_to_vec(),
+        Entry::Drain(_, Drain { hours, remark }) | Entry::HostDrain(_, Drain { hours, remark }) => {
+            DrainValue { hours: *hours, remark: encode_remark(remark) }.encode_to_vec()
+        }
+        Entry::Departed(_, _, ttl_seconds) => ttl_seconds.encode_to_vec(),
+        Entry::Pin(_, list, remark) => {
+            PinValue { addresses: list.addresses(), remark: encode_remark(remark) }.encode_to_vec()
+        }
         Entry::Events(_, events) => {
             EventsValue { events: events.iter().map(encode_event).collect() }.encode_to_vec()
         }
@@ -141,10 +173,12 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
 pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
     Ok(match decode_key(key)? {
         Key::Instance(key) => Entry::Instance(key, decode_record(value)?),
-        Key::Drain(key) => Entry::Drain(key, u32::decode(value)?),
+        Key::Drain(key) => Entry::Drain(key, decode_drain(value)?),
+        Key::HostDrain(host) => Entry::HostDrain(host, decode_drain(value)?),
         Key::Pin(app) => {
-            let list = ManualList::new(&app, &PinValue::decode(value)?.addresses)?;
-            Entry::Pin(app, list)
+            let PinValue { addresses, remark } = PinValue::decode(value)?;
+            let list = ManualList::new(&app, &addresses)?;
+            Entry::Pin(app, list, decode_remark(remark)?)
         }
         Key::Departed(key, id) => {
             Entry::Departed(key, id, seconds(Field::TtlSeconds, u32::decode(value)?)?)
@@ -154,6 +188,24 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
             Entry::Events(page, events.map(decode_event).collect::<Result<_, _>>()?)
         }
     })
+}
+
+fn encode_remark(remark: &Remark) -> Option<RemarkValue> {
+    (!remark.is_empty()).then(|| RemarkValue {
+        reason: remark.reason().into(),
+        token_name: remark.token_name().into(),
+        caller: remark.caller(),
+    })
+}
+
+fn decode_remark(value: Option<RemarkValue>) -> Result<Remark, Undecodable> {
+    let RemarkValue { reason, token_name, caller } = value.unwrap_or_default();
+    Ok(Remark::new(&reason, &token_name, caller.parse().ok())?)
+}
+
+fn decode_drain(bytes: &[u8]) -> Result<Drain, Undecodable> {
+    let DrainValue { hours, remark } = DrainValue::decode(bytes)?;
+    Ok(Drain { hours, remark: decode_remark(remark)? })
 }
 
 fn encode_record(record: &Record) -> Vec<u8> {
@@ -203,26 +255,35 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
 fn encode_event(event: &Event) -> EventValue {
     let unhealthy = event.kind == EventKind::Left(Departure::Unhealthy);
     let kind = if unhealthy { EventKind::Left(Departure::Deregistered) } else { event.kind };
+    let app = match &event.subject {
+        Subject::App(app) => app.as_str(),
+        Subject::Instance(key) => key.app_str(),
+        Subject::Host(_) => "",
+    };
     EventValue {
         time: event.time.0,
         kind: EVENT_KINDS.iter().take_while(|known| **known != kind).count() as u32,
-        app: event.app.as_str().to_owned(),
-        address: event.address().to_owned(),
+        app: app.into(),
+        address: event.names().2.into(),
         last_heartbeat: event.last_heartbeat.0,
         unhealthy,
+        remark: encode_remark(&event.remark),
     }
 }
 
 fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
-    let app = decode_app(&value.app)?;
-    let named = !value.address.is_empty();
+    let subject = match (&*value.app, &*value.address) {
+        ("", host) => Subject::Host(Host::new(host)?),
+        (app, "") => Subject::App(decode_app(app)?),
+        (app, address) => Subject::Instance(decode_app(app)?.instance(address)?),
+    };
     let kind = EVENT_KINDS.get(value.kind as usize).ok_or("unknown kind of event")?;
     Ok(Event {
         time: WallTime(value.time),
         kind: if value.unhealthy { EventKind::Left(Departure::Unhealthy) } else { *kind },
-        instance: named.then(|| app.instance(&value.address)).transpose()?,
-        app,
+        subject,
         last_heartbeat: WallTime(value.last_heartbeat),
+        remark: decode_remark(value.remark)?,
     })
 }
 
@@ -257,9 +318,17 @@ mod tests {
                 b"\x08\x01\x10\x02\x18\x03\x20\x01\x28\x01\x32\x03::1\x3a\x06\x0a\x01k\x12\x01v\
                   \x42\x03new\x4a\x03old\x51\x09\0\0\0\0\0\0\0",
             ),
-            (Entry::Drain(a.clone(), 5), "/drain/EXECUTOR/app/a:1", b"\x08\x05"),
             (
-                Entry::Pin(a.app(), ManualList::new(&a.app(), &["a:1".into()]).unwrap()),
+                Entry::Drain(a.clone(), Drain { hours: 5, ..Drain::default() }),
+                "/drain/EXECUTOR/app/a:1",
+                b"\x08\x05",
+            ),
+            (
+                Entry::Pin(
+                    a.app(),
+                    ManualList::new(&a.app(), &["a:1".into()]).unwrap(),
+                    Remark::default(),
+                ),
                 "/pin/EXECUTOR/app",
                 b"\x0a\x03a:1",
             ),
@@ -270,11 +339,36 @@ mod tests {
                 b"\x0a\x17\x08\x07\x10\x05\x1a\x0cEXECUTOR/app\x22\x03a:1",
             ),
         ];
-        for (entry, key, value) in fixed {
-            assert_eq!(encode_key(&entry.key()), key);
-            assert_eq!(encode_value(&entry), value);
-            assert_eq!(decode(key.as_bytes(), value).unwrap(), entry);
-        }
+        fixed.into_iter().for_each(is_fixed);
+    }
+
+    #[test]
+    fn what_format_2_adds_is_fixed() {
+        let (host, remark) =
+            (Host::new("h").unwrap(), Remark::new("r", "t", "::1".parse().ok()).unwrap());
+        let event =
+            Event::new(WallTime(7), EventKind::Drained(By::Operator), Subject::Host(host.clone()));
+        let suspect = Record { mark: Mark::Suspect, ..Record::default() };
+        let fixed: [(Entry, &str, &[u8]); 3] = [
+            (Entry::Instance(key("app", "a"), suspect), "EXECUTOR/app/a", b"\x68\x01"),
+            (
+                Entry::HostDrain(host, Drain { hours: 5, remark }),
+                "/host/h",
+                b"\x08\x05\x12\x0b\x0a\x01r\x12\x01t\x1a\x03::1",
+            ),
+            (
+                Entry::Events(6, vec![event]),
+                "/events/00000000000000000006",
+                b"\x0a\x07\x08\x07\x10\x07\x22\x01h",
+            ),
+        ];
+        fixed.into_iter().for_each(is_fixed);
+    }
+
+    fn is_fixed((entry, key, value): (Entry, &str, &[u8])) {
+        assert_eq!(encode_key(&entry.key()), key);
+        assert_eq!(encode_value(&entry), value);
+        assert_eq!(decode(key.as_bytes(), value).unwrap(), entry);
     }
 
     proptest! {
@@ -284,7 +378,7 @@ mod tests {
         fn arbitrary_records_are_refused_or_survive_a_round_trip(
             key in prop_oneof![
                 any::<Vec<u8>>(),
-                "(/drain/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
+                "(/drain/|/host/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
                     .prop_map(String::into_bytes),
             ],
             value in prop_oneof![any::<Vec<u8>>(), prop::collection::vec(0..90u8, 0..5)],

@@ -8,7 +8,8 @@ pub const META_KEY: &str = "/meta";
 
 /// What the first release reads.
 pub const FIRST_FORMAT: u32 = 1;
-/// Adds what the first release would skip to the harm of a list: heartbeats in bulk.
+/// Adds what the first release would skip to the harm of a list: heartbeats in bulk, and
+/// host drains.
 pub const NEWEST_FORMAT: u32 = 2;
 
 #[derive(Clone, PartialEq, Message)]

@@ -24,12 +24,16 @@ pub struct StoreError(pub String);
 pub enum Write {
     Put(Entry),
     Delete(Key),
-    /// Why the other writes are made. A shared store keeps it as a page of one event, so that
+    /// Why the other writes are made. A shared store keeps each run of notes as a page, so that
     /// every replica learns the reason. A local store skips it: the journal saves its own pages.
     Note(Event),
 }
 
 impl Write {
+    pub fn note(&self) -> Option<&Event> {
+        if let Self::Note(event) = self { Some(event) } else { None }
+    }
+
     /// The entry that it writes. The key of a note is the store's to choose.
     pub fn key(&self) -> Option<Key> {
         match self {

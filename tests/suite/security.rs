@@ -12,7 +12,8 @@ use crate::harness::*;
 const ALL_RIGHTS: &str = r#"["register", "read", "admin", "pass-through"]"#;
 
 /// These take a token that covers every app of every group.
-const NEED_EVERYTHING: &[&str] = &["/metrics", "ListReplicas", "RaiseFormat"];
+const NEED_EVERYTHING: &[&str] =
+    &["/metrics", "ListReplicas", "RaiseFormat", "DrainHost", "UndrainHost", "ListHostDrains"];
 
 fn entry(token: &str, rights: &str, app: &str) -> String {
     format!("[[tokens]]\ntoken = \"{token}\"\nrights = {rights}\napps = [\"{app}\"]\n")
@@ -38,6 +39,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
     }
     let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
     let mut watchers = watchers_client::WatchersClient::new(api.0.clone());
+    let mut hosts = hosts_client::HostsClient::new(api.0.clone());
     let absent = DeregisterRequest {
         group: "G".into(),
         appname: mail(),
@@ -79,6 +81,23 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
             let raised = code(cluster.raise_format(RaiseFormatRequest::default()).await);
             if raised == Code::FailedPrecondition { Code::Ok } else { raised }
         }),
+        (
+            "DrainHost",
+            true,
+            code(
+                hosts.drain_host(DrainHostRequest { host: "h".into(), ..Default::default() }).await,
+            ),
+        ),
+        ("ListHostDrains", true, code(hosts.list_host_drains(ListHostDrainsRequest {}).await)),
+        (
+            "UndrainHost",
+            true,
+            code(
+                hosts
+                    .undrain_host(UndrainHostRequest { host: "h".into(), ..Default::default() })
+                    .await,
+            ),
+        ),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
         (
@@ -227,6 +246,7 @@ async fn one_check_guards_every_rpc_and_route() {
         include_str!("../../proto/livelist/v1/watchers.proto"),
         include_str!("../../proto/livelist/v1/cluster.proto"),
         include_str!("../../proto/livelist/v1/admin.proto"),
+        include_str!("../../proto/livelist/v1/hosts.proto"),
     ]
     .concat();
     let declared: BTreeSet<_> =

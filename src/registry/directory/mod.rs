@@ -3,23 +3,29 @@
 //! Every method that can change a list takes the watchers, and tells them what it did.
 
 mod exports;
+mod hosts;
 mod instance;
 mod table;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use self::{exports::Exports, table::Table};
+use self::{
+    exports::Exports,
+    hosts::Hosts,
+    table::{Table, TableKey},
+};
 pub use self::{
+    hosts::HostDrain,
     instance::{Heard, Instance, Lease},
     table::Slot,
 };
 use super::{
-    apps::{App, Apps},
+    apps::{App, Apps, Pin},
     clock::Time,
     watchers::Watchers,
 };
 use crate::model::{
-    AppKey, Entry, InstanceId, InstanceKey, Key, ManualList, Record, Standing, limits,
+    AppKey, Drain, Entry, Host, InstanceId, InstanceKey, Key, Record, Standing, limits,
 };
 
 /// A drain counts its instance's absence in steps of this.
@@ -34,12 +40,14 @@ pub struct Directory {
     /// What `list_changes` was when the revision last moved.
     list_changes_at_revision: u64,
     instances: Table<InstanceKey, Instance>,
-    /// With the hours of absence so far. The deadline is the end of the current hour.
-    drains: Table<InstanceKey, u32>,
+    /// The deadline is the end of the current hour of absence.
+    drains: Table<InstanceKey, Drain>,
     /// With the `ttl_seconds` for which each id is refused.
     departed: Table<(InstanceKey, InstanceId), u32>,
     apps: Apps,
-    manual_lists: usize,
+    /// The apps that have a manual list.
+    pinned: BTreeSet<AppKey>,
+    hosts: Hosts,
     exports: Exports,
 }
 
@@ -68,8 +76,37 @@ impl Directory {
         self.instance(key).map(|slot| &slot.value.record)
     }
 
-    pub fn drain(&self, key: &InstanceKey) -> Option<&Slot<u32>> {
+    pub fn drain(&self, key: &InstanceKey) -> Option<&Slot<Drain>> {
         self.drains.get(key)
+    }
+
+    pub fn host_drain(&self, host: &Host) -> Option<&Slot<HostDrain>> {
+        self.hosts.get(host)
+    }
+
+    pub fn host_drains(&self) -> impl Iterator<Item = (&Host, &HostDrain)> {
+        self.hosts.iter().map(|(host, slot)| (host, &slot.value))
+    }
+
+    pub fn host_drain_count(&self) -> usize {
+        self.hosts.len()
+    }
+
+    /// The host of an address, if that is drained.
+    pub fn drained_host(&self, key: &InstanceKey) -> Option<(Host, &Slot<HostDrain>)> {
+        hosts::drain_of(&self.hosts, key)
+    }
+
+    /// The addresses on a host that are registered, or on a manual list, in order.
+    pub fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
+        let pinned =
+            self.pinned.iter().filter_map(|app| self.apps.get(app)).flat_map(|app| app.pinned());
+        self.instances
+            .tagged(host.tag())
+            .chain(pinned)
+            .filter(|key| host.has(key))
+            .cloned()
+            .collect()
     }
 
     pub fn departed(&self, key: &InstanceKey, id: &InstanceId) -> Option<&Slot<u32>> {
@@ -80,8 +117,9 @@ impl Directory {
     pub fn standing(&self, key: &InstanceKey) -> Standing {
         let off = |app: &App| app.pin().is_some() && !app.is_pinned(key);
         Standing {
-            drained: self.drain_count() > 0 && self.drain(key).is_some(),
-            off_manual_list: self.manual_lists > 0 && self.app_of(key).is_some_and(off),
+            drained: self.drain_count() > 0 && self.drain(key).is_some()
+                || self.drained_host(key).is_some(),
+            off_manual_list: !self.pinned.is_empty() && self.app_of(key).is_some_and(off),
         }
     }
 
@@ -94,7 +132,7 @@ impl Directory {
     }
 
     pub fn manual_list_count(&self) -> usize {
-        self.manual_lists
+        self.pinned.len()
     }
 
     /// An entry as it stands in memory, with its version. Pages of events are the journal's.
@@ -103,11 +141,15 @@ impl Directory {
             Key::Instance(key) => (self.instance(key)).map(|slot| {
                 (Entry::Instance(key.clone(), slot.value.record.clone()), slot.version)
             }),
-            Key::Drain(key) => {
-                self.drain(key).map(|slot| (Entry::Drain(key.clone(), slot.value), slot.version))
-            }
-            Key::Pin(app) => (self.apps.get(app)?.pin())
-                .map(|(list, version)| (Entry::Pin(app.clone(), list.clone()), *version)),
+            Key::Drain(key) => self
+                .drain(key)
+                .map(|slot| (Entry::Drain(key.clone(), slot.value.clone()), slot.version)),
+            Key::HostDrain(host) => (self.host_drain(host)).map(|slot| {
+                (Entry::HostDrain(host.clone(), slot.value.drain.clone()), slot.version)
+            }),
+            Key::Pin(app) => (self.apps.get(app)?.pin()).map(|pin| {
+                (Entry::Pin(app.clone(), pin.list.clone(), pin.remark.clone()), pin.version)
+            }),
             Key::Departed(key, id) => (self.departed(key, id))
                 .map(|slot| (Entry::Departed(key.clone(), id.clone(), slot.value), slot.version)),
             Key::Events(_) => None,
@@ -115,10 +157,10 @@ impl Directory {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = Key> {
-        let pinned = self.apps.iter().filter(|(_, app)| app.pin().is_some());
         (self.instances.keys().cloned().map(Key::Instance))
             .chain(self.drains.keys().cloned().map(Key::Drain))
-            .chain(pinned.map(|(app, _)| Key::Pin(app.clone())))
+            .chain(self.hosts.keys().cloned().map(Key::HostDrain))
+            .chain(self.pinned.iter().cloned().map(Key::Pin))
             .chain(self.departed.keys().cloned().map(|(key, id)| Key::Departed(key, id)))
     }
 
@@ -177,19 +219,57 @@ impl Directory {
         if let Some(drain) = self.drains.get_mut(key) {
             drain.deadline = now + HOUR;
         }
+        if let Some((host, _)) = self.drained_host(key)
+            && let Some(drain) = self.hosts.get_mut(&host)
+        {
+            drain.deadline = now + HOUR;
+        }
     }
 
-    pub fn put_drain(&mut self, key: &InstanceKey, slot: Slot<u32>, watchers: &mut Watchers) {
-        if self.drains.insert(key, slot).is_none() {
+    pub fn put_drain(&mut self, key: &InstanceKey, slot: Slot<Drain>, watchers: &mut Watchers) {
+        let remark = slot.value.remark.clone();
+        if self.drains.insert(key, slot).is_none_or(|old| old.remark != remark) {
             self.exports.note(None);
-            self.edit(key, watchers, |app| app.drain(key));
+            self.edit(key, watchers, |app| {
+                app.change_drained(key, |drained| drained.own = Some(remark))
+            });
         }
     }
 
     pub fn remove_drain(&mut self, key: &InstanceKey, watchers: &mut Watchers) {
         if self.drains.remove(key).is_some() {
             self.exports.note(None);
-            self.edit(key, watchers, |app| app.undrain(key));
+            self.edit(key, watchers, |app| app.change_drained(key, |drained| drained.own = None));
+        }
+    }
+
+    pub fn put_host_drain(
+        &mut self,
+        host: &Host,
+        drain: Drain,
+        version: u64,
+        now: Time,
+        watchers: &mut Watchers,
+    ) {
+        let addresses = self.hosts.get(host).map(|old| old.value.addresses);
+        let value =
+            HostDrain { drain, addresses: addresses.unwrap_or(0), visited: addresses > Some(0) };
+        self.hosts.insert(host, Slot::new(value, version, now + HOUR, now + HOUR));
+        if addresses.is_none() {
+            self.reconcile_host(host, watchers);
+        }
+    }
+
+    pub fn remove_host_drain(&mut self, host: &Host, watchers: &mut Watchers) {
+        if self.hosts.remove(host).is_some() {
+            self.reconcile_host(host, watchers);
+        }
+    }
+
+    fn reconcile_host(&mut self, host: &Host, watchers: &mut Watchers) {
+        for key in self.on_host(host) {
+            self.exports.note(None);
+            self.edit(&key, watchers, |_| {});
         }
     }
 
@@ -201,18 +281,19 @@ impl Directory {
         self.departed.remove(&(key, id));
     }
 
-    pub fn set_pin(
-        &mut self,
-        key: &AppKey,
-        pin: Option<(ManualList, u64)>,
-        watchers: &mut Watchers,
-    ) {
+    pub fn set_pin(&mut self, key: &AppKey, pin: Option<Pin>, watchers: &mut Watchers) {
         let before = self.apps.get(key).cloned().unwrap_or_default();
         let mut app = App::clone(&before);
         app.set_pin(pin);
         if app.pinned() != before.pinned() {
-            self.manual_lists += usize::from(app.pin().is_some());
-            self.manual_lists -= usize::from(before.pin().is_some());
+            for address in before.pinned().iter().chain(&app.pinned().to_vec()) {
+                hosts::reconcile(&mut self.hosts, &mut app, address);
+            }
+            if app.pin().is_some() {
+                self.pinned.insert(key.clone())
+            } else {
+                self.pinned.remove(key)
+            };
             self.list_changes += 1;
             app.set_stamp(self.list_changes);
             self.exports.note(None);
@@ -232,6 +313,7 @@ impl Directory {
         });
         let before = app.listing(key);
         change(app);
+        hosts::reconcile(&mut self.hosts, app, key);
         let after = app.listing(key);
         if before != after {
             self.list_changes += 1;
@@ -262,13 +344,15 @@ impl Directory {
     }
 
     pub fn next_timer(&self) -> Time {
-        self.instances.next_timer().min(self.drains.next_timer()).min(self.departed.next_timer())
+        let steering = self.drains.next_timer().min(self.hosts.next_timer());
+        self.instances.next_timer().min(self.departed.next_timer()).min(steering)
     }
 
     /// Takes a timer that is due. Its entry has none until [`Self::set_timer`] gives it one.
     pub fn pop_due(&mut self, now: Time) -> Option<Key> {
         (self.instances.pop_due(now).map(Key::Instance))
             .or_else(|| self.drains.pop_due(now).map(Key::Drain))
+            .or_else(|| self.hosts.pop_due(now).map(Key::HostDrain))
             .or_else(|| self.departed.pop_due(now).map(|(key, id)| Key::Departed(key, id)))
     }
 
@@ -276,6 +360,7 @@ impl Directory {
         match key {
             Key::Instance(key) => self.instances.set_timer(key, timer),
             Key::Drain(key) => self.drains.set_timer(key, timer),
+            Key::HostDrain(host) => self.hosts.set_timer(host, timer),
             Key::Departed(key, id) => self.departed.set_timer(&(key.clone(), id.clone()), timer),
             Key::Pin(_) | Key::Events(_) => {}
         }

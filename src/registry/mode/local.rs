@@ -10,7 +10,8 @@ use indexmap::IndexSet;
 
 use crate::{
     model::{
-        Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Mark, Registration, Session,
+        Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Mark, Registration, Remark,
+        Session,
     },
     registry::{
         batch::{self, Batch, Job},
@@ -75,7 +76,7 @@ impl Local {
             return true;
         }
         let command = Command::Register(call.clone(), session);
-        let plan = plan(&command, fleet, &[], &Growth::default(), now);
+        let plan = plan(&command, &Remark::default(), fleet, &[], &Growth::default(), now);
         if plan.answer.is_err() {
             return false;
         }
@@ -260,7 +261,7 @@ fn allow_for_expiry(fleet: &Fleet, writes: &mut Vec<Write>, now: Now) {
             writes.insert(0, Write::Note(event));
         }
         [.., Write::Delete(Key::Instance(key))] if absent(key) => {
-            writes.retain(|write| !matches!(write, Write::Note(_)));
+            writes.retain(|write| write.note().is_none());
         }
         _ => {}
     }

@@ -259,6 +259,12 @@ impl Replica {
             backlog.drain(..).for_each(|job| job.answer(Err(Error::CutOff)));
             return Batch::default();
         }
+        if !self.bulk.is_on() {
+            let (refused, rest): (VecDeque<_>, _) =
+                backlog.drain(..).partition(|job| job.command().drains_host());
+            refused.into_iter().for_each(|job| job.answer(Err(Error::FirstFormat)));
+            *backlog = rest;
+        }
         let drafts = batch::draft(backlog, fleet, now);
         let room = if self.retry_at <= now.time && self.outage.is_none() {
             batch::housekeeping_room(drafts.len())

@@ -8,23 +8,28 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::pace::Pace;
 use crate::{
-    model::{AppFilter, Entry, Record},
-    registry::{apps::Apps, error::Error, holds::Held, roster::Roster},
+    model::{AppFilter, Drain, Entry, Record},
+    registry::{
+        apps::Apps,
+        error::Error,
+        holds::Held,
+        roster::{Exporting, Roster},
+    },
 };
 
 /// Entries in one piece, and so records read in one hold of the roster's lock.
 const PIECE: usize = 512;
 
-/// Manual lists, drains and instances, each app by app. In that order, an import never lists an
+/// Host drains; then manual lists, drains and instances, each app by app. In that order, an import never lists an
 /// address that it is about to take out. An error is the last item.
 pub fn export(
     roster: Arc<Roster>,
     filter: AppFilter,
 ) -> Result<impl Stream<Item = Result<Vec<Entry>, Error>>, Error> {
-    let (apps, number, overtaken) = roster.begin_export()?;
+    let Exporting { apps, host_drains, number, overtaken } = roster.begin_export()?;
+    let piece = if filter.allows_all() { host_drains } else { Vec::new() };
     let (sender, pieces) = mpsc::channel(1);
-    let mut export =
-        Export { roster, number, overtaken: overtaken.clone(), sender, piece: Vec::new() };
+    let mut export = Export { roster, number, overtaken: overtaken.clone(), sender, piece };
     // In a task of its own, an export that is overtaken lets go of its snapshot even if its
     // reader has stalled.
     let task = AbortOnDropHandle::new(tokio::spawn(async move {
@@ -73,11 +78,14 @@ impl Export {
                     _ if !filter.allows_app(name) => continue,
                     Section::Pins => &mut app
                         .pin()
-                        .map(|(list, _)| Entry::Pin(name.clone(), list.clone()))
+                        .map(|pin| Entry::Pin(name.clone(), pin.list.clone(), pin.remark.clone()))
                         .into_iter(),
-                    Section::Drains => {
-                        &mut app.drained().iter().cloned().map(|key| Entry::Drain(key, 0))
-                    }
+                    Section::Drains => &mut app.drained().iter().filter_map(|(key, drained)| {
+                        Some(Entry::Drain(
+                            key.clone(),
+                            Drain { hours: 0, remark: drained.own.clone()? },
+                        ))
+                    }),
                     Section::Instances => &mut app
                         .members()
                         .cloned()
@@ -87,7 +95,7 @@ impl Export {
                     // The reader's encoding of an entry costs several times a visit.
                     pace.visit(4).await;
                     self.piece.push(entry);
-                    if self.piece.len() == PIECE {
+                    if self.piece.len() >= PIECE {
                         self.send_piece().await?;
                     }
                 }

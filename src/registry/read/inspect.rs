@@ -1,13 +1,13 @@
 //! What operators ask of the registry: counts, groups, apps, instances, hints and events.
 
-use std::{ops::Bound, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 
 use super::pace::{Lane, Pace, Walk};
 use crate::{
-    model::{AppFilter, AppKey, Event, InstanceKey, Record, Scope, limits},
+    model::{AppFilter, AppKey, Event, Host, InstanceKey, Record, Remark, Scope, limits},
     registry::{
         apps::Apps, clock::Now, directory::Heard, error::Error, fleet::Fleet, holds::Held,
         monitor::History, roster::Roster,
@@ -22,6 +22,7 @@ pub struct Counts {
     pub instances: usize,
     pub apps: usize,
     pub drains: usize,
+    pub host_drains: usize,
     pub attached: usize,
     pub watchers: usize,
 }
@@ -58,6 +59,11 @@ pub struct Details {
     pub key: InstanceKey,
     pub state: State,
     pub listed: bool,
+    /// It has a drain of its own.
+    pub drained_alone: bool,
+    pub drained_host: Option<Host>,
+    /// Of its drain, or else of its host's, or else of its app's manual list.
+    pub remark: Remark,
     /// With the time that it has left. None for an address that is only drained or pinned.
     pub record: Option<(Record, Duration)>,
 }
@@ -66,7 +72,7 @@ pub struct Details {
 fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
     let (app, slot) = (fleet.directory().app_of(key)?, fleet.directory().instance(key));
     let state = match slot {
-        _ if app.drained().contains(key) => State::Draining,
+        _ if app.drained().contains_key(key) => State::Draining,
         _ if app.is_pinned(key) => State::Manual,
         None => return None,
         Some(slot) if slot.value.heard != Heard::Lately => State::Restored,
@@ -82,7 +88,24 @@ fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
         };
         (Record { last_heartbeat: fleet.last_heard(key, now), ..record.clone() }, left)
     });
-    Some(Details { key: key.clone(), state, listed: app.listing(key).is_some(), record })
+    let (host, own) = (
+        fleet.directory().drained_host(key),
+        app.drained().get(key).and_then(|drained| drained.own.as_ref()),
+    );
+    let remark = own
+        .or(host.as_ref().map(|(_, slot)| &slot.value.drain.remark))
+        .or(app.pin().map(|pin| &pin.remark));
+    let (remark, drained_alone, drained_host) =
+        (remark.cloned().unwrap_or_default(), own.is_some(), host.map(|(host, _)| host));
+    Some(Details {
+        key: key.clone(),
+        state,
+        remark,
+        drained_alone,
+        drained_host,
+        listed: app.listing(key).is_some(),
+        record,
+    })
 }
 
 /// Remembers which of the names offered is most like the wanted one.
@@ -137,9 +160,45 @@ impl Inspector {
             instances: fleet.directory().instance_count(),
             apps: fleet.directory().apps().len(),
             drains: fleet.directory().drain_count(),
+            host_drains: fleet.directory().host_drain_count(),
             attached: fleet.holds().streams(),
             watchers: fleet.watchers().len(),
         })
+    }
+
+    /// The drained hosts in order, each with its number of addresses.
+    pub async fn host_drains(&self) -> Vec<(Host, Remark, usize)> {
+        self.store.catch_up().await;
+        let mut hosts = self.roster.read(|fleet, _| {
+            let hosts = fleet.directory().host_drains();
+            Vec::from_iter(
+                hosts.map(|(host, one)| (host.clone(), one.drain.remark.clone(), one.addresses)),
+            )
+        });
+        hosts.sort_by(|a, b| a.0.cmp(&b.0));
+        hosts
+    }
+
+    pub fn is_on_drained_host(&self, key: &InstanceKey) -> bool {
+        self.roster.read(|fleet, _| fleet.directory().drained_host(key).is_some())
+    }
+
+    /// See `Directory::on_host`.
+    pub fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
+        self.roster.read(|fleet, _| fleet.directory().on_host(host))
+    }
+
+    /// The apps of these addresses that would have a list, were it not for drains.
+    pub fn emptied_by_drains<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a InstanceKey>,
+    ) -> BTreeSet<AppKey> {
+        let (apps, _) = self.roster.snapshot();
+        let mut names = BTreeSet::from_iter(keys.into_iter().map(InstanceKey::app));
+        names.retain(|name| {
+            apps.get(name).is_some_and(|app| app.listed() == 0 && app.candidates() > 0)
+        });
+        names
     }
 
     pub fn history(&self) -> History {
@@ -253,7 +312,7 @@ impl Inspector {
                 return Some(nearest.best?.1);
             };
             let mut nearest = nearest(key.address());
-            let mut known = app.pinned().iter().chain(app.drained()).chain(app.members());
+            let mut known = app.pinned().iter().chain(app.drained().keys()).chain(app.members());
             while let Some(known) = known.next()
                 && nearest.offer(known.address()).await
             {}

@@ -153,8 +153,10 @@ async fn one_instance_a_thousand_times_in_a_batch_takes_one_commit() {
 #[tokio::test(start_paused = true)]
 async fn changes_that_cannot_share_a_commit_do_not_hold_up_other_subjects() {
     let [rig] = Replica::cluster();
-    let mut pins =
-        Box::pin(rig.registry.change_all((0..400).map(|n| pin("app", &n.to_string())).collect()));
+    let remark = Default::default();
+    let mut pins = Box::pin(
+        rig.registry.change_all((0..400).map(|n| pin("app", &n.to_string())).collect(), &remark),
+    );
     assert!((&mut pins).now_or_never().is_none());
     rig.beat(beat("other", "a")).await.unwrap();
     assert!(rig.cluster.revision() < 100);
@@ -164,17 +166,20 @@ async fn changes_that_cannot_share_a_commit_do_not_hold_up_other_subjects() {
 
 #[tokio::test(start_paused = true)]
 async fn drains_and_manual_lists_stop_at_their_limits() {
-    let drain = |n: usize| Entry::Drain(key("app", &n.to_string()), 0);
+    let drain = |n: usize| Entry::Drain(key("app", &n.to_string()), Default::default());
     let manual = |n: usize| {
         let app = key(&n.to_string(), "a").app();
-        Entry::Pin(app.clone(), ManualList::new(&app, &["a".into()]).unwrap())
+        Entry::Pin(app.clone(), ManualList::new(&app, &["a".into()]).unwrap(), Default::default())
     };
     let rig = loaded((1..limits::DRAINS).map(drain).chain((1..limits::MANUAL_LISTS).map(manual)));
     for (last, surplus, what) in [
         (drain(0), drain(limits::DRAINS), "100000 drains"),
         (manual(0), manual(limits::MANUAL_LISTS), "10000 manual lists"),
     ] {
-        let answers = rig.registry.change_all([last, surplus].map(Command::Import).into()).await;
+        let answers = rig
+            .registry
+            .change_all([last, surplus].map(Command::Import).into(), &Default::default())
+            .await;
         assert!(matches!(&answers[..], [Ok(_), Err(full)] if full.to_string().ends_with(what)));
     }
     assert!(rig.change(pin("1", "other")).await.unwrap());

@@ -34,6 +34,7 @@ macro_rules! in_both_modes {
 mod attaching;
 mod bounds;
 mod bulk;
+mod hosts;
 mod model;
 mod replicas;
 mod rules;

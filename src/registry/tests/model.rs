@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{shared::Failure, *};
 use crate::{
-    model::{AppKey, InstanceKey, ManualList},
+    model::{AppKey, Host, InstanceKey, ManualList},
     testing::seeded,
 };
 
@@ -26,6 +26,9 @@ enum Step {
     Deregister(InstanceKey, Option<InstanceId>),
     Drain(InstanceKey),
     Undrain(InstanceKey),
+    /// Each address here is also the name of its host.
+    DrainHost(Host),
+    UndrainHost(Host),
     Pin(AppKey, ManualList),
     Unpin(AppKey),
     /// This many more slots pass.
@@ -61,6 +64,9 @@ fn step() -> impl Strategy<Value = Step> {
         3 => (key(), id()).prop_map(|(key, id)| Step::Deregister(key, id)),
         2 => key().prop_map(Step::Drain),
         2 => key().prop_map(Step::Undrain),
+        2 => ("[abc]", any::<bool>()).prop_map(|(host, drain)| {
+            (if drain { Step::DrainHost } else { Step::UndrainHost })(Host::new(&host).unwrap())
+        }),
         1 => pin,
         2 => app().prop_map(Step::Unpin),
         4 => (0..10u64).prop_map(Step::Wait),
@@ -93,6 +99,7 @@ struct Model {
     /// The timeout of each deregistered id, and the second at which it may return.
     departed: BTreeMap<(InstanceKey, InstanceId), (u64, u64)>,
     drains: BTreeSet<InstanceKey>,
+    hosts: BTreeSet<Host>,
     pins: BTreeMap<AppKey, ManualList>,
 }
 
@@ -176,7 +183,12 @@ impl Model {
             selector.is_empty() || labels == Some(selector)
         };
         let served = automatic.chain(self.pins.values().flat_map(ManualList::keys));
-        served.filter(|key| !self.drains.contains(*key)).filter(selected).cloned().collect()
+        let on_drained_host = |key| self.hosts.iter().any(|host| host.has(key));
+        served
+            .filter(|key| !self.drains.contains(*key) && !on_drained_host(key))
+            .filter(selected)
+            .cloned()
+            .collect()
     }
 }
 
@@ -316,6 +328,15 @@ async fn play(moves: Vec<Move>, cluster: Option<Cluster>) {
             Step::Undrain(key) => {
                 let wanted = model.drain(&key, false);
                 assert_eq!(node.change(Command::Undrain(key)).await.ok(), wanted);
+            }
+            Step::DrainHost(host) => {
+                let wanted =
+                    (!node.registry.awaits_raise()).then(|| model.hosts.insert(host.clone()));
+                change(wanted, &|| Command::DrainHost(host.clone())).await;
+            }
+            Step::UndrainHost(host) => {
+                change(Some(model.hosts.remove(&host)), &|| Command::UndrainHost(host.clone()))
+                    .await;
             }
             Step::Pin(app, list) => {
                 let changed = model.pins.insert(app.clone(), list.clone()).as_ref() != Some(&list);

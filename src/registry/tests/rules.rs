@@ -216,7 +216,7 @@ async fn the_last_ten_thousand_events_survive_a_restart() {
     rig.registry.register_all((0..11_000).map(|n| beat("app", &n.to_string())).collect()).await;
     let (events, _) = rig.restart(0).await.registry.inspect().events(scope(""), usize::MAX).await;
     assert!((limits::EVENTS..limits::EVENTS + 100).contains(&events.len()), "{}", events.len());
-    assert_eq!(events.last().unwrap().address(), "10999");
+    assert_eq!(events.last().unwrap().names().2, "10999");
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn departed_ids_are_bounded() {
 #[test]
 fn a_drain_is_forgotten_after_a_days_absence() {
     let (mut fleet, mut mode, mut now) = (Fleet::new(defaults()), Local::default(), Now::default());
-    fleet.apply(vec![Write::Put(Entry::Drain(key("app", "a"), 0))], 0, now.time);
+    fleet.apply(vec![Write::Put(Entry::Drain(key("app", "a"), Default::default()))], 0, now.time);
     for hour in 1..=24 {
         assert_eq!(fleet.directory().drain_count(), 1, "hour {hour}");
         now.time = now.time + HOUR;
@@ -280,7 +280,7 @@ async fn after_a_restart_the_last_heartbeat_is_true_or_unknown() {
     assert_eq!(last_heartbeats(&rig).await, expected);
     pass(91).await;
     let (mut departures, _) = rig.registry.inspect().events(scope("app"), 3).await;
-    departures.sort_by_key(|event| event.instance.clone());
+    departures.sort_by_key(|event| event.instance().cloned());
     assert!(departures.iter().map(|event| event.last_heartbeat).eq(expected));
 }
 

@@ -3,8 +3,9 @@
 mod elsewhere;
 mod here;
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, pin::pin, sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use self::{elsewhere::Elsewhere, here::Here};
@@ -13,6 +14,9 @@ use crate::{
     model::{InstanceKey, Scope, WatcherInfo, limits},
     store::Store,
 };
+
+/// Of one call. Each writes to the other replicas.
+const WAITS_AT_ONCE: usize = 64;
 
 /// Why an address is on its app's list.
 #[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
@@ -74,7 +78,22 @@ impl Waits {
 
     /// The change that took `key` off its list must have been committed.
     pub async fn wait(&self, key: &InstanceKey, limit: Duration) -> Waited {
-        let (deadline, mut newcomers_only) = (Instant::now() + limit, false);
+        self.wait_until(key, Instant::now() + limit).await
+    }
+
+    /// As [`Self::wait`], for many. It tells of the first whose wait fails.
+    pub async fn wait_for_all(&self, keys: Vec<InstanceKey>, limit: Duration) -> Waited {
+        let deadline = Instant::now() + limit;
+        let waits =
+            stream::iter(keys).map(|key| async move { self.wait_until(&key, deadline).await });
+        let failed = waits
+            .buffer_unordered(WAITS_AT_ONCE)
+            .filter(|waited| ready(*waited != Waited::default()));
+        pin!(failed).next().await.unwrap_or_default()
+    }
+
+    async fn wait_until(&self, key: &InstanceKey, deadline: Instant) -> Waited {
+        let mut newcomers_only = false;
         loop {
             if let Some(listed) = self.listed(key) {
                 return Waited { still_listed: Some(listed), ..Waited::default() };

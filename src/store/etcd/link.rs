@@ -247,17 +247,21 @@ impl Link {
             Compare::mod_revision(key, CompareOp::Equal, skipped.unwrap_or(*version as i64))
         };
         let guards: Vec<_> = txn.guards.iter().map(guard).collect();
-        let write = |write: &Write| {
-            let entry = match write {
+        let write = |run: &[Write]| {
+            let entry = match &run[0] {
                 Write::Delete(key) => return TxnOp::delete(full_key(key, &[]), None),
                 Write::Put(entry) => entry,
                 // Replicas cannot agree on the next page number, so the revision orders the pages.
-                Write::Note(event) => &Entry::Events(fastrand::u64(..), vec![event.clone()]),
+                Write::Note(_) => &Entry::Events(
+                    fastrand::u64(..),
+                    run.iter().filter_map(Write::note).cloned().collect(),
+                ),
             };
             let value = codec::encode_value(entry);
             TxnOp::put(full_key(&entry.key(), &value), value, None)
         };
-        let writes: Vec<_> = txn.writes.iter().map(write).collect();
+        let runs = txn.writes.chunk_by(|a, b| a.note().and(b.note()).is_some());
+        let writes: Vec<_> = runs.map(write).collect();
         TxnOp::txn(etcd_client::Txn::new().when(guards).and_then(writes))
     }
 }

@@ -20,10 +20,10 @@ use tokio_util::sync::CancellationToken;
 use self::database::Database;
 use super::{
     Load, Mirror, Store, StoreError, Txn, Verdict, Write, codec,
-    meta::{META_KEY, Meta},
+    meta::{FIRST_FORMAT, META_KEY, Meta, NEWEST_FORMAT},
     outage::Alive,
 };
-use crate::model::WallTime;
+use crate::model::{Entry, WallTime};
 
 const NOTE_ALIVE_EVERY: Duration = Duration::from_secs(5);
 
@@ -170,9 +170,9 @@ fn refusal(dir: &Path, error: sled::Error) -> StoreError {
 }
 
 impl Writer {
-    fn commit(&mut self, batch: sled::Batch, writes: usize) -> Result<(), StoreError> {
+    fn commit(&mut self, batch: sled::Batch, writes: usize, format: u32) -> Result<(), StoreError> {
         let mut database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
-        let mut next = self.meta.clone();
+        let mut next = self.meta.clone().in_format(format.max(self.meta.format()));
         next.sequence += 1;
         // One revision for each write, and one for the expiry of what it adds.
         next.reserved_revision += 2 * writes as u64;
@@ -202,9 +202,14 @@ impl Writer {
 impl Store for SledStore {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
         let (mut batch, mut writes) = (sled::Batch::default(), 0);
+        // The way back to the first release stays open until something is stored that it would skip.
+        let mut format = FIRST_FORMAT;
         for write in txns.iter().flat_map(|txn| &txn.writes) {
             match write {
                 Write::Put(entry) => {
+                    if matches!(entry, Entry::HostDrain(..)) {
+                        format = NEWEST_FORMAT;
+                    }
                     batch.insert(
                         codec::encode_key(&entry.key()).as_str(),
                         codec::encode_value(entry),
@@ -217,7 +222,7 @@ impl Store for SledStore {
         }
         let writer = self.writer.clone();
         let commit = tokio::task::spawn_blocking(move || match &mut *writer.lock() {
-            Some(writer) => writer.commit(batch, writes),
+            Some(writer) => writer.commit(batch, writes, format),
             None => Err(StoreError("the store is closed".into())),
         });
         commit.await.map_err(|error| StoreError(error.to_string()))??;

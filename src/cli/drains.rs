@@ -1,0 +1,146 @@
+//! `livelist drain`, `undrain` and `hosts`.
+
+use clap::Args;
+use livelist::proto::{
+    DrainHostRequest, DrainRequest, HostDrain, ListHostDrainsRequest, UndrainHostRequest,
+    WaitResponse, admin_client::AdminClient, hosts_client::HostsClient,
+};
+
+use super::{
+    output::{json, remark, table, tell},
+    remote::{Remote, call},
+    steer::{Reason, Wait, report},
+};
+
+#[derive(Args)]
+pub struct Subject {
+    /// The app's name
+    #[arg(required_unless_present = "host")]
+    app: Option<String>,
+
+    /// The address, exactly as it is registered
+    #[arg(required_unless_present = "host")]
+    address: Option<String>,
+
+    /// In place of one address: every address on this host, in every group
+    #[arg(long, conflicts_with = "app")]
+    host: Option<String>,
+
+    #[command(flatten)]
+    reason: Reason,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Subject {
+    fn request(&self) -> DrainRequest {
+        DrainRequest {
+            group: self.remote.group.clone(),
+            appname: self.app.clone().unwrap_or_default(),
+            address: self.address.clone().unwrap_or_default(),
+            reason: self.reason.text(),
+        }
+    }
+
+    pub async fn undrain(&self) -> anyhow::Result<()> {
+        let (client, words) = (self.remote.client()?, ["undrained", "was not drained"]);
+        if let Some(host) = &self.host {
+            let request = UndrainHostRequest { host: host.clone(), reason: self.reason.text() };
+            let reply = call!(client, HostsClient.undrain_host(request))?;
+            return report(&self.remote, reply, reply.changed, words, host);
+        }
+        let request = self.request();
+        let reply = call!(client, AdminClient.undrain(request))?;
+        if reply.host_drained {
+            tell(
+                "warning: its host is drained, so it stays off the list until `livelist undrain --host`",
+            );
+        }
+        report(
+            &self.remote,
+            serde_json::json!({ "changed": reply.changed }),
+            reply.changed,
+            words,
+            &request.address,
+        )
+    }
+}
+
+#[derive(Args)]
+pub struct Drain {
+    #[command(flatten)]
+    wait: Wait,
+
+    #[command(flatten)]
+    subject: Subject,
+}
+
+const DRAINED: [&str; 2] = ["drained", "was drained already"];
+
+fn warn_of_emptied(app: &str) {
+    tell(format_args!("warning: {app} now has no address to send jobs to"));
+}
+
+impl Drain {
+    pub async fn run(&self) -> anyhow::Result<()> {
+        if let Some(host) = &self.subject.host {
+            return self.drain_host(host).await;
+        }
+        let (remote, request) = (&self.subject.remote, self.subject.request());
+        let reply = match self.wait.limit() {
+            Some(limit) => remote.client()?.drain_and_wait(request.clone(), limit).await?,
+            None => {
+                let reply = call!(remote.client()?, AdminClient.drain(request))?;
+                WaitResponse { changed: reply.changed, emptied: reply.emptied, wait: None }
+            }
+        };
+        if reply.emptied {
+            warn_of_emptied(&request.appname);
+        }
+        let shown = self.wait.add_to(serde_json::json!({ "changed": reply.changed }), &reply.wait);
+        report(remote, shown, reply.changed, DRAINED, &request.address)?;
+        self.wait.conclude(remote, reply.wait, &request.address)
+    }
+
+    async fn drain_host(&self, host: &str) -> anyhow::Result<()> {
+        let Subject { remote, reason, .. } = &self.subject;
+        let request = DrainHostRequest { host: host.into(), reason: reason.text(), wait_millis: 0 };
+        let reply = remote.client()?.drain_host(request, self.wait.limit()).await?;
+        reply.emptied_apps.iter().for_each(|app| warn_of_emptied(app));
+        if reply.addresses == 0 {
+            tell(
+                "warning: no address is on that host now. `livelist find` shows how they spell it",
+            );
+        }
+        let noun = if reply.addresses == 1 { "address" } else { "addresses" };
+        report(
+            remote,
+            &reply,
+            reply.changed,
+            DRAINED,
+            &format!("{host}, with {} {noun}", reply.addresses),
+        )?;
+        self.wait.conclude(remote, reply.wait, host)
+    }
+}
+
+pub async fn hosts(remote: &Remote) -> anyhow::Result<()> {
+    let hosts =
+        call!(remote.client()?, HostsClient.list_host_drains(ListHostDrainsRequest {}))?.hosts;
+    let row = |drain: HostDrain| {
+        [
+            drain.host,
+            drain.addresses.to_string(),
+            remark(&drain.operator_reason, &drain.token_name, &drain.caller),
+        ]
+    };
+    if remote.json {
+        json(hosts)?;
+    } else if hosts.is_empty() {
+        tell("no host is drained");
+    } else {
+        table(["HOST", "ADDRESSES", "WHY"], hosts.into_iter().map(row))?;
+    }
+    Ok(())
+}
