@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "livelist/v1/cluster.proto",
         "livelist/v1/admin.proto",
         "livelist/v1/hosts.proto",
+        "livelist/v1/search.proto",
     ];
     let descriptors = protox::compile(files, ["proto"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);

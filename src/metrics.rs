@@ -1,4 +1,4 @@
-//! The Prometheus metrics. Every label comes from a fixed set.
+//! The Prometheus metrics. Every label comes from a fixed set, but for the names of apps.
 
 use std::{sync::atomic::AtomicU64, time::Duration};
 
@@ -14,7 +14,7 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use crate::model::Departure;
+use crate::model::{AppKey, Departure};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -101,12 +101,19 @@ impl Metrics {
         self.compaction_failures.inc();
     }
 
-    /// The OpenMetrics text, with `gauges` (name, help, value) as they stand now.
-    pub fn render(&self, gauges: &[(&str, &str, usize)]) -> String {
+    /// The OpenMetrics text, with `gauges` (name, help, value) and the apps' `lengths` as they stand now.
+    pub fn render(&self, lengths: &[(AppKey, usize)], gauges: &[(&str, &str, usize)]) -> String {
         let mut all = Registry::with_prefix("livelist");
         for (name, help, value) in gauges {
             all.register(*name, *help, ConstGauge::new(*value as i64));
         }
+        let listed = Family::<[(&str, String); 2], Gauge>::default();
+        for (app, length) in lengths {
+            listed
+                .get_or_create(&[("group", app.group().into()), ("app", app.appname().into())])
+                .set(*length as i64);
+        }
+        all.register("app_listed", "Addresses that an app's schedulers get", listed);
         all.register("calls", "Calls answered", self.calls.clone());
         all.register(
             "call_seconds",

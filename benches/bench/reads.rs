@@ -96,6 +96,12 @@ pub async fn run() {
     let search = ListAppsRequest { search: "none".into(), ..Default::default() };
     let searches = (0..8).map(|_| to.call::<()>("/livelist.v1.Admin/ListApps", &search));
     measure("8 searches", &server, join_all(searches)).await;
+    let find = FindRequest { text: "10.1.2.3".into(), limit: 0 };
+    measure("A find", &server, to.call::<()>("/livelist.v1.Search/Find", &find)).await;
+    let problems = (0..4).map(|_| to.call::<()>("/livelist.v1.Search/ListProblems", &()));
+    measure("4 lists of problems", &server, join_all(problems)).await;
+    let host = DrainHostRequest { host: "10.1.2.3".into(), ..Default::default() };
+    measure("A host's drain", &server, to.call::<()>("/livelist.v1.Hosts/DrainHost", &host)).await;
     let hint = async |appname: &str| {
         let request = DrainRequest {
             appname: appname.into(),

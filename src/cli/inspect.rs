@@ -1,20 +1,22 @@
-//! `livelist instances` and `events`.
+//! `livelist instances`, `find` and `groups`.
 
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::Args;
-use livelist::{
-    client::Error,
-    proto::{Event, Instance, ListEventsRequest, ListInstancesRequest, admin_client::AdminClient},
+use livelist::proto::{
+    App, Event, FindRequest, GetOverviewRequest, Instance, ListInstancesRequest,
+    admin_client::AdminClient, search_client::SearchClient,
 };
-use tokio::time::timeout;
 
 use super::{
+    events::{event_row, why},
     lists::nothing_found,
-    output::{json, pairs, remark, say, table},
+    output::{json, pairs, remark, say, table, tell},
     remote::{Remote, call},
 };
+
+const INSTANCE_COLUMNS: [&str; 10] =
+    ["APP", "ADDRESS", "STATE", "LISTED", "LAST HEARTBEAT", "LEFT", "VIA", "FROM", "LABELS", "WHY"];
 
 #[derive(Args)]
 pub struct Instances {
@@ -63,21 +65,7 @@ impl Instances {
             }
         }
         if !all.is_empty() {
-            table(
-                [
-                    "APP",
-                    "ADDRESS",
-                    "STATE",
-                    "LISTED",
-                    "LAST HEARTBEAT",
-                    "LEFT",
-                    "VIA",
-                    "FROM",
-                    "LABELS",
-                    "WHY",
-                ],
-                all,
-            )?;
+            table(INSTANCE_COLUMNS, all)?;
         } else if !self.remote.json {
             nothing_found(&client, &request.group, request.appname.trim(), "instance").await;
         }
@@ -86,72 +74,88 @@ impl Instances {
 }
 
 #[derive(Args)]
-pub struct Events {
-    /// Only this app
-    app: Option<String>,
+pub struct Find {
+    /// Part of an app's name, an address, an origin, or a label as NAME=VALUE
+    text: String,
 
-    /// Go on showing new events
-    #[arg(short, long)]
-    follow: bool,
-
-    /// How many of the newest events to show, up to 4000
-    #[arg(long, value_name = "N", default_value = "100", value_parser = clap::value_parser!(u32).range(1..=4000))]
+    /// How many to show of each kind, up to 500
+    #[arg(long, value_name = "N", default_value = "100", value_parser = clap::value_parser!(u32).range(1..=500))]
     limit: u32,
 
     #[command(flatten)]
     remote: Remote,
 }
 
-fn event_row(event: Event) -> [String; 5] {
-    let reason = match &*event.reason {
-        "expired" if !event.last_heartbeat.is_empty() => {
-            format!("expired; last heartbeat {}", event.last_heartbeat)
+fn app_row(app: App) -> [String; 4] {
+    let note = match &app.emptied_by {
+        Some(last) => {
+            format!("emptied at {}: {} {} {}", last.time, last.address, last.kind, why(last))
         }
-        _ => event.reason,
+        None if app.manual => "has a manual list".into(),
+        None => String::new(),
     };
-    let remark = remark(&event.operator_reason, &event.token_name, &event.caller);
-    [event.time, event.appname, event.address, event.kind, [reason, remark].join(" ").trim().into()]
+    [
+        format!("{}/{}", app.group, app.appname),
+        app.instances.to_string(),
+        app.listed.to_string(),
+        note,
+    ]
 }
 
-impl Events {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let client = self.remote.client()?;
-        let request = ListEventsRequest {
-            group: self.remote.group,
-            appname: self.app.unwrap_or_default(),
-            limit: self.limit,
-            pulses: true,
-        };
-        if self.follow {
-            let mut stream = call!(client, AdminClient.watch_events(request))?;
-            let (mut silence, frozen) = (Duration::MAX, "the server has fallen silent");
-            while let Some(news) =
-                timeout(silence, stream.message()).await.context(frozen)?.map_err(Error::Refused)?
-            {
-                if news.pulse_millis > 0 {
-                    silence = 3 * Duration::from_millis(news.pulse_millis.into());
-                }
-                match self.remote.json {
-                    true => json(news.events)?,
-                    false => news
-                        .events
-                        .into_iter()
-                        .try_for_each(|event| say(event_row(event).join("  ")))?,
-                }
-            }
-            return Ok(());
+/// One kind of finding, under a line that counts them.
+fn section<const N: usize>(
+    what: &str,
+    count: u32,
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+) -> std::io::Result<()> {
+    match rows.len() {
+        0 => return Ok(()),
+        shown if shown < count as usize => {
+            say(format_args!("{what}: the first {shown} of {count}"))?
         }
-        let events = call!(client, AdminClient.list_events(request))?.events;
-        if self.remote.json {
-            json(events)?;
-        } else if events.is_empty() {
-            nothing_found(&client, &request.group, request.appname.trim(), "event").await;
-        } else {
-            table(
-                ["TIME", "APP", "ADDRESS", "EVENT", "REASON"],
-                events.into_iter().map(event_row),
-            )?;
-        }
-        Ok(())
+        _ => say(format_args!("{what}: {count}"))?,
     }
+    table(header, rows)
+}
+
+impl Find {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let request = FindRequest { text: self.text, limit: self.limit };
+        let found = call!(self.remote.client()?, SearchClient.find(request))?;
+        if self.remote.json {
+            return Ok(json([found])?);
+        }
+        if found.app_count + found.instance_count + found.departure_count == 0 {
+            tell("nothing was found");
+        }
+        let instance = |one: Instance| {
+            instance_row(Instance { appname: format!("{}/{}", one.group, one.appname), ..one })
+        };
+        let departure = |one: Event| {
+            event_row(Event { appname: format!("{}/{}", one.group, one.appname), ..one })
+        };
+        let header = ["APP", "INSTANCES", "LISTED", "NOTE"];
+        section("Apps", found.app_count, header, found.apps.into_iter().map(app_row).collect())?;
+        section(
+            "Addresses",
+            found.instance_count,
+            INSTANCE_COLUMNS,
+            found.instances.into_iter().map(instance).collect(),
+        )?;
+        let departures = found.departures.into_iter().map(departure).collect();
+        Ok(section("Recently left", found.departure_count, super::events::COLUMNS, departures)?)
+    }
+}
+
+pub async fn groups(remote: &Remote) -> anyhow::Result<()> {
+    let groups = call!(remote.client()?, AdminClient.get_overview(GetOverviewRequest {}))?.groups;
+    if remote.json {
+        json(groups.iter().map(|group| serde_json::json!({ "group": group })))?;
+    } else if groups.is_empty() {
+        tell("no group has an app");
+    } else {
+        groups.iter().try_for_each(say)?;
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod drains;
+mod events;
 mod inspect;
 mod lists;
 mod output;
@@ -81,11 +82,21 @@ Example:
   livelist instances billing --json")]
     Instances(inspect::Instances),
 
+    /// Look for a text in every group: apps, addresses, origins, labels, and what has recently left
+    #[command(after_help = "Examples:
+  livelist find 10.0.0.7
+  livelist find zone=east")]
+    Find(inspect::Find),
+    /// Show the groups
+    #[command(after_help = "Example:
+  livelist groups")]
+    Groups(Remote),
     /// Show joins, departures and operator actions, with their reasons
     #[command(after_help = "Examples:
   livelist events billing
+  livelist events --address 10.0.0.7 --kind left --all
   livelist events --follow")]
-    Events(inspect::Events),
+    Events(events::Events),
 
     /// Take an address or a host out of the lists while it goes on beating
     #[command(after_help = "Examples:
@@ -181,6 +192,8 @@ impl Command {
             Self::Watchers(args) => args.run().await?,
             Self::Deregister(args) => args.run().await?,
             Self::Instances(args) => args.run().await?,
+            Self::Find(args) => args.run().await?,
+            Self::Groups(remote) => inspect::groups(&remote).await?,
             Self::Events(args) => args.run().await?,
             Self::Drain(args) => args.run().await?,
             Self::Undrain(args) => args.undrain().await?,

@@ -10,18 +10,17 @@ use tonic::Status;
 use super::{
     items,
     pulse::{self, Spoken, pulsed},
-    registry::{bad_page_token, resume_after},
+    registry::{bad_page_token, pair_in_token, resume_after, token_of_pair},
     reply::Messages,
     request::Caller,
+    rows,
     streams::Streams,
 };
 use crate::{
     auth::Right,
-    model::{
-        self, AppKey, Entry, Field, InstanceId, InstanceKey, ManualList, Remark, Scope, limits,
-    },
+    model::{AppKey, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
     proto::*,
-    registry::{AppSummary, Command, Details, Error, Outcome, Registry},
+    registry::{Command, Cursor, Error, EventFilter, EventPage, Outcome, Registry},
 };
 
 /// Each export keeps the old values of what changes while it runs.
@@ -31,15 +30,23 @@ const DEFAULT_EVENTS: usize = 100;
 /// As many of the longest events as fit one message.
 const MAX_EVENTS: usize = 4000;
 
+/// How gRPC is served, for the dashboard to word its first command.
+#[derive(Clone, Copy)]
+pub struct Listener {
+    pub port: u16,
+    pub tls: bool,
+}
+
 pub struct AdminService {
     registry: Arc<Registry>,
     streams: Streams,
     exports: Arc<Semaphore>,
+    listener: Listener,
 }
 
 impl AdminService {
-    pub(super) fn new(registry: Arc<Registry>, streams: Streams) -> Self {
-        Self { registry, streams, exports: Arc::new(Semaphore::new(EXPORTS)) }
+    pub(super) fn new(registry: Arc<Registry>, streams: Streams, listener: Listener) -> Self {
+        Self { registry, streams, listener, exports: Arc::new(Semaphore::new(EXPORTS)) }
     }
 
     async fn change(&self, command: Command, remark: Remark) -> Result<ChangeResponse, Error> {
@@ -82,42 +89,12 @@ fn event_limit(asked: u32) -> usize {
     if asked == 0 { DEFAULT_EVENTS } else { MAX_EVENTS.min(asked as usize) }
 }
 
-fn app(summary: AppSummary) -> App {
-    App {
-        group: summary.key.group().into(),
-        appname: summary.key.appname().into(),
-        instances: summary.instances as u32,
-        listed: summary.listed as u32,
-        drained: summary.drained as u32,
-        manual: summary.manual,
-    }
-}
-
-fn instance(details: Details) -> Instance {
-    let known = Instance {
-        group: details.key.group().into(),
-        appname: details.key.appname().into(),
-        address: details.key.address().into(),
-        state: details.state.name().into(),
-        listed: details.listed,
-        operator_reason: details.remark.reason().into(),
-        token_name: details.remark.token_name().into(),
-        caller: details.remark.caller(),
-        drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
-        drained_alone: details.drained_alone,
-        ..Instance::default()
-    };
-    let Some((record, left)) = details.record else { return known };
-    Instance {
-        registered: true,
-        registered_at: record.registered_at.text(),
-        last_heartbeat: record.last_heartbeat.text(),
-        millis_left: left.as_millis() as u64,
-        labels: record.labels.to_map(),
-        via: <&str>::from(record.via).into(),
-        peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),
-        instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
-        ..known
+fn events(page: EventPage) -> ListEventsResponse {
+    ListEventsResponse {
+        events: page.events.iter().map(rows::event).collect(),
+        pulse_millis: 0,
+        next_page_token: token_of_pair(page.before),
+        dropped_before: page.kept_since.unwrap_or_default().text(),
     }
 }
 
@@ -135,25 +112,6 @@ fn export_messages(entries: Vec<Entry>) -> impl Iterator<Item = ExportResponse> 
     })
 }
 
-fn events(scope: &Scope, events: &[model::Event]) -> ListEventsResponse {
-    let event = |event: &model::Event| Event {
-        time: event.time.text(),
-        group: event.names().0.into(),
-        appname: event.names().1.into(),
-        address: event.names().2.into(),
-        kind: event.words().0.into(),
-        reason: event.words().1.into(),
-        last_heartbeat: event.last_heartbeat.text(),
-        operator_reason: event.remark.reason().into(),
-        token_name: event.remark.token_name().into(),
-        caller: event.remark.caller(),
-    };
-    ListEventsResponse {
-        events: events.iter().filter(|e| scope.covers_event(e)).map(event).collect(),
-        pulse_millis: 0,
-    }
-}
-
 impl AdminService {
     pub async fn get_overview(
         &self,
@@ -169,6 +127,12 @@ impl AdminService {
                 .map(|(time, count)| Sample { time: time.text(), instances: count as u32 })
                 .collect(),
             stale: self.registry.is_stale(),
+            token_name: grant.name(),
+            token_covers: grant.apps.to_string(),
+            may_steer: grant.has(Right::Admin).is_ok(),
+            covers_all: grant.apps.allows_all(),
+            grpc_port: self.listener.port.into(),
+            tls: self.listener.tls,
         })
     }
 
@@ -177,11 +141,16 @@ impl AdminService {
         caller: Caller,
         request: ListAppsRequest,
     ) -> Result<ListAppsResponse, Status> {
-        let (scope, size) = (caller.scope(&request.group, "")?, page_size(request.page_size));
+        let (scope, size) =
+            (caller.scope(&request.group, &request.appname)?, page_size(request.page_size));
+        if let Some(only) = &scope.app {
+            let apps = self.registry.inspect().app(only).await.into_iter().map(rows::app).collect();
+            return Ok(ListAppsResponse { apps, next_page_token: String::new() });
+        }
         let after = resume_after(&scope, &request.page_token)?;
         let (rows, last) = self.registry.inspect().apps(scope, &request.search, after, size).await;
         let next_page_token = last.as_ref().map_or("", AppKey::as_str).into();
-        Ok(ListAppsResponse { apps: rows.into_iter().map(app).collect(), next_page_token })
+        Ok(ListAppsResponse { apps: rows.into_iter().map(rows::app).collect(), next_page_token })
     }
 
     pub async fn list_instances(
@@ -201,8 +170,25 @@ impl AdminService {
             Some(&*request.page_token).filter(|token| !token.is_empty()).map(parse).transpose()?;
         let (rows, last) = self.registry.inspect().instances(scope, after, size).await;
         let next_page_token = last.as_ref().map_or("", InstanceKey::as_str).into();
-        let instances = rows.into_iter().map(instance).collect();
+        let instances = rows.into_iter().map(rows::instance).collect();
         Ok(ListInstancesResponse { instances, next_page_token })
+    }
+
+    async fn event_page(
+        &self,
+        caller: &Caller,
+        request: &ListEventsRequest,
+    ) -> Result<(EventFilter, EventPage), Status> {
+        let filter = EventFilter::new(
+            caller.scope(&request.group, &request.appname)?,
+            &request.address,
+            &request.kind,
+        )?;
+        let before: Option<Cursor> = pair_in_token(&request.page_token)?;
+        Ok((
+            filter.clone(),
+            self.registry.inspect().events(filter, before, event_limit(request.limit)).await,
+        ))
     }
 
     pub async fn list_events(
@@ -210,10 +196,7 @@ impl AdminService {
         caller: Caller,
         request: ListEventsRequest,
     ) -> Result<ListEventsResponse, Status> {
-        let scope = caller.scope(&request.group, &request.appname)?;
-        let (newest, _) =
-            self.registry.inspect().events(scope.clone(), event_limit(request.limit)).await;
-        Ok(events(&scope, &newest))
+        Ok(events(self.event_page(&caller, &request).await?.1))
     }
 
     pub async fn watch_events(
@@ -221,19 +204,19 @@ impl AdminService {
         caller: Caller,
         request: ListEventsRequest,
     ) -> Result<Messages<ListEventsResponse>, Status> {
-        let scope = caller.scope(&request.group, &request.appname)?;
+        let (filter, page) = self.event_page(&caller, &request).await?;
         let place = self.streams.admit(&caller)?;
-        let (newest, position) =
-            self.registry.inspect().events(scope.clone(), event_limit(request.limit)).await;
-        let first = stream::iter([Ok(events(&scope, &newest))]);
-        let later =
-            self.registry.inspect().follow(Some(position)).map_ok(move |new| events(&scope, &new));
-        let messages = first.chain(later.try_filter(|new| future::ready(!new.events.is_empty())));
+        let later = self.registry.inspect().follow(Some(page.end)).map_ok(move |mut new| {
+            new.retain(|event| filter.keeps(event));
+            events(EventPage { events: new, ..EventPage::default() })
+        });
+        let messages = stream::iter([Ok(events(page))])
+            .chain(later.try_filter(|new| future::ready(!new.events.is_empty())));
         let period = request.pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
         let pulse_millis = period.unwrap_or_default().as_millis() as u32;
         Ok(place.fill(pulsed(messages, period).map_ok(move |spoken| match spoken {
             Spoken::Message(message) => ListEventsResponse { pulse_millis, ..message },
-            Spoken::Pulse => ListEventsResponse { pulse_millis, events: Vec::new() },
+            Spoken::Pulse => ListEventsResponse { pulse_millis, ..Default::default() },
         })))
     }
 

@@ -16,6 +16,8 @@ mod registry;
 mod reply;
 mod request;
 mod routes;
+mod rows;
+mod search;
 mod status;
 mod streams;
 mod waiting;
@@ -34,17 +36,13 @@ use hyper_util::rt::TokioTimer;
 use tokio::{sync::Semaphore, time::timeout_at};
 use tonic::{Code, Status, body::Body};
 
-pub use self::{admin::AdminService, health::Health, request::Caller, status::code_name};
 use self::{
-    cluster::ClusterService,
-    hosts::HostService,
-    open::Open,
-    registry::RegistryService,
-    request::Requests,
-    routes::{Rpc, Services},
-    streams::Streams,
-    waiting::WaitService,
-    watching::WatchService,
+    admin::AdminService, cluster::ClusterService, hosts::HostService, open::Open,
+    registry::RegistryService, request::Requests, routes::Rpc, search::SearchService,
+    streams::Streams, waiting::WaitService, watching::WatchService,
+};
+pub use self::{
+    admin::Listener, health::Health, request::Caller, routes::Services, status::code_name,
 };
 use crate::{
     auth::Auth,
@@ -58,10 +56,11 @@ pub struct Settings {
     pub ping_interval: Duration,
     pub max_streams: usize,
     pub proxies: TrustedProxies,
+    pub listener: Listener,
 }
 
 pub struct Grpc {
-    services: Services,
+    services: Arc<Services>,
     open: Open,
     auth: Arc<Auth>,
     metrics: Arc<Metrics>,
@@ -86,17 +85,19 @@ impl Grpc {
             attach_grace,
             ping_interval,
         ));
-        let admin = Arc::new(AdminService::new(registry.clone(), streams.clone()));
+        let admin =
+            Arc::new(AdminService::new(registry.clone(), streams.clone(), settings.listener));
         let services = Services {
             registry: instances.clone(),
             admin: admin.clone(),
             watching: WatchService::new(registry.clone(), streams.clone()),
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, admin },
+            search: SearchService(registry.clone()),
             cluster: ClusterService(registry.clone()),
         };
         Ok(Self {
-            services,
+            services: services.into(),
             open: Open::new(health)?,
             auth,
             metrics,
@@ -106,8 +107,8 @@ impl Grpc {
         })
     }
 
-    pub fn admin(&self) -> Arc<AdminService> {
-        self.services.admin.clone()
+    pub fn services(&self) -> Arc<Services> {
+        self.services.clone()
     }
 
     async fn answer(

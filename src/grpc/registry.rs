@@ -85,6 +85,18 @@ pub fn bad_page_token() -> Invalid {
     Field::PageToken.breaks("must be the next_page_token of the same request")
 }
 
+/// Some page tokens are two numbers. None stands for the empty token.
+pub fn token_of_pair(pair: Option<(u64, usize)>) -> String {
+    pair.map_or(String::new(), |(first, second)| format!("{first}/{second}"))
+}
+
+pub fn pair_in_token(token: &str) -> Result<Option<(u64, usize)>, Invalid> {
+    let pair = token
+        .split_once('/')
+        .and_then(|(first, second)| first.parse().ok().zip(second.parse().ok()));
+    if pair.is_some() || token.is_empty() { Ok(pair) } else { Err(bad_page_token()) }
+}
+
 /// A page token is the key of the last app sent.
 pub fn resume_after(scope: &Scope, token: &str) -> Result<Option<AppKey>, Invalid> {
     if token.is_empty() {

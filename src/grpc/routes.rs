@@ -15,6 +15,7 @@ use super::{
     registry::RegistryService,
     reply,
     request::{Caller, Requests, decode},
+    search::SearchService,
     waiting::WaitService,
     watching::WatchService,
 };
@@ -24,6 +25,7 @@ pub struct Services {
     pub waiting: WaitService,
     pub watching: WatchService,
     pub hosts: HostService,
+    pub search: SearchService,
     pub cluster: ClusterService,
     pub admin: Arc<AdminService>,
 }
@@ -111,6 +113,10 @@ routes! {
         DrainHost => unary(hosts.drain_host),
         UndrainHost => unary(hosts.undrain_host),
         ListHostDrains => unary(hosts.list_host_drains),
+    }
+    "livelist.v1.Search" {
+        Find => unary(search.find),
+        ListProblems => unary(search.list_problems),
     }
     "livelist.v1.Admin" {
         GetOverview => unary(admin.get_overview),

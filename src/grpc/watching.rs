@@ -9,7 +9,7 @@ use tonic::Status;
 use super::{
     frames::{self, LastUpdate},
     pulse::{self, Spoken, pulsed},
-    registry::bad_page_token,
+    registry::{pair_in_token, token_of_pair},
     reply::{Framed, Messages},
     request::{Caller, Requests},
     streams::{Place, Streams},
@@ -135,17 +135,10 @@ impl WatchService {
         request: ListWatchersRequest,
     ) -> Result<ListWatchersResponse, Status> {
         let scope = caller.scope(&request.group, &request.appname)?;
-        let cursor = match request.page_token.split_once('/') {
-            None if request.page_token.is_empty() => Some((0, 0)),
-            token => {
-                token.and_then(|(replica, start)| replica.parse().ok().zip(start.parse().ok()))
-            }
-        };
-        let page = self.registry.waits().watchers(&scope, cursor.ok_or_else(bad_page_token)?).await;
+        let cursor = pair_in_token(&request.page_token)?.unwrap_or_default();
+        let page = self.registry.waits().watchers(&scope, request.only_lagging, cursor).await;
         Ok(ListWatchersResponse {
-            next_page_token: page
-                .next
-                .map_or(String::new(), |(replica, start)| format!("{replica}/{start}")),
+            next_page_token: token_of_pair(page.next),
             silent_replica: page.watchers.as_ref().err().cloned().unwrap_or_default(),
             watchers: page.watchers.into_iter().flatten().map(watcher).collect(),
         })

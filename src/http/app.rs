@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::relay::Relay;
 use crate::{
     auth::Auth,
-    grpc::{AdminService, Health},
+    grpc::{Health, Services},
     metrics::Metrics,
     net::TrustedProxies,
     registry::Registry,
@@ -13,10 +13,12 @@ use crate::{
 
 pub struct App {
     pub registry: Arc<Registry>,
-    pub admin: Arc<AdminService>,
+    pub services: Arc<Services>,
     pub auth: Arc<Auth>,
     pub metrics: Arc<Metrics>,
     pub health: Health,
     pub proxies: TrustedProxies,
+    /// The most apps that get a series in the metrics.
+    pub app_series: usize,
     pub relay: Option<Relay>,
 }

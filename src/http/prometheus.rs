@@ -33,15 +33,20 @@ pub async fn metrics(
 ) -> Result<impl IntoResponse, Refusal> {
     app.auth.bearer(&headers)?.permit_all(Right::Read)?;
     let counts = app.registry.inspect().counts();
-    let text = app.metrics.render(&[
-        ("instances", "Registered instances", counts.instances),
-        ("apps", "Known apps", counts.apps),
-        ("drains", "Drained addresses", counts.drains),
-        ("host_drains", "Drained hosts", counts.host_drains),
-        ("attached", "Instances held by an Attach stream on this server", counts.attached),
-        ("watchers", "Open WatchGroup streams", counts.watchers),
-        ("stale", "1 while this replica is cut off from etcd", app.registry.is_stale().into()),
-    ]);
+    let (lengths, left_out) = app.registry.inspect().list_lengths(app.app_series).await;
+    let text = app.metrics.render(
+        &lengths,
+        &[
+            ("apps_without_series", "Apps past --max-app-series", left_out),
+            ("instances", "Registered instances", counts.instances),
+            ("apps", "Known apps", counts.apps),
+            ("drains", "Drained addresses", counts.drains),
+            ("host_drains", "Drained hosts", counts.host_drains),
+            ("attached", "Instances held by an Attach stream on this server", counts.attached),
+            ("watchers", "Open WatchGroup streams", counts.watchers),
+            ("stale", "1 while this replica is cut off from etcd", app.registry.is_stale().into()),
+        ],
+    );
     Ok((
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
         text,

@@ -91,6 +91,14 @@ impl Event {
         Self::new(time, kind, Subject::Instance(key.clone()))
     }
 
+    pub fn app(&self) -> Option<AppKey> {
+        match &self.subject {
+            Subject::App(app) => Some(app.clone()),
+            Subject::Instance(key) => Some(key.app()),
+            Subject::Host(_) => None,
+        }
+    }
+
     pub fn instance(&self) -> Option<&InstanceKey> {
         if let Subject::Instance(key) = &self.subject { Some(key) } else { None }
     }

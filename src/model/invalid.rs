@@ -28,6 +28,7 @@ pub enum Field {
     TokenName,
     Caller,
     Host,
+    Text,
 }
 
 /// The text names the field and the rule, and never repeats the input.

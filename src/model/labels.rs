@@ -49,6 +49,11 @@ impl Labels {
             && selector.0.lines().all(|wanted| own.any(|label| label == wanted))
     }
 
+    /// A line for each, as `name\tvalue`.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.lines().filter_map(|line| line.split_once('\t'))
     }

@@ -19,7 +19,7 @@ pub use self::{
     host::Host,
     invalid::{Field, Invalid},
     labels::Labels,
-    names::{AppKey, InstanceId, InstanceKey, ManualList, watcher_name},
+    names::{AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name},
     record::{Claims, Life, Mark, Record, Registration, Session, Standing, Via},
     remark::Remark,
     scope::{AppFilter, Scope},

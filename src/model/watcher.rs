@@ -27,6 +27,13 @@ pub struct WatcherInfo {
     pub replica: String,
 }
 
+impl WatcherInfo {
+    /// Well past the second in which any watcher may be behind.
+    pub fn lags(&self) -> bool {
+        self.behind_for >= Duration::from_secs(5)
+    }
+}
+
 /// Some watchers of one server.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct WatcherPage {

@@ -95,6 +95,11 @@ impl App {
         }
     }
 
+    /// The addresses that a manual list keeps listed, though no instance has registered them.
+    pub fn dead(&self) -> impl Iterator<Item = &InstanceKey> {
+        self.pinned().iter().filter(|key| !self.has_member(key) && !self.drained.contains_key(*key))
+    }
+
     /// How many addresses [`Self::select`] visits.
     pub fn candidates(&self) -> usize {
         if self.pin.is_some() { self.pinned().len() } else { self.members.len() }

@@ -1,4 +1,4 @@
-//! The four parts that both modes have, and how a committed write reaches them.
+//! The five parts that both modes have, and how a committed write reaches them.
 //!
 //! Each part guards its own state. What must agree between two parts is kept so here: the
 //! directory's lists can change only together with the watchers, and only this file has both.
@@ -13,6 +13,7 @@ use super::{
     apps::Pin,
     clock::{Now, Time},
     directory::{Directory, HOUR, Heard, Instance, Slot},
+    emptied::{Emptied, REMEMBERED_FOR},
     error::Error,
     holds::{Held, Holds},
     journal::Journal,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     model::{
-        AppKey, Departure, Entry, EventKind, InstanceKey, Key, Life, Mark, Record, Session,
+        AppKey, Departure, Entry, Event, EventKind, InstanceKey, Key, Life, Mark, Record, Session,
         WallTime,
     },
     store::{Load, Write},
@@ -36,6 +37,7 @@ pub struct Fleet {
     watchers: Watchers,
     holds: Holds,
     journal: Journal,
+    emptied: Emptied,
 }
 
 /// How a mode restores one stored instance: what is known of its heartbeats, and how long it has.
@@ -43,8 +45,8 @@ pub type Restore = (Heard, Duration);
 
 impl Fleet {
     pub fn new(settings: Settings) -> Self {
-        let (directory, watchers, holds, journal) = Default::default();
-        Self { settings, directory, watchers, holds, journal }
+        let (directory, watchers, holds, journal, emptied) = Default::default();
+        Self { settings, directory, watchers, holds, journal, emptied }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -65,6 +67,10 @@ impl Fleet {
 
     pub fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    pub fn emptied(&self) -> &Emptied {
+        &self.emptied
     }
 
     pub fn directory_mut(&mut self) -> &mut Directory {
@@ -97,9 +103,12 @@ impl Fleet {
 
     /// Silent for half its timeout or more.
     pub fn is_overdue(&self, key: &InstanceKey, now: Time) -> bool {
-        let late =
-            |slot: &Slot<Instance>| now + self.timeout(&slot.value.record) / 2 >= slot.deadline;
-        self.directory.instance(key).is_some_and(late) && self.lives_by_deadline(key)
+        self.directory.instance(key).is_some_and(|slot| self.is_late(key, slot, now))
+    }
+
+    /// The same, for a caller that has the instance's slot.
+    pub fn is_late(&self, key: &InstanceKey, slot: &Slot<Instance>, now: Time) -> bool {
+        now + self.timeout(&slot.value.record) / 2 >= slot.deadline && self.lives_by_deadline(key)
     }
 
     /// The time of an instance's last sign of life, if it is known. A stream that promised no
@@ -163,16 +172,28 @@ impl Fleet {
         for write in writes {
             match write {
                 Write::Note(event) => {
-                    cause = Some(event.kind);
+                    cause = Some(event.clone());
                     self.journal.push(event);
                 }
                 Write::Put(Entry::Events(page, events)) => {
-                    cause = events.last().map(|event| event.kind);
+                    cause = events.last().cloned();
                     self.journal.add_page(page, events);
                 }
                 Write::Put(entry) => self.put(entry, version, now),
-                Write::Delete(key) => self.delete(key, cause.take(), now),
+                Write::Delete(key) => {
+                    let cause = cause.take();
+                    self.delete(key, cause.as_ref().map(|event| event.kind), now);
+                    cause
+                        .into_iter()
+                        .for_each(|event| self.note_if_emptied(event, now + REMEMBERED_FOR));
+                }
             }
+        }
+    }
+
+    fn note_if_emptied(&mut self, last: Event, until: Time) {
+        if let Some(app) = last.app().filter(|app| !self.directory.apps().contains_key(app)) {
+            self.emptied.remember(app, last, until);
         }
     }
 
@@ -205,6 +226,11 @@ impl Fleet {
         }
         gone.into_iter().for_each(|key| self.delete(key, None, now));
         self.directory.set_revision(load.revision);
+        let wall = WallTime::now();
+        for (_, event) in self.journal.all() {
+            let age = Duration::from_millis(wall.0.saturating_sub(event.time.0));
+            self.note_if_emptied(event, now + REMEMBERED_FOR.saturating_sub(age));
+        }
     }
 
     fn put(&mut self, entry: Entry, version: u64, now: Time) {

@@ -4,9 +4,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use tokio::sync::watch;
 
-use crate::model::{Event, Scope, limits};
+use crate::model::{Event, limits};
 
 const PAGE_EVENTS: usize = 32;
+
+/// Names an event on every replica: the number of its page, and its place in that.
+pub type Cursor = (u64, usize);
 
 struct Page {
     number: u64,
@@ -21,6 +24,7 @@ pub struct Journal {
     /// The numbers of `pages`.
     known: BTreeSet<u64>,
     len: usize,
+    dropped: bool,
     /// The position of the next event. Followers wait on it.
     end: watch::Sender<u64>,
     /// The pages that the journal has filled or dropped by itself, unknown to the store.
@@ -78,6 +82,7 @@ impl Journal {
         if self.known.remove(&number)
             && let Some(index) = self.pages.iter().position(|page| page.number == number)
         {
+            self.dropped = true;
             self.len -= self.pages.remove(index).map_or(0, |page| page.events.len());
         }
     }
@@ -101,13 +106,23 @@ impl Journal {
         self.end.subscribe()
     }
 
-    /// The newest events in `scope`, oldest first, and the position after them.
-    pub fn newest(&self, scope: &Scope, limit: usize) -> (Vec<Event>, u64) {
-        let all = self.pages.iter().flat_map(|page| &page.events).rev();
-        let mut events: Vec<_> =
-            all.filter(|e| scope.covers_event(e)).take(limit).cloned().collect();
-        events.reverse();
-        (events, *self.end.borrow())
+    /// The position of the next event.
+    pub fn end(&self) -> u64 {
+        *self.end.borrow()
+    }
+
+    /// Oldest first. An event is a few pointers, so copying them all is quick.
+    pub fn all(&self) -> Vec<(Cursor, Event)> {
+        let numbered = |page: &Page| {
+            let number = page.number;
+            (0..).map(move |index| (number, index))
+        };
+        self.pages.iter().flat_map(|page| numbered(page).zip(page.events.iter().cloned())).collect()
+    }
+
+    /// Whether there have been events before the oldest here. One that is loaded full has dropped some.
+    pub fn has_dropped(&self) -> bool {
+        self.dropped || self.len >= limits::EVENTS
     }
 
     /// Reads up to `limit` events from `position` on, and moves it. None if some are gone.

@@ -10,6 +10,7 @@ mod clock;
 mod command;
 mod committer;
 mod directory;
+mod emptied;
 mod error;
 mod expiry;
 mod fleet;
@@ -38,7 +39,11 @@ pub use self::{
     attachment::Attachment,
     command::{Command, Outcome},
     error::Error,
-    read::{AppSummary, Delta, Details, Inspector, List, Page, Reporter, Update, Watch},
+    journal::Cursor,
+    read::{
+        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Reporter,
+        Update, Watch,
+    },
     roster::Roster,
     settings::Settings,
     tasks::Crashed,

@@ -96,6 +96,16 @@ pub struct Config {
     )]
     pub max_connections: usize,
 
+    /// The most apps that get a series of their own in the metrics; the empty ones go first
+    #[arg(
+        long,
+        env = "LIVELIST_MAX_APP_SERIES",
+        value_name = "N",
+        default_value = "2000",
+        help_heading = "Limits"
+    )]
+    pub max_app_series: usize,
+
     /// A token with all rights
     #[arg(long, env = "LIVELIST_TOKEN", hide_env_values = true, help_heading = "Security")]
     pub token: Option<String>,

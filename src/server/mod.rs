@@ -122,6 +122,10 @@ impl Server {
             attach_grace: config.attach_grace,
             ping_interval: config.ping_interval,
             max_streams: config.max_streams,
+            listener: grpc::Listener {
+                port: grpc_address.port(),
+                tls: certificates.listeners.is_some(),
+            },
             proxies: TrustedProxies::new(&config.trusted_proxies),
         };
         let grpc =
@@ -142,7 +146,8 @@ impl Server {
             let http = Http::new(
                 App {
                     registry: registry.clone(),
-                    admin: grpc.admin(),
+                    services: grpc.services(),
+                    app_series: config.max_app_series,
                     auth: auth.clone(),
                     metrics,
                     relay,

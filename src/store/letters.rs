@@ -76,6 +76,8 @@ pub struct WatchersQuestion {
     pub appname: String,
     #[prost(uint64, tag = "5")]
     pub start: u64,
+    #[prost(bool, tag = "6")]
+    pub only_lagging: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -54,6 +54,23 @@ async fn todays_clients_work_with_its_server() {
     node.cli(&format!("drain app {A} --wait")).await.fails_with("too old to wait");
 }
 
+#[tokio::test]
+#[ignore = "needs the first release"]
+async fn it_opens_todays_data_directory_until_a_host_has_been_drained() {
+    let mut node = Node::start("").await;
+    node.add("app", A).await;
+    node.cli(&format!("drain app {A} --reason why")).await.ok();
+    node.stop().await;
+    node.up_by(command(&released(), &node.serve_args())).await;
+    assert_eq!(node.instances("app").await[0].state, "draining");
+    assert_eq!(node.metric("livelist_undecodable_records_total").await, 0.0);
+    node.stop().await;
+    node.up().await;
+    node.cli("drain --host h").await.ok();
+    node.stop().await;
+    run(command(&released(), &node.serve_args())).await.fails_with("upgrade livelist");
+}
+
 #[cfg(feature = "etcd")]
 mod upgrade {
     use std::time::Duration;

@@ -218,6 +218,10 @@ async fn the_largest_admin_replies_can_be_read_by_a_default_client() {
     let mut followed = admin.watch_events(request).await.unwrap().into_inner();
     assert_eq!(followed.message().await.unwrap().unwrap(), events);
 
+    let request = FindRequest { text: largest(0).address[..1].into(), limit: u32::MAX };
+    let found = search_client::SearchClient::new(node.0.clone()).find(request).await.unwrap();
+    assert_eq!(found.get_ref().instances.len(), 500);
+
     // The exports stall, since nothing reads them.
     let export = async || Api::new(&node.grpc, None).await.admin().export(ExportRequest {}).await;
     let mut exports = try_join_all((0..4).map(|_| export())).await.unwrap();

@@ -12,6 +12,7 @@ mod harness;
 mod layout;
 mod lifecycle;
 mod limits;
+mod on_call;
 mod protocol;
 mod proxies;
 mod released;

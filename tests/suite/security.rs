@@ -40,6 +40,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
     let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
     let mut watchers = watchers_client::WatchersClient::new(api.0.clone());
     let mut hosts = hosts_client::HostsClient::new(api.0.clone());
+    let mut search = search_client::SearchClient::new(api.0.clone());
     let absent = DeregisterRequest {
         group: "G".into(),
         appname: mail(),
@@ -98,6 +99,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .await,
             ),
         ),
+        ("Find", false, code(search.find(FindRequest { text: mail(), limit: 0 }).await)),
+        ("ListProblems", false, code(search.list_problems(ListProblemsRequest {}).await)),
         ("GetOverview", false, code(admin.get_overview(GetOverviewRequest {}).await)),
         ("ListApps", false, code(admin.list_apps(ListAppsRequest::default()).await)),
         (
@@ -165,6 +168,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
 async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, bool, Code)> {
     let (app, address) =
         (r#"{"appname":"mail"}"#, format!(r#"{{"appname":"mail","address":"{A}"}}"#));
+    let waited = format!(r#"{{"instance":{address},"wait_millis":1}}"#);
     let (xxl, mut outcomes) = (xxl_body("mail", A), Vec::new());
     for (path, scoped, body) in [
         ("/api/registry", true, &*xxl),
@@ -175,7 +179,15 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         ("/admin/ListInstances", true, app),
         ("/admin/ListEvents", true, app),
         ("/admin/Drain", true, &address),
+        ("/admin/DrainAndWait", true, &waited),
         ("/admin/Undrain", true, &address),
+        ("/admin/ListWatchers", true, app),
+        ("/admin/ListReplicas", true, "{}"),
+        ("/admin/ListProblems", false, "{}"),
+        ("/admin/Find", false, r#"{"text":"mail"}"#),
+        ("/admin/DrainHost", true, r#"{"host":"h"}"#),
+        ("/admin/ListHostDrains", true, "{}"),
+        ("/admin/UndrainHost", true, r#"{"host":"h"}"#),
         ("/api/registryRemove", true, &xxl),
         ("/api/callback", false, "[]"),
     ] {
@@ -201,6 +213,8 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         };
         outcomes.push((path, scoped, code));
     }
+    let served = include_str!("../../src/http/dashboard/mod.rs").matches("=> reply(").count();
+    assert_eq!(outcomes.iter().filter(|(path, ..)| path.starts_with("/admin/")).count(), served);
     outcomes
 }
 
@@ -230,14 +244,18 @@ async fn one_check_guards_every_rpc_and_route() {
         }),
         (Some("s3cret-read"), |name, _| {
             only(
-                ["List", "Watch", "Follow", "Get", "Export", "metrics", "discovery"]
+                ["List", "Watch", "Follow", "Find", "Get", "Export", "metrics", "discovery"]
                     .iter()
                     .any(|part| name.contains(part)),
             )
         }),
         (Some("s3cret-staging"), |name, scoped| only(!scoped && !name.contains("ListApps"))),
-        (Some("s3cret-mail"), |name, _| only(!NEED_EVERYTHING.contains(&name))),
-        (Some("s3cret-two"), |name, _| only(!NEED_EVERYTHING.contains(&name))),
+        (Some("s3cret-mail"), |name, _| {
+            only(!NEED_EVERYTHING.contains(&name.trim_start_matches("/admin/")))
+        }),
+        (Some("s3cret-two"), |name, _| {
+            only(!NEED_EVERYTHING.contains(&name.trim_start_matches("/admin/")))
+        }),
         (Some("s3cret-all"), |_, _| Code::Ok),
     ];
     let protos = [
@@ -247,6 +265,7 @@ async fn one_check_guards_every_rpc_and_route() {
         include_str!("../../proto/livelist/v1/cluster.proto"),
         include_str!("../../proto/livelist/v1/admin.proto"),
         include_str!("../../proto/livelist/v1/hosts.proto"),
+        include_str!("../../proto/livelist/v1/search.proto"),
     ]
     .concat();
     let declared: BTreeSet<_> =
@@ -394,7 +413,7 @@ async fn a_token_sees_nothing_of_other_groups() {
     assert_eq!(refusal, r#"the token does not cover group "EXECUTOR""#);
     let overview = staging.admin().get_overview(GetOverviewRequest {}).await.unwrap().into_inner();
     assert_eq!((overview.groups, overview.history.len()), (vec!["STAGING".into()], 0));
-    for command in ["export", "instances --group staging"] {
+    for command in ["export", "instances --group staging", "find 9999"] {
         let shown = node.cli(&format!("{command} --token staging")).await.ok();
         assert!(shown.contains(B) && !shown.contains(A), "{shown}");
     }

@@ -145,6 +145,14 @@ async fn a_drain_sends_the_admin_a_remove_and_turns_later_beats_into_removes() {
     node.admin().undrain(drain("app", A)).await.unwrap();
     beat().await;
     assert_eq!(next().await, "/api/registry the-apps-own");
+
+    node.cli("drain --host a.example.com").await.ok();
+    assert_eq!(next().await, "/api/registryRemove ");
+    node.xxl("registry", "newcomer", A).await;
+    assert_eq!(next().await, "/api/registryRemove ");
+    node.cli("undrain --host a.example.com").await.ok();
+    beat().await;
+    assert_eq!(next().await, "/api/registry the-apps-own");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The dashboard's files, and its calls to the Admin service as JSON.
+//! The dashboard's files, and its calls to the operators' services as JSON.
 
 use std::sync::Arc;
 
@@ -13,7 +13,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
 use super::{app::App, body::read_body, refusal::Refusal};
-use crate::{grpc::Caller, net::Peer};
+use crate::{
+    grpc::{Caller, Services},
+    net::Peer,
+};
 
 const BODY_BYTES: usize = 16 << 10;
 
@@ -38,14 +41,23 @@ pub async fn call(
         (app.auth.bearer(request.headers())?, app.proxies.origin(peer.ip, request.headers()));
     let caller = Caller { grant, peer, origin, deadline: None };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
-    let (_call, admin) = (caller.peer.call(), &*app.admin);
+    let (_call, Services { admin, waiting, watching, hosts, search, cluster, .. }) =
+        (caller.peer.call(), &*app.services);
     match &*method {
         "GetOverview" => reply(admin.get_overview(caller, parse(&body)?).await),
         "ListApps" => reply(admin.list_apps(caller, parse(&body)?).await),
         "ListInstances" => reply(admin.list_instances(caller, parse(&body)?).await),
         "ListEvents" => reply(admin.list_events(caller, parse(&body)?).await),
+        "ListWatchers" => reply(watching.list_watchers(caller, parse(&body)?).await),
+        "ListReplicas" => reply(cluster.list_replicas(caller, parse(&body)?).await),
+        "ListHostDrains" => reply(hosts.list_host_drains(caller, parse(&body)?).await),
+        "ListProblems" => reply(search.list_problems(caller, parse(&body)?).await),
+        "Find" => reply(search.find(caller, parse(&body)?).await),
         "Drain" => reply(admin.drain(caller, parse(&body)?).await),
+        "DrainAndWait" => reply(waiting.drain_and_wait(caller, parse(&body)?).await),
         "Undrain" => reply(admin.undrain(caller, parse(&body)?).await),
+        "DrainHost" => reply(hosts.drain_host(caller, parse(&body)?).await),
+        "UndrainHost" => reply(hosts.undrain_host(caller, parse(&body)?).await),
         _ => Err(Refusal::NoRoute),
     }
 }

@@ -7,7 +7,7 @@ mod hosts;
 mod instance;
 mod table;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Range, sync::Arc, time::Duration};
 
 use self::{
     exports::Exports,
@@ -70,6 +70,14 @@ impl Directory {
 
     pub fn instance(&self, key: &InstanceKey) -> Option<&Slot<Instance>> {
         self.instances.get(key)
+    }
+
+    /// See [`Table::slice`].
+    pub fn instances(
+        &self,
+        numbers: Range<usize>,
+    ) -> impl Iterator<Item = (&InstanceKey, &Slot<Instance>)> {
+        self.instances.slice(numbers)
     }
 
     pub fn record(&self, key: &InstanceKey) -> Option<&Record> {

@@ -3,7 +3,7 @@
 //! It holds a million entries under the roster's lock, so it is built to be small, and never to
 //! move more than a few thousand of them at once.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use hashbrown::HashTable;
 use siphasher::sip::SipHasher13;
@@ -182,6 +182,14 @@ impl<K: TableKey, V> Table<K, V> {
     pub fn tagged(&self, tag: u16) -> impl Iterator<Item = &K> {
         let numbers = (0..).zip(&self.tags).filter(move |(_, own)| **own == tag);
         numbers.map(|(number, _)| &self.entries.at(number).0)
+    }
+
+    /// The entries with these numbers. One that is removed gives its number to the last, so a walk
+    /// from the last to the first misses none that stay.
+    pub fn slice(&self, numbers: Range<usize>) -> impl Iterator<Item = (&K, &Slot<V>)> {
+        let entries = (numbers.start..numbers.end.min(self.len()))
+            .map(|number| self.entries.at(number as u32));
+        entries.map(|(key, slot)| (key, slot))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&K, &Slot<V>)> {

@@ -1,22 +1,54 @@
-//! What operators ask of the registry: counts, groups, apps, instances, hints and events.
+//! What operators ask of the registry: counts, groups, apps, instances and hosts.
+//! `events.rs`, `find.rs`, `hints.rs` and `problems.rs` answer their other questions.
 
-use std::{collections::BTreeSet, ops::Bound, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Bound, sync::Arc};
 
-use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::watch;
 
-use super::pace::{Lane, Pace, Walk};
+use super::{
+    pace::{Lane, Pace, Walk},
+    rows::{AppSummary, Details, details},
+};
 use crate::{
-    model::{AppFilter, AppKey, Event, Host, InstanceKey, Record, Remark, Scope, limits},
+    model::{AppFilter, AppKey, Host, InstanceKey, Remark, Scope, limits},
     registry::{
-        apps::Apps, clock::Now, directory::Heard, error::Error, fleet::Fleet, holds::Held,
-        monitor::History, roster::Roster,
+        apps::Apps,
+        clock::Now,
+        directory::{Instance, Slot},
+        fleet::Fleet,
+        monitor::History,
+        roster::Roster,
     },
     store::Store,
 };
 
-/// A hint compares a name with at most this many others.
-const NAMES_PER_HINT: usize = 100_000;
+/// Instances that a scan looks at in one hold of the roster's lock.
+const SCAN: usize = 1024;
+
+/// Shows `visit` what `pick` takes of each instance. One that comes or goes meanwhile may be missed,
+/// and a few may be shown twice.
+pub(super) async fn scan<T>(
+    roster: &Roster,
+    pick: impl Fn(&Fleet, &InstanceKey, &Slot<Instance>, Now) -> Option<T>,
+    mut visit: impl FnMut(T),
+) {
+    let (mut end, mut pace) =
+        (roster.read(|fleet, _| fleet.directory().instance_count()), Pace::default());
+    while end > 0 {
+        let numbers = end.saturating_sub(SCAN)..end;
+        end = numbers.start;
+        let picked = roster.read(|fleet, now| {
+            Vec::from_iter(
+                fleet
+                    .directory()
+                    .instances(numbers)
+                    .filter_map(|(key, slot)| pick(fleet, key, slot, now)),
+            )
+        });
+        picked.into_iter().for_each(&mut visit);
+        pace.visit(2 * SCAN).await;
+    }
+}
 
 pub struct Counts {
     pub instances: usize,
@@ -27,114 +59,14 @@ pub struct Counts {
     pub watchers: usize,
 }
 
-pub struct AppSummary {
-    pub key: AppKey,
-    pub instances: usize,
-    pub listed: usize,
-    pub drained: usize,
-    pub manual: bool,
-}
-
-/// Of these, an address is in the first that applies.
-#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    Draining,
-    /// On a manual list.
-    Manual,
-    /// Not heard from since the server started.
-    Restored,
-    /// Silent for over half its timeout.
-    Overdue,
-    Live,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        self.into()
-    }
-}
-
-pub struct Details {
-    pub key: InstanceKey,
-    pub state: State,
-    pub listed: bool,
-    /// It has a drain of its own.
-    pub drained_alone: bool,
-    pub drained_host: Option<Host>,
-    /// Of its drain, or else of its host's, or else of its app's manual list.
-    pub remark: Remark,
-    /// With the time that it has left. None for an address that is only drained or pinned.
-    pub record: Option<(Record, Duration)>,
-}
-
-/// None if the address is not known any more.
-fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
-    let (app, slot) = (fleet.directory().app_of(key)?, fleet.directory().instance(key));
-    let state = match slot {
-        _ if app.drained().contains_key(key) => State::Draining,
-        _ if app.is_pinned(key) => State::Manual,
-        None => return None,
-        Some(slot) if slot.value.heard != Heard::Lately => State::Restored,
-        Some(_) if fleet.is_overdue(key, now.time) => State::Overdue,
-        Some(_) => State::Live,
-    };
-    let record = slot.map(|slot| {
-        let record = &slot.value.record;
-        let left = match fleet.held(key) {
-            Some(Held::Open) => fleet.timeout(record),
-            Some(Held::Closing(leaves_at)) => now.time.until(leaves_at),
-            None | Some(Held::Renewing) => now.time.until(slot.deadline),
-        };
-        (Record { last_heartbeat: fleet.last_heard(key, now), ..record.clone() }, left)
-    });
-    let (host, own) = (
-        fleet.directory().drained_host(key),
-        app.drained().get(key).and_then(|drained| drained.own.as_ref()),
-    );
-    let remark = own
-        .or(host.as_ref().map(|(_, slot)| &slot.value.drain.remark))
-        .or(app.pin().map(|pin| &pin.remark));
-    let (remark, drained_alone, drained_host) =
-        (remark.cloned().unwrap_or_default(), own.is_some(), host.map(|(host, _)| host));
-    Some(Details {
-        key: key.clone(),
-        state,
-        remark,
-        drained_alone,
-        drained_host,
-        listed: app.listing(key).is_some(),
-        record,
-    })
-}
-
-/// Remembers which of the names offered is most like the wanted one.
-struct Nearest {
-    wanted: String,
-    best: Option<(f64, String)>,
-    offered: usize,
-    pace: Pace,
-}
-
-impl Nearest {
-    /// False when it has seen enough.
-    async fn offer(&mut self, name: &str) -> bool {
-        self.pace.visit(name.len()).await;
-        let score = strsim::sorensen_dice(&self.wanted, &name.to_lowercase());
-        if score >= self.best.as_ref().map_or(0.4, |(best, _)| *best) {
-            self.best = Some((score, name.into()));
-        }
-        self.offered += 1;
-        self.offered < NAMES_PER_HINT
-    }
-}
-
 pub struct Inspector {
     roster: Arc<Roster>,
     store: Arc<dyn Store>,
     history: watch::Receiver<History>,
     /// Apart from the lanes of lists, so that no operator's search delays a scheduler.
     lane: Lane,
+    /// For reads of every instance, which would hold up an operator's short ones.
+    searches: Lane,
 }
 
 impl Inspector {
@@ -143,16 +75,33 @@ impl Inspector {
         store: Arc<dyn Store>,
         history: watch::Receiver<History>,
     ) -> Self {
-        Self { roster, store, history, lane: Lane::default() }
+        Self { roster, store, history, lane: Lane::default(), searches: Lane::default() }
+    }
+
+    pub(super) fn roster(&self) -> Arc<Roster> {
+        self.roster.clone()
+    }
+
+    pub(super) async fn catch_up(&self) {
+        self.store.catch_up().await;
     }
 
     /// Runs `read` on the apps as they are when its turn comes.
-    async fn walk<F>(&self, read: impl FnOnce(Apps) -> F + Send + 'static) -> F::Output
+    pub(super) async fn walk<F>(&self, read: impl FnOnce(Apps) -> F + Send + 'static) -> F::Output
     where
         F: Future<Output: Send + 'static> + Send,
     {
         let roster = self.roster.clone();
         self.lane.run(async move { read(roster.snapshot().0).await }).await
+    }
+
+    /// As [`Self::walk`], for a read that also [`scan`]s.
+    pub(super) async fn search<F>(&self, read: impl FnOnce(Apps) -> F + Send + 'static) -> F::Output
+    where
+        F: Future<Output: Send + 'static> + Send,
+    {
+        let roster = self.roster.clone();
+        self.searches.run(async move { read(roster.snapshot().0).await }).await
     }
 
     pub fn counts(&self) -> Counts {
@@ -201,6 +150,30 @@ impl Inspector {
         names
     }
 
+    /// The length of up to `limit` apps' lists, and the number of apps that are left out. The empty
+    /// ones go first, since alerts are about those.
+    pub async fn list_lengths(&self, limit: usize) -> (Vec<(AppKey, usize)>, usize) {
+        let roster = self.roster();
+        self.walk(async move |apps| {
+            let (emptied, now) =
+                roster.read(|fleet, now| (fleet.emptied().apps().clone(), now.time));
+            let emptied = emptied.iter(&apps, now).map(|(key, _)| (key, 0, 0));
+            let (mut kept, mut count, mut pace) = ([Vec::new(), Vec::new()], 0, Pace::default());
+            for (key, listed, work) in
+                emptied.chain(apps.iter().map(|(key, app)| (key, app.listed(), app.pinned().len())))
+            {
+                let kept = &mut kept[usize::from(listed > 0)];
+                kept.extend((kept.len() < limit).then(|| (key.clone(), listed)));
+                count += 1;
+                pace.visit(1 + work).await;
+            }
+            let lengths = Vec::from_iter(kept.into_iter().flatten().take(limit));
+            let left_out = count - lengths.len();
+            (lengths, left_out)
+        })
+        .await
+    }
+
     pub fn history(&self) -> History {
         self.history.borrow().clone()
     }
@@ -227,6 +200,16 @@ impl Inspector {
         .await
     }
 
+    /// One app, also if it is only remembered.
+    pub async fn app(&self, key: &AppKey) -> Option<AppSummary> {
+        self.catch_up().await;
+        let (apps, gone, now) = self.roster().read(|fleet, now| {
+            (fleet.directory().apps().clone(), fleet.emptied().apps().clone(), now.time)
+        });
+        let remembered = || gone.get(key, now).map(|event| AppSummary::emptied(key, event));
+        apps.get(key).map(|app| AppSummary::new(key, app)).or_else(remembered)
+    }
+
     /// Up to `limit` apps whose name holds `search`, and the app to resume after if there are more.
     pub async fn apps(
         &self,
@@ -249,13 +232,7 @@ impl Inspector {
                     return (found, last);
                 }
                 walk.pace.visit(app.pinned().len()).await;
-                found.push(AppSummary {
-                    key: key.clone(),
-                    instances: app.member_count(),
-                    listed: app.listed(),
-                    drained: app.drained().len(),
-                    manual: app.pin().is_some(),
-                });
+                found.push(AppSummary::new(key, app));
             }
             (found, None)
         })
@@ -291,62 +268,5 @@ impl Inspector {
             (rows, keys.pop().filter(|_| more).cloned())
         })
         .await
-    }
-
-    /// The address, or failing that the app, that was probably meant by an unknown `key`.
-    pub async fn near_match(&self, key: InstanceKey, filter: AppFilter) -> Option<String> {
-        self.walk(async move |apps| {
-            let nearest = |wanted: &str| Nearest {
-                wanted: wanted.to_lowercase(),
-                best: None,
-                offered: 0,
-                pace: Pace::default(),
-            };
-            let Some(app) = apps.get(key.app_str()) else {
-                let scope = Scope { filter, ..Scope::new(key.group(), "").ok()? };
-                let (mut walk, mut nearest) =
-                    (Walk::new(&apps, &scope, Bound::Unbounded), nearest(key.appname()));
-                while let Some((app, _)) = walk.next().await
-                    && nearest.offer(app.appname()).await
-                {}
-                return Some(nearest.best?.1);
-            };
-            let mut nearest = nearest(key.address());
-            let mut known = app.pinned().iter().chain(app.drained().keys()).chain(app.members());
-            while let Some(known) = known.next()
-                && nearest.offer(known.address()).await
-            {}
-            Some(nearest.best?.1)
-        })
-        .await
-    }
-
-    /// The newest events, and the position from which to [`follow`](Self::follow) on.
-    pub async fn events(&self, scope: Scope, limit: usize) -> (Vec<Event>, u64) {
-        self.store.catch_up().await;
-        let roster = self.roster.clone();
-        let read = async move {
-            Pace::default().visit(limits::EVENTS).await;
-            roster.read(|fleet, _| fleet.journal().newest(&scope, limit))
-        };
-        self.lane.run(read).await
-    }
-
-    /// The events of every group from `position` on, or from now. It ends after an error.
-    pub fn follow(
-        &self,
-        position: Option<u64>,
-    ) -> impl Stream<Item = Result<Vec<Event>, Error>> + use<> {
-        let end = self.roster.read(|fleet, _| fleet.journal().subscribe());
-        let position = position.unwrap_or_else(|| *end.borrow());
-        stream::unfold(Some((self.roster.clone(), end, position)), |next| async {
-            let (roster, mut end, mut position) = next?;
-            end.wait_for(|end| *end > position).await.ok()?;
-            Some(match roster.read(|fleet, _| fleet.journal().read(&mut position, limits::BATCH)) {
-                Some(events) => (Ok(events), Some((roster, end, position))),
-                None => (Err(Error::Behind), None),
-            })
-        })
-        .boxed()
     }
 }

@@ -57,6 +57,9 @@ async fn every_long_read_lets_others_run_after_each_few_thousand_visits() {
             .boxed(),
         ),
         ("a search", inspect.apps(scope(""), "none", None, 9).map(drop).boxed()),
+        ("a find", inspect.find("none", AppFilter::default(), 9).map(drop).boxed()),
+        ("problems", inspect.problems(AppFilter::default(), 9).map(drop).boxed()),
+        ("list lengths", inspect.list_lengths(9).map(drop).boxed()),
         ("groups", inspect.groups(narrow.clone()).map(drop).boxed()),
         (
             "instances",

@@ -35,6 +35,7 @@ mod attaching;
 mod bounds;
 mod bulk;
 mod hosts;
+mod looking;
 mod model;
 mod replicas;
 mod rules;
@@ -58,8 +59,8 @@ use tokio::sync::watch;
 
 use self::shared::{Cluster, Link};
 use super::{
-    Attachment, Command, Error, Form, List, Outcome, Page, Profile, Registry, Roster, Settings,
-    Update, Watch, read::inspect::State,
+    Attachment, Command, Error, EventFilter, Form, List, Outcome, Page, Profile, Registry, Roster,
+    Settings, Update, Watch, read::rows::State,
 };
 use crate::{
     model::{
@@ -148,6 +149,10 @@ fn with_id(address: &str, id: &str) -> Registration {
 
 fn scope(app: &str) -> Scope {
     Scope::new("", app).unwrap()
+}
+
+fn events_of(app: &str) -> EventFilter {
+    EventFilter::new(scope(app), "", "").unwrap()
 }
 
 fn addresses(list: &List) -> Vec<String> {
@@ -285,7 +290,8 @@ impl Node {
     }
 
     async fn events(&self) -> Vec<EventKind> {
-        let (events, _) = self.registry.inspect().events(scope("app"), usize::MAX).await;
+        let events =
+            self.registry.inspect().events(events_of("app"), None, usize::MAX).await.events;
         events.iter().map(|event| event.kind).collect()
     }
 }

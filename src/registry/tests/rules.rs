@@ -214,7 +214,14 @@ async fn nothing_is_left_of_departed_apps_and_ids() {
 async fn the_last_ten_thousand_events_survive_a_restart() {
     let rig = Rig::new();
     rig.registry.register_all((0..11_000).map(|n| beat("app", &n.to_string())).collect()).await;
-    let (events, _) = rig.restart(0).await.registry.inspect().events(scope(""), usize::MAX).await;
+    let events = rig
+        .restart(0)
+        .await
+        .registry
+        .inspect()
+        .events(events_of(""), None, usize::MAX)
+        .await
+        .events;
     assert!((limits::EVENTS..limits::EVENTS + 100).contains(&events.len()), "{}", events.len());
     assert_eq!(events.last().unwrap().names().2, "10999");
 }
@@ -240,7 +247,7 @@ fn a_drain_is_forgotten_after_a_days_absence() {
         mode.on_timer(&mut fleet, due, now);
     }
     assert!(fleet.directory().apps().is_empty());
-    assert_eq!(fleet.journal().newest(&scope(""), 1).0[0].kind, EventKind::DrainForgotten);
+    assert_eq!(fleet.journal().all().pop().unwrap().1.kind, EventKind::DrainForgotten);
 }
 
 #[tokio::test(start_paused = true)]
@@ -279,7 +286,7 @@ async fn after_a_restart_the_last_heartbeat_is_true_or_unknown() {
     let rig = rig.restart(0).await;
     assert_eq!(last_heartbeats(&rig).await, expected);
     pass(91).await;
-    let (mut departures, _) = rig.registry.inspect().events(scope("app"), 3).await;
+    let mut departures = rig.registry.inspect().events(events_of("app"), None, 3).await.events;
     departures.sort_by_key(|event| event.instance().cloned());
     assert!(departures.iter().map(|event| event.last_heartbeat).eq(expected));
 }

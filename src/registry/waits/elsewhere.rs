@@ -88,12 +88,19 @@ impl Elsewhere {
     }
 
     /// Gets a [`Here::page`] from one replica. None if it does not answer.
-    pub async fn page(&self, replica: u64, scope: &Scope, start: usize) -> Option<WatcherPage> {
+    pub async fn page(
+        &self,
+        replica: u64,
+        scope: &Scope,
+        only_lagging: bool,
+        start: usize,
+    ) -> Option<WatcherPage> {
         let (id, mut letters) = (fastrand::u64(..), self.peers.letters());
         let (group, appname) =
             (scope.group.clone(), scope.app.as_ref().map_or("", |app| app.appname()).into());
         let ask = async {
-            let question = WatchersQuestion { id, replica, group, appname, start: start as u64 };
+            let question =
+                WatchersQuestion { id, replica, group, appname, start: start as u64, only_lagging };
             self.store.post(Letter::Watchers(question)).await;
             reply_to(id, &mut letters).await
         };
@@ -154,7 +161,8 @@ async fn reply(here: &Here, question: Letter) -> Option<Reply> {
         }
         Letter::Watchers(asked) => {
             let scope = Scope::new(&asked.group, &asked.appname).ok()?;
-            let WatcherPage { watchers, next } = here.page(&scope, asked.start as usize).await;
+            let WatcherPage { watchers, next } =
+                here.page(&scope, asked.only_lagging, asked.start as usize).await;
             (watchers, Reply { next: next.map(|next| next as u64), ..Reply::default() })
         }
         Letter::Goodbye(()) | Letter::Reply(_) => return None,

@@ -70,7 +70,7 @@ impl Here {
     }
 
     /// The watchers from `start` on that are told of `scope`'s app, or of any app in its group.
-    pub async fn page(&self, scope: &Scope, mut start: usize) -> WatcherPage {
+    pub async fn page(&self, scope: &Scope, only_lagging: bool, mut start: usize) -> WatcherPage {
         let (mut page, mut bytes) = (WatcherPage::default(), 0);
         while page.watchers.len() < limits::BATCH && bytes < PAGE_BYTES {
             match self.roster.read(|fleet, _| fleet.watchers().first_of(scope, start)) {
@@ -81,7 +81,12 @@ impl Here {
                 }
                 Found::Watcher(number, _) => {
                     start = number + 1;
-                    let Some(info) = self.describe(number) else { continue };
+                    tokio::task::coop::consume_budget().await;
+                    let Some(info) =
+                        self.describe(number).filter(|info| !only_lagging || info.lags())
+                    else {
+                        continue;
+                    };
                     let app = info.app.as_ref().map_or(0, |app| app.as_str().len());
                     bytes += 128
                         + info.name.len()
@@ -89,7 +94,6 @@ impl Here {
                         + app
                         + 2 * info.selector.bytes();
                     page.watchers.push(info);
-                    tokio::task::coop::consume_budget().await;
                 }
             }
         }

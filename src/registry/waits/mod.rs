@@ -131,7 +131,12 @@ impl Waits {
     }
 
     /// A page of one replica's watchers of `scope`, of those that its filter lets the caller see.
-    pub async fn watchers(&self, scope: &Scope, (replica, start): WatcherCursor) -> ClusterPage {
+    pub async fn watchers(
+        &self,
+        scope: &Scope,
+        only_lagging: bool,
+        (replica, start): WatcherCursor,
+    ) -> ClusterPage {
         self.know_the_cluster().await;
         let own = self.elsewhere.as_ref().map_or(0, |elsewhere| elsewhere.peers.id());
         let others = self.elsewhere.iter().flat_map(|elsewhere| elsewhere.peers.others());
@@ -144,8 +149,8 @@ impl Waits {
         };
         let start = if id == replica { start } else { 0 };
         let page = match self.elsewhere.as_ref().filter(|_| id != own) {
-            Some(elsewhere) => elsewhere.page(id, scope, start).await,
-            None => Some(self.here.page(scope, start).await),
+            Some(elsewhere) => elsewhere.page(id, scope, only_lagging, start).await,
+            None => Some(self.here.page(scope, only_lagging, start).await),
         };
         let next = page.as_ref().and_then(|page| Some((id, page.next?)));
         let visible = |watcher: &WatcherInfo| match &watcher.app {

@@ -4,6 +4,7 @@ mod api;
 mod certificates;
 #[cfg(feature = "etcd")]
 mod etcd;
+mod fleet;
 mod history;
 mod node;
 mod process;
@@ -12,7 +13,7 @@ mod traffic;
 
 #[cfg(feature = "etcd")]
 pub use self::etcd::Etcd;
-pub use self::{api::*, certificates::*, node::*, process::*, proxy::*, traffic::*};
+pub use self::{api::*, certificates::*, fleet::*, node::*, process::*, proxy::*, traffic::*};
 
 pub const A: &str = "http://a.example.com:9999/";
 pub const B: &str = "http://b.example.com:9999/";

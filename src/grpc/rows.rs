@@ -1,0 +1,64 @@
+//! Apps, instances and events, as the operators' services word them.
+
+use crate::{
+    model::{self, InstanceId},
+    proto::{App, Event, Instance},
+    registry::{AppSummary, Details},
+};
+
+pub fn app(summary: AppSummary) -> App {
+    App {
+        group: summary.key.group().into(),
+        appname: summary.key.appname().into(),
+        instances: summary.instances as u32,
+        listed: summary.listed as u32,
+        drained: summary.drained as u32,
+        manual: summary.manual,
+        dead: summary.dead as u32,
+        emptied_by: summary.emptied_by.as_ref().map(event),
+    }
+}
+
+pub fn instance(details: Details) -> Instance {
+    let known = Instance {
+        group: details.key.group().into(),
+        appname: details.key.appname().into(),
+        address: details.key.address().into(),
+        state: details.state.name().into(),
+        listed: details.listed,
+        operator_reason: details.remark.reason().into(),
+        token_name: details.remark.token_name().into(),
+        caller: details.remark.caller(),
+        drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
+        drained_alone: details.drained_alone,
+        ..Instance::default()
+    };
+    let Some((record, left)) = details.record else { return known };
+    Instance {
+        registered: true,
+        registered_at: record.registered_at.text(),
+        last_heartbeat: record.last_heartbeat.text(),
+        millis_left: left.as_millis() as u64,
+        labels: record.labels.to_map(),
+        via: <&str>::from(record.via).into(),
+        peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),
+        instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
+        ..known
+    }
+}
+
+pub fn event(event: &model::Event) -> Event {
+    let ((group, appname, address), (kind, reason)) = (event.names(), event.words());
+    Event {
+        time: event.time.text(),
+        group: group.into(),
+        appname: appname.into(),
+        address: address.into(),
+        kind: kind.into(),
+        reason: reason.into(),
+        last_heartbeat: event.last_heartbeat.text(),
+        operator_reason: event.remark.reason().into(),
+        token_name: event.remark.token_name().into(),
+        caller: event.remark.caller(),
+    }
+}

@@ -1,0 +1,64 @@
+//! `livelist.v1.Search`.
+
+use std::sync::Arc;
+
+use tonic::Status;
+
+use super::{request::Caller, rows};
+use crate::{
+    auth::Right,
+    model::search_text,
+    proto::{FindRequest, FindResponse, ListProblemsRequest, ListProblemsResponse},
+    registry::{First, Registry},
+};
+
+const DEFAULT_FOUND: usize = 100;
+/// As many of the largest rows of every kind as fit one message.
+const MAX_FOUND: usize = 500;
+const PROBLEMS: usize = 20;
+
+pub struct SearchService(pub Arc<Registry>);
+
+fn worded<T, Row>(found: First<T>, row: impl Fn(T) -> Row) -> (Vec<Row>, u32) {
+    (found.first.into_iter().map(row).collect(), found.count as u32)
+}
+
+impl SearchService {
+    pub async fn find(&self, caller: Caller, request: FindRequest) -> Result<FindResponse, Status> {
+        caller.grant.has(Right::Read)?;
+        let limit =
+            if request.limit == 0 { DEFAULT_FOUND } else { MAX_FOUND.min(request.limit as usize) };
+        let found = self
+            .0
+            .inspect()
+            .find(search_text(&request.text)?, caller.grant.apps.clone(), limit)
+            .await;
+        let (apps, app_count) = worded(found.apps, rows::app);
+        let (instances, instance_count) = worded(found.addresses, rows::instance);
+        let (departures, departure_count) = worded(found.departures, |event| rows::event(&event));
+        Ok(FindResponse { apps, app_count, instances, instance_count, departures, departure_count })
+    }
+
+    pub async fn list_problems(
+        &self,
+        caller: Caller,
+        _: ListProblemsRequest,
+    ) -> Result<ListProblemsResponse, Status> {
+        caller.grant.has(Right::Read)?;
+        let found = self.0.inspect().problems(caller.grant.apps.clone(), PROBLEMS).await;
+        let (emptied, emptied_count) = worded(found.emptied, rows::app);
+        let (overdue, overdue_count) = worded(found.overdue, rows::instance);
+        let (unhealthy, unhealthy_count) = worded(found.unhealthy, |event| rows::event(&event));
+        let (dead, dead_count) = worded(found.dead, rows::instance);
+        Ok(ListProblemsResponse {
+            emptied,
+            emptied_count,
+            overdue,
+            overdue_count,
+            unhealthy,
+            unhealthy_count,
+            dead,
+            dead_count,
+        })
+    }
+}

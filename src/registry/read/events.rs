@@ -1,0 +1,154 @@
+//! Reads the journal: a page of the past, or each event as it comes.
+
+use std::collections::HashSet;
+
+use futures_util::{Stream, StreamExt, stream};
+
+use super::{inspect::Inspector, pace::Pace};
+use crate::{
+    model::{AppFilter, Event, EventKind, Field, Host, Invalid, Scope, Subject, WallTime, limits},
+    registry::{apps::Apps, error::Error, journal::Cursor, roster::Roster},
+};
+
+/// Each kind of event, and each reason for a departure.
+const KINDS: [&str; 12] = [
+    "joined",
+    "left",
+    "deregistered",
+    "expired",
+    "disconnected",
+    "unhealthy",
+    "drained",
+    "undrained",
+    "pinned",
+    "unpinned",
+    "host-drained",
+    "host-undrained",
+];
+
+#[derive(Clone)]
+pub struct EventFilter {
+    scope: Scope,
+    address: String,
+    /// Set if the address could be a host, too.
+    host: Option<Host>,
+    kind: String,
+}
+
+impl EventFilter {
+    /// A blank address or kind keeps all.
+    pub fn new(scope: Scope, address: &str, kind: &str) -> Result<Self, Invalid> {
+        let kind = kind.trim().to_lowercase();
+        Field::Kind.check(
+            kind.is_empty() || KINDS.contains(&&*kind),
+            format_args!("must be one of {}", KINDS.join(", ")),
+        )?;
+        let max = limits::ADDRESS_BYTES;
+        Field::Address
+            .check(address.trim().len() <= max, format_args!("must be at most {max} bytes"))?;
+        Ok(Self { scope, address: address.trim().into(), host: Host::new(address).ok(), kind })
+    }
+
+    pub fn keeps(&self, event: &Event) -> bool {
+        let (kind, reason) = event.words();
+        let is_about_address = || match &event.subject {
+            Subject::App(_) => false,
+            Subject::Instance(key) => {
+                key.address() == self.address
+                    || self.host.as_ref().is_some_and(|host| host.has(key))
+            }
+            Subject::Host(host) => self.host.as_ref() == Some(host),
+        };
+        ["", kind, reason].contains(&&*self.kind)
+            && self.scope.covers_event(event)
+            && (self.address.is_empty() || is_about_address())
+    }
+}
+
+#[derive(Default)]
+pub struct EventPage {
+    /// Oldest first.
+    pub events: Vec<Event>,
+    /// Set if there are earlier ones.
+    pub before: Option<Cursor>,
+    /// Set in place of that if earlier ones may have been dropped: the time of the oldest that is kept.
+    pub kept_since: Option<WallTime>,
+    /// From where to [follow](Inspector::follow) on.
+    pub end: u64,
+}
+
+/// The last departure of each address that has left and is not back among `apps`, newest first.
+pub(super) async fn departures(roster: &Roster, apps: &Apps, filter: &AppFilter) -> Vec<Event> {
+    let (all, mut pace) = (roster.read(|fleet, _| fleet.journal().all()), Pace::default());
+    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    for (_, event) in all.into_iter().rev() {
+        pace.visit(4).await;
+        if let (EventKind::Left(_), Some(key)) = (event.kind, event.instance())
+            && filter.allows(key.group(), key.appname())
+            && seen.insert(key.clone())
+            && !apps.get(key.app_str()).is_some_and(|app| app.has_member(key))
+        {
+            found.push(event);
+        }
+    }
+    found
+}
+
+impl Inspector {
+    /// The newest `limit` events, of all or of those `before` one.
+    pub async fn events(
+        &self,
+        filter: EventFilter,
+        before: Option<Cursor>,
+        limit: usize,
+    ) -> EventPage {
+        self.catch_up().await;
+        let roster = self.roster();
+        self.walk(async move |_| {
+            let (mut all, end, dropped) = roster.read(|fleet, _| {
+                let journal = fleet.journal();
+                (journal.all(), journal.end(), journal.has_dropped())
+            });
+            let oldest = all.first().map(|(_, event)| event.time).filter(|_| dropped);
+            if let Some(before) = before {
+                // If that event has been dropped, so have all before it.
+                all.truncate(all.iter().position(|(cursor, _)| *cursor == before).unwrap_or(0));
+            }
+            let (mut page, mut last, mut pace) =
+                (EventPage { end, ..EventPage::default() }, None, Pace::default());
+            for (cursor, event) in all.into_iter().rev() {
+                pace.visit(2).await;
+                if !filter.keeps(&event) {
+                    continue;
+                }
+                if page.events.len() == limit {
+                    page.before = last;
+                    break;
+                }
+                page.events.push(event);
+                last = Some(cursor);
+            }
+            page.events.reverse();
+            EventPage { kept_since: oldest.filter(|_| page.before.is_none()), ..page }
+        })
+        .await
+    }
+
+    /// The events of every group from `position` on, or from now. It ends after an error.
+    pub fn follow(
+        &self,
+        position: Option<u64>,
+    ) -> impl Stream<Item = Result<Vec<Event>, Error>> + use<> {
+        let end = self.roster().read(|fleet, _| fleet.journal().subscribe());
+        let position = position.unwrap_or_else(|| *end.borrow());
+        stream::unfold(Some((self.roster(), end, position)), |next| async {
+            let (roster, mut end, mut position) = next?;
+            end.wait_for(|end| *end > position).await.ok()?;
+            Some(match roster.read(|fleet, _| fleet.journal().read(&mut position, limits::BATCH)) {
+                Some(events) => (Ok(events), Some((roster, end, position))),
+                None => (Err(Error::Behind), None),
+            })
+        })
+        .boxed()
+    }
+}

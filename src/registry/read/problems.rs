@@ -1,0 +1,75 @@
+//! What is wrong, in everything that a caller may read.
+
+use super::{
+    events::departures,
+    inspect::{Inspector, scan},
+    pace::Pace,
+    rows::{AppSummary, Details, First, Least, details},
+};
+use crate::{
+    model::{AppFilter, Departure, Event, EventKind},
+    registry::emptied::REMEMBERED_FOR,
+};
+
+pub struct Problems {
+    /// The apps whose list is empty.
+    pub emptied: First<AppSummary>,
+    pub overdue: First<Details>,
+    /// The departures in the last hour of instances that failed their checks, and are not back.
+    pub unhealthy: First<Event>,
+    /// The addresses that only a manual list keeps listed.
+    pub dead: First<Details>,
+}
+
+impl Inspector {
+    /// Up to `limit` of each kind.
+    pub async fn problems(&self, filter: AppFilter, limit: usize) -> Problems {
+        let roster = self.roster();
+        self.search(async move |apps| {
+            let (gone, now) = roster.read(|fleet, now| (fleet.emptied().apps().clone(), now));
+            let (mut emptied, mut dead, mut pace) =
+                (Least::new(limit), Least::new(limit), Pace::default());
+            for (key, app) in &apps {
+                pace.visit(1 + 4 * app.pinned().len()).await;
+                if filter.allows_app(key) {
+                    if app.listed() == 0 {
+                        emptied.offer(key, AppSummary::new(key, app));
+                    }
+                    app.dead().for_each(|key| dead.offer(key, ()));
+                }
+            }
+            for (key, event) in gone.iter(&apps, now.time).filter(|(key, _)| filter.allows_app(key))
+            {
+                pace.visit(2).await;
+                emptied.offer(key, AppSummary::emptied(key, event));
+            }
+            let mut unhealthy = departures(&roster, &apps, &filter).await;
+            unhealthy.retain(|event| {
+                let age = now.wall.0.saturating_sub(event.time.0);
+                event.kind == EventKind::Left(Departure::Unhealthy)
+                    && u128::from(age) < REMEMBERED_FOR.as_millis()
+            });
+            let mut overdue = Least::new(limit);
+            scan(
+                &roster,
+                |fleet, key, slot, now| fleet.is_late(key, slot, now.time).then(|| key.clone()),
+                |key| {
+                    if filter.allows(key.group(), key.appname()) {
+                        overdue.offer(key, ());
+                    }
+                },
+            )
+            .await;
+            roster.read(|fleet, now| Problems {
+                emptied: emptied.finish(|_, app| Some(app)),
+                overdue: overdue.finish(|key, ()| details(fleet, &key, now)),
+                unhealthy: First {
+                    count: unhealthy.len(),
+                    first: unhealthy.drain(..).take(limit).collect(),
+                },
+                dead: dead.finish(|key, ()| details(fleet, key, now)),
+            })
+        })
+        .await
+    }
+}

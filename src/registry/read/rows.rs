@@ -1,0 +1,145 @@
+//! An app and an address, as operators are shown them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::{
+    model::{AppKey, Event, Host, InstanceKey, Record, Remark},
+    registry::{apps::App, clock::Now, directory::Heard, fleet::Fleet, holds::Held},
+};
+
+pub struct AppSummary {
+    pub key: AppKey,
+    pub instances: usize,
+    pub listed: usize,
+    pub drained: usize,
+    pub manual: bool,
+    /// The addresses on its list that no instance has registered, as only a manual list can have.
+    pub dead: usize,
+    /// Set for an app that is only remembered.
+    pub emptied_by: Option<Event>,
+}
+
+impl AppSummary {
+    pub(super) fn new(key: &AppKey, app: &App) -> Self {
+        Self {
+            key: key.clone(),
+            instances: app.member_count(),
+            listed: app.listed(),
+            drained: app.drained().len(),
+            manual: app.pin().is_some(),
+            dead: app.dead().count(),
+            emptied_by: None,
+        }
+    }
+
+    pub(super) fn emptied(key: &AppKey, event: &Event) -> Self {
+        Self { emptied_by: Some(event.clone()), ..Self::new(key, &App::default()) }
+    }
+}
+
+/// The first few of something, and how many there are in all.
+pub struct First<T> {
+    pub first: Vec<T>,
+    pub count: usize,
+}
+
+/// Keeps the least `limit` of what it is offered.
+pub(super) struct Least<K, V = ()> {
+    kept: BTreeMap<K, V>,
+    limit: usize,
+    count: usize,
+}
+
+impl<K: Ord, V> Least<K, V> {
+    pub fn new(limit: usize) -> Self {
+        Self { kept: BTreeMap::new(), limit, count: 0 }
+    }
+
+    pub fn offer(&mut self, key: K, value: V) {
+        self.count += usize::from(self.kept.insert(key, value).is_none());
+        if self.kept.len() > self.limit {
+            self.kept.pop_last();
+        }
+    }
+
+    /// What `row` gives None for has gone meanwhile.
+    pub fn finish<T>(self, mut row: impl FnMut(K, V) -> Option<T>) -> First<T> {
+        let left_out = self.count - self.kept.len();
+        let first =
+            Vec::from_iter(self.kept.into_iter().filter_map(|(key, value)| row(key, value)));
+        First { count: left_out + first.len(), first }
+    }
+}
+
+/// Of these, an address is in the first that applies.
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Draining,
+    /// On a manual list.
+    Manual,
+    /// Not heard from since the server started.
+    Restored,
+    /// Silent for over half its timeout.
+    Overdue,
+    Live,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
+
+pub struct Details {
+    pub key: InstanceKey,
+    pub state: State,
+    pub listed: bool,
+    /// It has a drain of its own.
+    pub drained_alone: bool,
+    pub drained_host: Option<Host>,
+    /// Of its drain, or else of its host's, or else of its app's manual list.
+    pub remark: Remark,
+    /// With the time that it has left. None for an address that is only drained or pinned.
+    pub record: Option<(Record, Duration)>,
+}
+
+/// None if the address is not known any more.
+pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
+    let (app, slot) = (fleet.directory().app_of(key)?, fleet.directory().instance(key));
+    let state = match slot {
+        _ if app.drained().contains_key(key) => State::Draining,
+        _ if app.is_pinned(key) => State::Manual,
+        None => return None,
+        Some(slot) if slot.value.heard != Heard::Lately => State::Restored,
+        Some(_) if fleet.is_overdue(key, now.time) => State::Overdue,
+        Some(_) => State::Live,
+    };
+    let record = slot.map(|slot| {
+        let record = &slot.value.record;
+        let left = match fleet.held(key) {
+            Some(Held::Open) => fleet.timeout(record),
+            Some(Held::Closing(leaves_at)) => now.time.until(leaves_at),
+            None | Some(Held::Renewing) => now.time.until(slot.deadline),
+        };
+        (Record { last_heartbeat: fleet.last_heard(key, now), ..record.clone() }, left)
+    });
+    let (host, own) = (
+        fleet.directory().drained_host(key),
+        app.drained().get(key).and_then(|drained| drained.own.as_ref()),
+    );
+    let remark = own
+        .or(host.as_ref().map(|(_, slot)| &slot.value.drain.remark))
+        .or(app.pin().map(|pin| &pin.remark));
+    let (remark, drained_alone, drained_host) =
+        (remark.cloned().unwrap_or_default(), own.is_some(), host.map(|(host, _)| host));
+    Some(Details {
+        key: key.clone(),
+        state,
+        remark,
+        drained_alone,
+        drained_host,
+        listed: app.listing(key).is_some(),
+        record,
+    })
+}
