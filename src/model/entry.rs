@@ -1,7 +1,7 @@
 //! What a store holds.
 
 use super::{
-    event::Event,
+    event::{Event, Subject},
     host::Host,
     names::{AppKey, InstanceId, InstanceKey, ManualList},
     record::Record,
@@ -37,6 +37,16 @@ pub enum Key {
     Pin(AppKey),
     Departed(InstanceKey, InstanceId),
     Events(u64),
+}
+
+impl Key {
+    pub fn is_subject_of(&self, event: &Event) -> bool {
+        match (self, &event.subject) {
+            (Self::Instance(key) | Self::Drain(key), Subject::Instance(subject)) => key == subject,
+            (Self::Pin(app), Subject::App(subject)) => app == subject,
+            _ => false,
+        }
+    }
 }
 
 impl Entry {

@@ -43,6 +43,11 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    /// Whether it comes with the delete of an entry.
+    pub fn is_removal(self) -> bool {
+        matches!(self, Self::Left(_) | Self::Undrained | Self::DrainForgotten | Self::Unpinned)
+    }
+
     /// The `kind` and the `reason` that users see.
     pub fn words(self) -> (&'static str, &'static str) {
         match self {

@@ -167,21 +167,22 @@ impl Fleet {
     /// revision.
     pub fn apply(&mut self, writes: Vec<Write>, version: u64, now: Time) {
         self.watchers.set_time(now);
-        // A departure's event comes just before its delete.
-        let mut cause = None;
+        // A removal's event comes shortly before its delete.
+        let mut causes = Vec::new();
         for write in writes {
             match write {
                 Write::Note(event) => {
-                    cause = Some(event.clone());
+                    causes.extend(event.kind.is_removal().then(|| event.clone()));
                     self.journal.push(event);
                 }
                 Write::Put(Entry::Events(page, events)) => {
-                    cause = events.last().cloned();
+                    causes =
+                        events.iter().filter(|event| event.kind.is_removal()).cloned().collect();
                     self.journal.add_page(page, events);
                 }
                 Write::Put(entry) => self.put(entry, version, now),
                 Write::Delete(key) => {
-                    let cause = cause.take();
+                    let cause = causes.extract_if(.., |event| key.is_subject_of(event)).last();
                     self.delete(key, cause.as_ref().map(|event| event.kind), now);
                     cause
                         .into_iter()

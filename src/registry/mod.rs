@@ -192,11 +192,11 @@ impl Registry {
         key: &InstanceKey,
         offered: (Shortcut, Option<Ticket>),
     ) -> Result<bool, Error> {
-        let (Shortcut::Gathered(version), Some(ticket)) = offered else {
+        let (Shortcut::Gathered(read), Some(ticket)) = offered else {
             return Ok(offered.0 == Shortcut::Renewed);
         };
         ticket.written().await?;
-        Ok(self.roster.check_gathered(|counts| counts(key, version)))
+        Ok(self.roster.check_gathered(|counts| counts(key, read)))
     }
 
     pub async fn register(&self, call: Registration) -> Answer {
@@ -227,7 +227,7 @@ impl Registry {
                 {
                     match (*shortcut, &written) {
                         (Shortcut::Gathered(_), Err(error)) => *answer = Err(error.clone()),
-                        (Shortcut::Gathered(version), Ok(())) if !counts(&call.key, version) => {
+                        (Shortcut::Gathered(read), Ok(())) if !counts(&call.key, read) => {
                             *shortcut = Shortcut::None
                         }
                         _ => {}

@@ -20,7 +20,7 @@ use super::{
     clock::{Clock, Now, Time},
     error::Error,
     fleet::Fleet,
-    mode::{ENOUGH, Gathering, Local, Mode, Replica, Shortcut, Ticket},
+    mode::{ENOUGH, Gathering, Local, Mode, Read, Replica, Shortcut, Ticket},
     report::report,
     settings::Settings,
     watchers::{Change, Profile, Progress, Told, WatcherId},
@@ -264,8 +264,8 @@ impl Roster {
             }
             Mode::Replica(replica) => {
                 let open = !*stopping && replica.begin_gathering();
-                let version = open.then(|| replica.gather_renewal(fleet, key, id)).flatten();
-                Ok((version.map_or(Shortcut::None, Shortcut::Gathered), replica.bulk().ticket()))
+                let read = open.then(|| replica.gather_renewal(fleet, key, id)).flatten();
+                Ok((read.map_or(Shortcut::None, Shortcut::Gathered), replica.bulk().ticket()))
             }
         })
     }
@@ -273,11 +273,11 @@ impl Roster {
     /// Lets `check` ask, once their ticket is good, which gathered heartbeats count.
     pub fn check_gathered<T>(
         &self,
-        check: impl FnOnce(&dyn Fn(&InstanceKey, u64) -> bool) -> T,
+        check: impl FnOnce(&dyn Fn(&InstanceKey, Read) -> bool) -> T,
     ) -> T {
         let (Locked { fleet, mode, .. }, _) = &*self.locked.lock();
         check(
-            &|key, version| matches!(mode, Mode::Replica(replica) if replica.counts(fleet, key, version)),
+            &|key, read| matches!(mode, Mode::Replica(replica) if replica.counts(fleet, key, read)),
         )
     }
 
@@ -452,7 +452,7 @@ impl Mirror for Roster {
     }
 
     fn raised(&self, revision: u64) {
-        self.as_replica(|replica, _, _| replica.bulk().set_raised_at(Some(revision)));
+        self.as_replica(|replica, _, _| replica.set_raised_at(Some(revision)));
     }
 
     fn lost_contact(&self) {

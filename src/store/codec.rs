@@ -63,6 +63,10 @@ struct InstanceValue {
     silent: bool,
     #[prost(bool, tag = "13")]
     suspect: bool,
+    /// Stands for a last heartbeat at the registration time. A plain new record then has at most
+    /// 22 bytes, which sled keeps inside its node and so copies faster.
+    #[prost(bool, tag = "14")]
+    new: bool,
 }
 
 #[derive(Message)]
@@ -211,9 +215,11 @@ fn decode_drain(bytes: &[u8]) -> Result<Drain, Undecodable> {
 fn encode_record(record: &Record) -> Vec<u8> {
     let text = |id: &InstanceId| id.as_str().to_owned();
     let mut sessions = record.claims.sessions().iter().map(|session| session.0.get());
+    let new = record.last_heartbeat == record.registered_at && record.registered_at.0 > 0;
     InstanceValue {
         registered_at: record.registered_at.0,
-        last_heartbeat: record.last_heartbeat.0,
+        last_heartbeat: if new { 0 } else { record.last_heartbeat.0 },
+        new,
         ttl_seconds: record.ttl_seconds,
         probation: record.mark == Mark::Probation,
         suspect: record.mark == Mark::Suspect,
@@ -236,7 +242,11 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
     let sessions: Vec<_> = sessions.filter_map(NonZeroU64::new).map(Session).collect();
     Ok(Record {
         registered_at: WallTime(value.registered_at),
-        last_heartbeat: WallTime(value.last_heartbeat),
+        last_heartbeat: WallTime(if value.new {
+            value.registered_at
+        } else {
+            value.last_heartbeat
+        }),
         ttl_seconds: seconds(Field::TtlSeconds, value.ttl_seconds)?,
         silent: value.silent,
         mark: match (value.suspect, value.probation) {

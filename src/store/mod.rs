@@ -55,7 +55,18 @@ pub struct Txn {
 
 impl Txn {
     /// etcd limits the size of a transaction that is nested in a full commit.
-    pub const MAX_GUARDS: usize = 7;
+    pub const MAX_GUARDS: usize = 24;
+
+    /// One transaction that does the work of all, with their notes in one run.
+    pub fn joined(txns: impl IntoIterator<Item = Self>) -> Self {
+        let mut all = Self::default();
+        for txn in txns {
+            all.guards.extend(txn.guards);
+            all.writes.extend(txn.writes);
+        }
+        all.writes.sort_by_key(|write| write.note().is_none());
+        all
+    }
 
     pub fn guard(&mut self, key: Key, version: u64) {
         if !self.guards.iter().any(|(guarded, _)| *guarded == key) {

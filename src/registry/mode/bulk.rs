@@ -21,13 +21,21 @@ use crate::{
 };
 
 /// So many heartbeats are worth a write without waiting for more.
-pub const ENOUGH: usize = 100;
+pub const ENOUGH: usize = 200;
 /// A gathering takes no further call past this many heartbeats, which are 256 KiB.
 const FULL: usize = 32_768;
 /// Past this many gatherings, heartbeats wait in the committer's queue.
 const GATHERINGS: usize = 64;
 
 type Written = Option<Result<(), Error>>;
+
+/// The state in which a gathered heartbeat found its record.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Read {
+    pub version: u64,
+    /// The replica's count of changes. While that stands, no record has to be looked up again.
+    pub changes: u64,
+}
 
 /// The heartbeats of one write.
 #[derive(Default)]

@@ -5,7 +5,7 @@ mod local;
 mod replica;
 
 pub use self::{
-    bulk::{ENOUGH, Gathering, Ticket},
+    bulk::{ENOUGH, Gathering, Read, Ticket},
     local::Local,
     replica::Replica,
 };
@@ -19,8 +19,8 @@ pub enum Mode {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shortcut {
     Renewed,
-    /// It waits for a write in bulk, and then counts if the record still has this version.
-    Gathered(u64),
+    /// It waits for a write in bulk, and then counts if the record is still as it was read.
+    Gathered(Read),
     /// It has to be planned and committed.
     None,
 }

@@ -11,7 +11,7 @@ use std::{
 
 use indexmap::IndexSet;
 
-use super::bulk::Bulk;
+use super::bulk::{Bulk, Read};
 use crate::{
     model::{
         Claims, Departure, Entry, EventKind, InstanceId, InstanceKey, Key, Mark, Record,
@@ -56,6 +56,8 @@ pub struct Replica {
     /// can make the living wait.
     renewals: IndexSet<Key>,
     bulk: Bulk,
+    /// Counts what may have changed a record, or whether it may go in bulk.
+    changes: u64,
     retry_at: Time,
     heard_at: Time,
     outage: Option<Outage>,
@@ -64,7 +66,7 @@ pub struct Replica {
 
 impl Replica {
     pub fn load(&mut self, fleet: &mut Fleet, load: Load, now: Time) {
-        self.bulk.set_raised_at(load.raised_at);
+        self.set_raised_at(load.raised_at);
         fleet.load(load, now, |fleet, key, record, version| {
             let heard = match fleet.directory().instance(key) {
                 _ if self.bulk.covers(version) && !record.silent => Heard::Unknown,
@@ -110,6 +112,7 @@ impl Replica {
             }
         }
         self.heard_at = now.time;
+        self.changes += writes.len() as u64;
         fleet.apply(writes, revision, now.time);
         fleet.directory_mut().set_revision(revision);
         self.drop_old_events(fleet);
@@ -126,6 +129,11 @@ impl Replica {
         }
     }
 
+    pub fn set_raised_at(&mut self, revision: Option<u64>) {
+        self.bulk.set_raised_at(revision);
+        self.changes += 1;
+    }
+
     pub fn bulk(&mut self) -> &mut Bulk {
         &mut self.bulk
     }
@@ -135,24 +143,23 @@ impl Replica {
         self.bulk.is_on() && !self.is_cut_off() && self.bulk.make_room()
     }
 
-    /// Gathers a heartbeat if `is_plain` says that it changes nothing in the record, and returns
-    /// the record's version.
+    /// Gathers a heartbeat if `is_plain` says that it changes nothing in the record.
     fn gather(
         &mut self,
         fleet: &Fleet,
         key: &InstanceKey,
         is_plain: impl FnOnce(&Record) -> bool,
-    ) -> Option<u64> {
+    ) -> Option<Read> {
         let directory = fleet.directory();
         let slot = directory.instance(key).filter(|slot| self.bulk.takes(slot))?;
         is_plain(&slot.value.record).then(|| {
             self.bulk.add(directory.number(key));
-            slot.version
+            Read { version: slot.version, changes: self.changes }
         })
     }
 
     /// A Register calls off a stream's grace, so it writes a record that names a stream.
-    pub fn gather_register(&mut self, fleet: &Fleet, call: &Registration) -> Option<u64> {
+    pub fn gather_register(&mut self, fleet: &Fleet, call: &Registration) -> Option<Read> {
         self.gather(fleet, &call.key, |record| {
             call.repeats(record) && call.via == record.via && record.claims.sessions().is_empty()
         })
@@ -163,14 +170,20 @@ impl Replica {
         fleet: &Fleet,
         key: &InstanceKey,
         id: &Option<InstanceId>,
-    ) -> Option<u64> {
+    ) -> Option<Read> {
         self.gather(fleet, key, |record| record.id == *id)
     }
 
-    /// Whether a heartbeat that was gathered at `version`, and has come back, counts.
-    pub fn counts(&self, fleet: &Fleet, key: &InstanceKey, version: u64) -> bool {
-        let slot = fleet.directory().instance(key);
-        slot.is_some_and(|slot| slot.version == version) && self.bulk.covers(version)
+    /// Whether a heartbeat that was gathered, and has come back, counts.
+    pub fn counts(
+        &self,
+        fleet: &Fleet,
+        key: &InstanceKey,
+        Read { version, changes }: Read,
+    ) -> bool {
+        let is_same =
+            || fleet.directory().instance(key).is_some_and(|slot| slot.version == version);
+        changes == self.changes || is_same() && self.bulk.covers(version)
     }
 
     fn drop_old_events(&mut self, fleet: &mut Fleet) {
@@ -244,6 +257,12 @@ impl Replica {
         self.renewals.pop().or_else(|| self.proposals.swap_remove_index(any))
     }
 
+    /// In a mass expiry, proposals share transactions, so that their events share a key. One that
+    /// loses a race takes its group down with it, so groups are small unless such races are rare.
+    fn group_size(&self) -> usize {
+        if self.bulk.is_on() { Txn::MAX_GUARDS.min(self.proposals.len() / 2048) } else { 1 }
+    }
+
     pub fn has_housekeeping(&self) -> bool {
         !self.proposals.is_empty() || !self.renewals.is_empty()
     }
@@ -271,7 +290,7 @@ impl Replica {
         } else {
             0
         };
-        let (mut housekeeping, mut later) = (Vec::new(), Vec::new());
+        let (mut housekeeping, mut later, renewals) = (Vec::new(), Vec::new(), self.renewals.len());
         let mut subjects: HashSet<_> = drafts.keys().cloned().collect();
         for _ in 0..room {
             let Some(key) = self.next_proposal() else { break };
@@ -292,6 +311,12 @@ impl Replica {
             fleet.directory_mut().set_timer(&key, timer);
         }
         self.proposals.extend(later);
+        if let group @ 2.. = self.group_size() {
+            let mut rest = housekeeping.split_off(renewals.min(housekeeping.len())).into_iter();
+            while rest.len() > 0 {
+                housekeeping.push(Txn::joined(rest.by_ref().take(group)));
+            }
+        }
         Batch::new(housekeeping, drafts.into_values())
     }
 

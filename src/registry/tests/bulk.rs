@@ -88,6 +88,25 @@ async fn a_suspect_that_is_loaded_gets_a_whole_timeout() {
     assert_eq!(b.list().await, NONE);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_mass_expiry_shares_transactions_and_spares_those_that_beat_in_its_midst() {
+    const SIZE: usize = 12_000;
+    let [a, b] = Replica::cluster();
+    let calls = |app, count| Vec::from_iter((0..count).map(|n: usize| beat(app, &n.to_string())));
+    a.registry.register_all([calls("dead", SIZE), calls("app", 200)].concat()).await;
+    for replica in [&a, &b] {
+        replica.link.faults.lock().lag = Duration::from_millis(50);
+    }
+    let before = a.cluster.revision();
+    pass(91).await;
+    let answers = b.registry.register_all(calls("app", 200)).await;
+    assert!(answers.iter().any(|answer| matches!(answer, Ok(Outcome::Renewed))));
+    pass(60).await;
+    assert_eq!((a.registry.inspect().counts().instances, a.list().await.len()), (200, 200));
+    let is_page = |write: &&Write| matches!(write, Write::Put(Entry::Events(..)));
+    assert!(a.cluster.writes_after(before).iter().filter(is_page).count() < SIZE * 3 / 4);
+}
+
 /// Beats about when its timeout runs out, at any replica. Returns how many heartbeats it checked.
 async fn executor(replicas: &[Replica], seed: u64, until: Instant) -> usize {
     let (mut random, cluster, mut checked) =

@@ -86,13 +86,18 @@ impl Cluster {
             held = txns.iter().map(holds).collect();
             let (revision, mut writes) = (data.history.len() as u64 + 1, Vec::new());
             let passed = txns.iter().zip(&held).filter(|(_, held)| **held);
-            for write in passed.flat_map(|(txn, _)| txn.writes.clone()) {
-                let write = match write {
-                    Write::Note(event) => {
+            let runs = passed
+                .flat_map(|(txn, _)| txn.writes.chunk_by(|a, b| a.note().and(b.note()).is_some()));
+            for run in runs {
+                let write = match &run[0] {
+                    Write::Note(_) => {
                         data.pages += 1;
-                        Write::Put(Entry::Events(data.pages, vec![event]))
+                        Write::Put(Entry::Events(
+                            data.pages,
+                            run.iter().filter_map(Write::note).cloned().collect(),
+                        ))
                     }
-                    write => write,
+                    write => write.clone(),
                 };
                 match &write {
                     Write::Put(entry) => {

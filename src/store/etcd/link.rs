@@ -39,7 +39,7 @@ pub const PATIENCE: Duration = Duration::from_secs(3);
 /// even a transaction whose guards all fail comes back through the watch.
 pub const HEAD_KEY: &str = "/head";
 /// etcd allows a call 128 operations, less those of its largest nested transaction.
-const TXNS_PER_CALL: usize = 120;
+const TXNS_PER_CALL: usize = 100;
 /// etcd allows a call 1.5 MiB. The transaction that passes this can add a manual list of 256 KiB.
 const BYTES_PER_CALL: usize = 768 << 10;
 
