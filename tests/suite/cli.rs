@@ -18,7 +18,9 @@ async fn tables_are_for_people_and_json_for_programs() {
         node.cli(&format!("deregister billing {A} --json")).await.ok(),
         "{\"removed\":true}\n"
     );
-    assert!(node.cli("events billing").await.ok().ends_with("left    deregistered\n"));
+    assert!(
+        node.cli("events billing").await.ok().ends_with("left    deregistered from 127.0.0.1\n")
+    );
     assert_eq!(node.cli("health").await.ok(), "SERVING\n");
 }
 

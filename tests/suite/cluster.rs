@@ -438,7 +438,7 @@ async fn a_login_works_whether_or_not_etcd_asks_for_one() {
 }
 
 #[tokio::test]
-async fn a_user_that_is_added_under_jwt_fails_no_heartbeat() {
+async fn a_user_that_is_added_under_jwt_fails_no_call() {
     let keys = tempfile::tempdir().unwrap();
     let [public, private] =
         ["public", "private"].map(|name| keys.path().join(name).display().to_string());

@@ -84,7 +84,7 @@ async fn both_versions_of_reflection_describe_every_service() {
             else {
                 panic!()
             };
-            assert_eq!(list.service.len(), 8, "{list:?}");
+            assert_eq!(list.service.len(), 10, "{list:?}");
             for service in list.service {
                 let answer = ask(MessageRequest::FileContainingSymbol(service.name)).await;
                 assert!(matches!(answer, MessageResponse::FileDescriptorResponse(_)));

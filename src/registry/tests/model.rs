@@ -329,9 +329,11 @@ async fn play(moves: Vec<Move>, cluster: Option<Cluster>) {
                 let wanted = model.drain(&key, false);
                 assert_eq!(node.change(Command::Undrain(key)).await.ok(), wanted);
             }
+            Step::DrainHost(host) if node.registry.awaits_raise() => {
+                assert!(node.change(Command::DrainHost(host)).await.is_err());
+            }
             Step::DrainHost(host) => {
-                let wanted =
-                    (!node.registry.awaits_raise()).then(|| model.hosts.insert(host.clone()));
+                let wanted = Some(model.hosts.insert(host.clone()));
                 change(wanted, &|| Command::DrainHost(host.clone())).await;
             }
             Step::UndrainHost(host) => {

@@ -94,6 +94,13 @@ pub fn has_code(error: &anyhow::Error, codes: &[Code]) -> bool {
     matches!(error.downcast_ref(), Some(etcd_client::Error::GRpcStatus(status)) if codes.contains(&status.code()))
 }
 
+/// etcd has refused a call before doing anything, since its users or its need for a login have
+/// changed. A new link logs in anew.
+pub fn is_outdated_login(error: &anyhow::Error) -> bool {
+    let causes = ["revision of auth store is old", "user name is empty", "invalid auth token"];
+    causes.iter().any(|cause| describe(error).ends_with(cause))
+}
+
 pub fn revision(header: Option<&ResponseHeader>) -> anyhow::Result<i64> {
     Ok(header.context("a reply has no header")?.revision())
 }

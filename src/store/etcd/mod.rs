@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::settings::Settings;
 use self::{
     follower::{Follower, Session},
-    link::{Contact, Link, PATIENCE, describe},
+    link::{Contact, Link, PATIENCE, describe, is_outdated_login},
 };
 use super::{Mirror, Store, StoreError, Txn, Verdict, letters::Letter, peers::Peers};
 
@@ -51,6 +51,24 @@ impl EtcdStore {
         })
     }
 
+    /// After an error that `may_repeat`, it tries once more by the next link.
+    async fn write<T, F: Future<Output = anyhow::Result<T>>>(
+        &self,
+        may_repeat: fn(&anyhow::Error) -> bool,
+        write: impl Fn(Arc<Link>) -> F,
+    ) -> Result<T, StoreError> {
+        let link = self.link().await.map_err(unwritable)?;
+        match write(link.clone()).await {
+            Err(error) if may_repeat(&error) => {
+                // The canary finds out whether the link is lost, and the follower then makes another.
+                let _ = tokio::time::timeout(PATIENCE, link.ended()).await;
+                async { write(self.link().await?).await }.await
+            }
+            result => result,
+        }
+        .map_err(unwritable)
+    }
+
     /// Waits while the follower is moving to another member.
     async fn link(&self) -> anyhow::Result<Arc<Link>> {
         let mut contact = self.contact.clone();
@@ -69,18 +87,12 @@ fn unwritable(error: anyhow::Error) -> StoreError {
 #[async_trait::async_trait]
 impl Store for EtcdStore {
     async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
-        async { self.link().await?.commit(txns).await }.await.map_err(unwritable)
+        self.write(is_outdated_login, |link| async move { link.commit(txns).await }).await
     }
 
-    /// A heartbeat does no harm twice. So it gets a second try, which takes it through an election.
+    /// A heartbeat does no harm twice, so its second try also takes it through an election.
     async fn beat(&self, numbers: &[u64]) -> Result<(), StoreError> {
-        let link = self.link().await.map_err(unwritable)?;
-        if link.beat(numbers).await.is_ok() {
-            return Ok(());
-        }
-        // The canary finds out whether the member is lost, and the follower then finds another.
-        let _ = tokio::time::timeout(PATIENCE, link.ended()).await;
-        async { self.link().await?.beat(numbers).await }.await.map_err(unwritable)
+        self.write(|_| true, |link| async move { link.beat(numbers).await }).await
     }
 
     async fn raise_format(&self) -> Result<bool, StoreError> {

@@ -8,7 +8,7 @@ use tokio::{
 };
 use tonic::Code;
 
-use super::link::{Link, describe, has_code, patiently};
+use super::link::{Link, describe, has_code, is_outdated_login, patiently};
 use crate::metrics::Metrics;
 
 const CANARY_EVERY: Duration = Duration::from_millis(500);
@@ -30,7 +30,11 @@ pub async fn canary(link: &Link) -> anyhow::Result<Infallible> {
 pub async fn serve_reads(link: &Link, mut reads: Reads) -> anyhow::Result<Infallible> {
     let mut readers = Vec::new();
     while reads.recv_many(&mut readers, READERS).await > 0 {
-        let current = link.read_head().await.is_ok();
+        let current = match link.read_head().await {
+            // The readers then ask again, by the next link.
+            Err(error) if is_outdated_login(&error) => return Err(error),
+            result => result.is_ok(),
+        };
         readers.drain(..).for_each(|reader| _ = reader.send(current));
     }
     pending().await
