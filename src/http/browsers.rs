@@ -1,6 +1,6 @@
 //! Keeps other sites' pages from using a visitor's browser against this listener.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
@@ -10,10 +10,17 @@ use axum::{
 };
 
 use super::refusal::Refusal;
+use crate::auth::Auth;
 
-const POLICY: &str = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+/// Where the dashboard sends its token. No page of another site can set this header without asking
+/// first, and this listener never agrees.
+pub const TOKEN_HEADER: &str = "livelist-token";
 
-fn check(request: &Request, local_only: bool) -> Result<(), Refusal> {
+/// The hash is that of the script in the dashboard's index.html.
+const POLICY: &str = "default-src 'self'; script-src 'self' 'sha256-c/Yd0ciIguIz9Y4a3i0wsk6Cgyg//hxcS/B9VvcYLB4='; \
+    img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+fn check(request: &Request, auth: &Auth, local_only: bool) -> Result<(), Refusal> {
     let text = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let host = text("host");
     if local_only && !host.is_none_or(cannot_be_rebound) {
@@ -24,18 +31,23 @@ fn check(request: &Request, local_only: bool) -> Result<(), Refusal> {
         None => text("origin")
             .is_some_and(|origin| origin.split_once("://").map(|(_, rest)| rest) != host),
     };
-    if foreign && !request.method().is_safe() {
+    // A proxy that changes the Host header makes our own page look foreign.
+    let vouched = || {
+        text(TOKEN_HEADER).is_some()
+            || !auth.is_anonymous() && auth.bearer(request.headers()).is_ok()
+    };
+    if foreign && !request.method().is_safe() && !vouched() {
         return Err(Refusal::ForeignPage);
     }
     Ok(())
 }
 
 pub async fn guard(
-    State(local_only): State<bool>,
+    State((auth, local_only)): State<(Arc<Auth>, bool)>,
     request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    check(&request, local_only)?;
+    check(&request, &auth, local_only)?;
     let mut response = next.run(request).await;
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),

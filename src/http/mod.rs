@@ -17,7 +17,7 @@ use axum::{
     Router,
     extract::{Extension, State},
     middleware,
-    routing::{get, post},
+    routing::get,
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioTimer, service::TowerToHyperService};
@@ -34,15 +34,14 @@ pub struct Http(Router);
 impl Http {
     /// With `local_only`, nothing but being on this machine vouches for a caller.
     pub fn new(app: App, local_only: bool) -> Self {
-        let router = dashboard::files()
-            .route("/admin/{method}", post(dashboard::call))
+        let router = dashboard::routes()
             .route("/healthz", get(async |app: State<Arc<App>>| healthz(&app.health)))
             .route("/metrics", get(prometheus::metrics))
             .route("/discovery", get(prometheus::discovery))
             // xxl-job's routes come under any prefix.
             .fallback(xxl::answer)
             .method_not_allowed_fallback(xxl::answer)
-            .layer(middleware::from_fn_with_state(local_only, browsers::guard));
+            .layer(middleware::from_fn_with_state((app.auth.clone(), local_only), browsers::guard));
         Self(router.with_state(Arc::new(app)))
     }
 }

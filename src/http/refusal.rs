@@ -21,10 +21,15 @@ pub enum Refusal {
     TooLarge(usize),
     #[error("the body did not arrive within 10 s")]
     TooSlow,
-    #[error("with no token set, this listener answers only to localhost or an IP address")]
+    #[error(
+        "with no token set, this listener answers only to localhost or an IP address: set --token"
+    )]
     ForeignHost,
     #[error("a page of another site may not write here")]
     ForeignPage,
+    /// Its status is 403, since a 401 would make the browser forget its login to a proxy.
+    #[error(transparent)]
+    PageToken(Denied),
     #[error("the store is slow: try again")]
     SlowStore,
     #[error("livelist only keeps the registry: start it with --xxl-admin URL to pass this call on")]
@@ -66,6 +71,7 @@ impl Refusal {
             Self::TooSlow => Code::DeadlineExceeded,
             Self::ForeignHost | Self::ForeignPage => Code::PermissionDenied,
             Self::SlowStore | Self::AdminDown(_) => Code::Unavailable,
+            Self::PageToken(_) => Code::Unauthenticated,
             Self::NoAdmin => Code::FailedPrecondition,
             Self::Call(status) => status.code(),
         }
@@ -75,6 +81,7 @@ impl Refusal {
         match (self, self.code()) {
             (Self::TooLarge(_), _) => StatusCode::PAYLOAD_TOO_LARGE,
             (Self::TooSlow, _) => StatusCode::REQUEST_TIMEOUT,
+            (Self::PageToken(_), _) => StatusCode::FORBIDDEN,
             (_, Code::InvalidArgument) => StatusCode::BAD_REQUEST,
             (_, Code::Unauthenticated) => StatusCode::UNAUTHORIZED,
             (_, Code::PermissionDenied) => StatusCode::FORBIDDEN,
@@ -89,7 +96,7 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let body =
             serde_json::json!({ "code": code_name(self.code()), "message": self.to_string() });
-        let challenge = (self.code() == Code::Unauthenticated)
+        let challenge = (self.status() == StatusCode::UNAUTHORIZED)
             .then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
         (self.status(), challenge, Json(body)).into_response()
     }

@@ -1,81 +1,193 @@
-"""The dashboard in headless Chromium."""
+"""The dashboard in headless Chromium: what it shows, and what its clicks do."""
 
 import json
-import shutil
+import re
 import signal
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browser import A, B, C, Churn, confirm, etcd, events, load, load_app, nginx, picture, row
+from playwright.sync_api import expect
 
-A, B = "http://a.example.com:9999/", "http://b.example.com:9999/"
 MARKUP = "<img src=x onerror=alert(1)>账单&amp;"
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=OFFLINE
-        ).new_page()
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on(
-            "console", lambda line: "Content Security Policy" in line.text and errors.append(line)
-        )
-        yield page
-        assert not errors
+# The least contrast of any text on the page, against all that lies behind it.
+CONTRAST = """() => {
+  const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
+  const light = (colours) => {
+    for (paint.fillStyle of colours) paint.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((v) => ((v / 255 + 0.055) / 1.055) ** 2.4);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const behind = (node) => node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
+  const texts = [...document.querySelectorAll("#page *:not(:disabled)")].filter((node) => node.firstChild instanceof Text);
+  return Math.min(...texts.map((node) => {
+    const [back, text] = [light(behind(node)), light([getComputedStyle(node).color])];
+    return Math.max(back / text, text / back) * getComputedStyle(node.closest("main") ?? node).opacity;
+  }));
+}"""
 
 
-def load(machine, items):
-    lines = (json.dumps({"kind": "instance", "ttl_seconds": 3600, **item}) for item in items)
-    (machine.dir / "items").write_text("\n".join(lines))
-    machine.run("livelist import items")
+def open_app(machine, page, addresses):
+    server = machine.serve()
+    load_app(machine, "billing", addresses)
+    page.goto(f"http://{machine.http}/#app=billing")
+    expect(row(page, addresses[0])).to_be_visible()
+    return server
 
 
-def test_it_greets_a_newcomer_updates_by_itself_and_says_when_it_is_disconnected(machine, page):
+def test_it_greets_a_newcomer_and_tells_how_an_app_emptied(machine, page):
     server = machine.serve()
     page.goto(f"http://{machine.http}/")
-    expect(page.get_by_text("livelist register billing")).to_be_visible()
-    executor = machine.spawn(f"livelist register billing {A}")
-    expect(page.locator("#instances")).to_contain_text(A)
-    expect(page.locator("#welcome")).to_be_hidden()
+    command = page.locator("#welcome pre").first
+    expect(command).to_contain_text(f"--server {machine.env['LIVELIST_LISTEN']}")
+    picture(page, "welcome")
+    executor = machine.spawn(command.inner_text())
+    expect(page.locator("#instances")).to_contain_text("127.0.0.1:9999")
+    expect(page.locator("#problems")).to_have_text("Nothing is wrong")
     executor.stop(signal.SIGKILL)
-    expect(page.locator("#events li").first).to_contain_text("disconnected")
+    expect(page.locator("#problems")).to_contain_text("1 emptied app")
+    page.get_by_role("searchbox").fill("bill")
+    page.locator("#found-apps").get_by_role("link", name="billing").click()
+    expect(page.locator("#summary")).to_have_text(
+        re.compile(r"Emptied: .* left at .* GMT\+8: disconnected")
+    )
+    picture(page, "emptied")
     server.stop()
     expect(page.locator("#connection")).to_have_text("Disconnected")
+    assert page.evaluate(CONTRAST) >= 4.5
+    picture(page, "disconnected")
     machine.serve()
     expect(page.locator("#connection")).to_have_text("Live")
 
 
-def test_a_drain_by_keyboard_reaches_a_watcher(machine, page):
-    machine.serve()
-    load(
-        machine,
-        [{"appname": app, "address": address} for app in ["billing", "mail"] for address in [A, B]],
-    )
-    watch = machine.spawn("livelist watch mail")
-    page.goto(f"http://{machine.http}/")
-    expect(page.locator("#total")).to_have_text("4 instances in 2 apps")
-    page.keyboard.press("Tab")
-    page.keyboard.type("MAI")
-    expect(page.locator("#apps a")).to_have_count(1)
-    for key in ["Tab", "Tab", "Enter"]:
-        page.keyboard.press(key)
-    expect(page.locator("#subject")).to_have_text("mail")
-    for key in ["Tab", "Enter"]:
-        page.keyboard.press(key)
-    watch.prints(f"mail  [{B}]")
-    expect(page.get_by_role("button", name=f"Undrain {A}")).to_be_focused()
+def test_only_the_address_that_was_meant_is_drained_and_only_once(machine, page):
+    open_app(machine, page, [B, C])
+    box = row(page, B).get_by_role("button").bounding_box()
+    spot = (box["x"] + 9, box["y"] + 9)
+    page.mouse.move(*spot)
+    load_app(machine, "billing", [A])
+    expect(page.locator("#waiting")).to_have_text("+1 new")
+    page.mouse.dblclick(*spot)
+    expect(page.get_by_role("dialog")).to_contain_text(f"Drain {B}?")
+    picture(page, "dialog")
     page.keyboard.press("Enter")
-    expect(page.locator("#instances .badge")).to_have_text(["restored"] * 2)
+    expect(row(page, B)).to_contain_text("Drained. Every scheduler has let go.")
+    expect(page.get_by_role("button", name=f"Undrain {B}")).to_be_focused()
+    for _ in range(4):
+        page.keyboard.press("Enter")
+    page.mouse.click(*spot)
+    page.mouse.click(*spot)
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert [event["address"] for event in events(machine, "drained")] == [B]
+    assert events(machine, "undrained") == []
+
+
+def test_a_drain_by_keyboard_reaches_a_watcher_and_its_outcome_goes_when_it_is_outdated(
+    machine, page
+):
+    open_app(machine, page, [A, B])
+    watch = machine.spawn("livelist watch billing")
+    page.get_by_role("searchbox").focus()
+    page.keyboard.type("A.EXAMPLE")
+    expect(page.locator("#instances tbody tr")).to_have_count(1)
+    drain = page.get_by_role("button", name=f"Drain {A}")
+    for _ in range(9):
+        if not drain.evaluate("(button) => button === document.activeElement"):
+            page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    page.keyboard.type("bad disk\n")
+    watch.prints(f"billing  [{B}]")
+    expect(row(page, A)).to_contain_text("Every scheduler has let go")
+    assert events(machine, "drained")[0]["operator_reason"] == "bad disk"
+    machine.run(f"livelist undrain billing {A}")
+    expect(row(page, A)).not_to_contain_text("Drained")
+
+
+def test_a_frozen_server_shows_as_such_and_a_late_answer_as_the_truth(machine, page):
+    server = open_app(machine, page, [A])
+    row(page, A).get_by_role("button").click()
+    expect(page.get_by_role("dialog")).to_contain_text("they have none")
+    server.child.send_signal(signal.SIGSTOP)
+    confirm(page, "Drain")
+    expect(row(page, A)).to_contain_text("Not known yet")
+    page.get_by_role("searchbox").press_sequentially("x" * 15, delay=200)
+    assert page.locator("#connection").inner_text() == "Out of date"
+    picture(page, "frozen")
+    page.go_back()
+    server.child.send_signal(signal.SIGCONT)
+    expect(row(page, A)).to_contain_text("Drained. Its app now has no address")
+    expect(page.locator("#connection")).to_have_text("Live")
+
+
+def test_what_is_wrong_comes_first_and_a_wait_names_who_holds_it_up(machine, page):
+    open_app(machine, page, [A, B])
+    machine.run(f"livelist pin mail {A} {C} --reason 'old relay'")
+    load_app(machine, "mail", [A])
+    load(machine, [{"appname": "slow", "address": C, "ttl_seconds": 24}])
+    sick = {"group": "EXECUTOR", "appname": "sick", "address": B}
+    for method, request in [("Register", sick), ("Deregister", {**sick, "unhealthy": True})]:
+        grpc = machine.env["LIVELIST_SERVER"]
+        machine.run(
+            f"grpcurl -plaintext -d '{json.dumps(request)}' {grpc} livelist.v1.Registry/{method}"
+        )
+    stuck = machine.spawn("livelist watch billing --confirm --name nightly")
+    stuck.prints(A)
+    stuck.child.send_signal(signal.SIGSTOP)
+    row(page, A).get_by_role("button").click()
+    confirm(page, "Drain", "bad disk")
+    expect(row(page, A)).to_contain_text("Waiting for schedulers")
+    expect(row(page, A)).to_contain_text("It may still get jobs: 1 watcher not done: nightly")
+    for problem in [
+        "1 emptied app",
+        "1 dead address",
+        "1 unhealthy instance",
+        "1 overdue instance",
+        "1 lagging watcher",
+    ]:
+        expect(page.locator("#side > :first-child")).to_contain_text(problem)
+    picture(page, "problems")
+    for scheme in ["dark", "light"]:
+        page.emulate_media(color_scheme=scheme)
+        assert page.evaluate(CONTRAST) >= 4.5
+    page.locator("#problems").get_by_role("link", name="nightly").click()
+    expect(page.locator("#watchers")).to_contain_text("1 behind for")
+    picture(page, "watchers")
+    page.goto(f"http://{machine.http}/#app=mail")
+    expect(page.locator("#summary")).to_contain_text("from a manual list; 1 registered; 1 dead")
+    expect(page.locator("#apps").get_by_role("link", name="mail")).to_contain_text("manual, 1 dead")
+    expect(page.locator("#instances .badge")).to_have_text(["manual", "dead"])
+    expect(row(page, A)).to_contain_text("59 min")
+    picture(page, "manual")
+
+
+def test_pages_are_in_the_url_and_one_that_empties_gives_way(machine, page):
+    open_app(machine, page, [f"host-{n:03}:1" for n in range(201)])
+    pager, rows = page.locator("#trail-pager"), page.locator("#instances tbody tr")
+    pager.get_by_text("Next").dblclick()
+    page.reload()
+    expect(rows.first).to_contain_text("host-100:1")
+    pager.get_by_text("Next").click()
+    expect(rows).to_have_count(1)
+    machine.run("livelist deregister billing host-200:1")
+    expect(rows).to_have_count(100)
+    pager.get_by_text("Previous").click()
+    expect(rows.first).to_contain_text("host-000:1")
+
+    page.get_by_role("link", name="Events").click()
+    for _ in range(2):
+        page.get_by_role("button", name="Older").click()
+        page.wait_for_timeout(600)
+    expect(page.locator("#events li")).to_have_count(2)
+    page.get_by_label("Kind").select_option("left")
+    page.get_by_label("Address or host").fill("host-200")
+    page.reload()
+    expect(page.locator("#events li")).to_have_text(
+        re.compile("left.*host-200:1 deregistered from 127.0.0.1")
+    )
+    picture(page, "events")
+    page.get_by_role("searchbox").fill("host-007")
+    page.reload()
+    expect(rows).to_have_count(1)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +196,7 @@ def test_a_drain_by_keyboard_reaches_a_watcher(machine, page):
 def test_names_stay_text_and_fit_a_phone(machine, page, scheme, background):
     machine.serve()
     address = "<b>" + "x" * 250
+    load_app(machine, "plain", [A])
     load(
         machine,
         [{"group": "<i>组", "appname": MARKUP, "address": address, "labels": {"<u>": MARKUP}}],
@@ -92,45 +205,73 @@ def test_names_stay_text_and_fit_a_phone(machine, page, scheme, background):
     page.emulate_media(color_scheme=scheme)
     page.goto(f"http://{machine.http}/")
     page.get_by_label("Group", exact=False).first.select_option("<I>组")
-    page.get_by_role("link", name=MARKUP).click()
+    page.locator("#apps").get_by_role("link", name=MARKUP).click()
     expect(page.locator("#subject")).to_have_text(MARKUP)
     expect(page.locator("#instances")).to_contain_text(f"<u>={MARKUP}")
-    page.get_by_role("button", name="Drain").click()
-    expect(page.locator("#outcome")).to_have_text(f"Drained {address}")
-    expect(page.locator("img, u, i")).to_have_count(0)
+    row(page, address).get_by_role("button").click()
+    confirm(page, "Drain", MARKUP)
+    expect(row(page, address)).to_contain_text("Drained.")
+    for view in ["Instances", "Events"]:
+        page.get_by_role("link", name=view).click()
+        expect(page.locator("#detail")).to_contain_text(address)
+        expect(page.locator("img, u, i")).to_have_count(0)
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
     expect(page.locator("body")).to_have_css("background-color", background)
-    assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
 
 
-def test_it_asks_for_a_token_and_shows_what_that_may_not_do(machine, page):
-    (machine.dir / "tokens").write_text(
-        '[[tokens]]\ntoken = "reader"\nrights = ["read"]\napps = ["billing"]'
-    )
-    machine.env["LIVELIST_TOKEN"] = "secret"
-    machine.serve("--token-file tokens")
-    load(machine, [{"appname": app, "address": A} for app in ["billing", "mail"]])
-    page.goto(f"http://{machine.http}/")
-    for token, shown in [("wrong", "the token is wrong"), ("reader", "1 instance in 1 app")]:
-        page.get_by_label("Enter a token").fill(token)
-        page.keyboard.press("Enter")
-        expect(page.get_by_text(shown)).to_be_visible()
-    page.get_by_role("button", name="Drain").click()
-    expect(page.locator("#outcome")).to_contain_text("lacks the admin right")
-    page.get_by_role("button", name="Forget token").click()
-    expect(page.locator("#main")).to_be_hidden()
-
-
-def test_a_large_fleet_is_shown_a_page_at_a_time(machine, page):
-    machine.serve()
+@pytest.mark.parametrize("setting", ["sled", "replica", "nginx"])
+def test_an_address_among_100_000_that_churn_is_found_and_its_host_taken_out(
+    machine, page, setting
+):
+    flags, site = "--dead-timeout 1h", machine.http
+    if setting == "replica":
+        flags += f" {etcd(machine)}"
+    machine.serve(f"{flags} --replica-name first")
+    apps = ["billing", "mail", "reports", "search", "thumbnails"]
     load(
         machine,
-        ({"appname": f"app-{n // 100:03}", "address": f"host-{n:05}:1"} for n in range(100_000)),
+        (
+            {
+                "appname": f"{apps[n % 5]}-{n // 5000:02}",
+                "address": f"http://10.1.{n // 400}.{n // 2 % 200}:{9000 + n % 2}/",
+                "labels": {"zone": ["east", "west"][n // 2 % 2]},
+            }
+            for n in range(100_000)
+        ),
     )
-    page.goto(f"http://{machine.http}/")
-    expect(page.locator("#total")).to_have_text("100,000 instances in 1,000 apps")
-    expect(page.locator("#instances tr")).to_have_count(100)
-    page.locator("#instances-pager").get_by_text("Next").click()
-    expect(page.locator("#instances tr").first).to_contain_text("host-00100:1")
-    page.get_by_role("searchbox").fill("app-999")
-    page.get_by_role("link", name="app-999").click()
-    expect(page.locator("#instances tr").first).to_contain_text("host-99900:1")
+    if setting == "replica":
+        other = machine.serve(
+            f"{flags} --replica-name second --http-listen off --listen 127.0.0.1:0"
+        )
+    if setting == "nginx":
+        site = nginx(machine, f"location / {{ proxy_pass http://{machine.http}; }}")
+    with Churn(machine, "billing-00"):
+        page.goto(f"http://{site}/#app=billing-00")
+        expect(page.locator("#total")).to_have_text(re.compile(r"100,00\d instances in 100 apps"))
+        target = "http://10.1.0.10:9000/"
+        row(page, target).get_by_role("button").click()
+        confirm(page, "Drain", "bad disk")
+        expect(row(page, target)).to_contain_text("Every scheduler has let go")
+        assert [event["address"] for event in events(machine, "drained")] == [target]
+        picture(page, f"fleet-{setting}")
+
+        page.get_by_role("searchbox").fill("10.1.77.1")
+        expect(page.locator("#detail h3")).to_have_text("Addresses: the first 100 of 222")
+        expect(page.locator("#instances tbody tr").first).to_contain_text("//10.1.77.1:")
+        page.get_by_role("button", name="Drain this host").click()
+        confirm(page, "Drain", "kernel update")
+        expect(page.locator("#hosts")).to_contain_text("2 addresses, from 127.0.0.1: kernel update")
+        expect(page.locator("#hosts")).to_contain_text("Every scheduler has let go")
+        expect(page.get_by_text("Drained with host 10.1.77.1")).to_have_count(2)
+        picture(page, f"found-{setting}")
+        page.get_by_role("button", name="Undrain host 10.1.77.1").click()
+        confirm(page, "Undrain")
+        expect(page.get_by_text("Drained with host")).to_have_count(0)
+    if setting == "replica":
+        expect(page.locator("#replicas .badge")).to_have_text(["serving"] * 2)
+        other.stop(signal.SIGKILL)
+        expect(page.locator("#problems")).to_contain_text("1 replica not serving")
+        picture(page, "replica-down")
+        machine.processes[0].stop(signal.SIGKILL)
+        expect(page.locator("#connection")).to_have_text("Stale")
+        picture(page, "stale")

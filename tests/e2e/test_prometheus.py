@@ -58,6 +58,8 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
         "LivelistTurnsAway": ("livelist_refused_connections_total", counting),
         "LivelistLosesAdmin": ("livelist_xxl_relay_failures_total", counting),
         "LivelistRefusesResults": ("livelist_xxl_pass_through_refusals_total", counting),
+        "AppHasNoExecutor": ("livelist_app_listed", "3x9 0x9"),
+        "AppHalved": ("livelist_app_listed", "10x9 4x9"),
         "FleetShrank": ("livelist_instances", "100x9 50x9"),
     }
     assert set(faults) == set(re.findall(r"alert: (\w+)", rules))

@@ -7,12 +7,12 @@ use axum::{
     extract::{Extension, Path, Request, State},
     http::header,
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{get, post},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tonic::Status;
 
-use super::{app::App, body::read_body, refusal::Refusal};
+use super::{app::App, body::read_body, browsers::TOKEN_HEADER, refusal::Refusal};
 use crate::{
     grpc::{Caller, Services},
     net::Peer,
@@ -20,25 +20,62 @@ use crate::{
 
 const BODY_BYTES: usize = 16 << 10;
 
-pub fn files() -> Router<Arc<App>> {
-    let files = [
-        ("/", "text/html; charset=utf-8", include_str!("index.html")),
-        ("/dashboard.css", "text/css; charset=utf-8", include_str!("dashboard.css")),
-        ("/dashboard.js", "text/javascript; charset=utf-8", include_str!("dashboard.js")),
-    ];
-    files.into_iter().fold(Router::new(), |router, (path, kind, text)| {
-        router.route(path, get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }))
-    })
+macro_rules! scripts {
+    ($($name:literal),*) => {
+        [$(($name, "text/javascript; charset=utf-8", include_str!($name))),*]
+    };
 }
 
-pub async fn call(
+pub fn routes() -> Router<Arc<App>> {
+    let page = [
+        ("", "text/html; charset=utf-8", include_str!("index.html")),
+        ("dashboard.css", "text/css; charset=utf-8", include_str!("dashboard.css")),
+    ];
+    let scripts = scripts![
+        "api.js",
+        "changes.js",
+        "dashboard.js",
+        "detail.js",
+        "dialog.js",
+        "dom.js",
+        "events.js",
+        "instances.js",
+        "outcomes.js",
+        "page.js",
+        "parts.js",
+        "place.js",
+        "polling.js",
+        "problems.js",
+        "questions.js",
+        "sidebar.js",
+        "state.js",
+        "words.js"
+    ];
+    let mut router = Router::new();
+    // A proxy that strips a prefix with no last slash leaves two.
+    for root in ["/", "//"] {
+        for (name, kind, text) in page.into_iter().chain(scripts) {
+            router = router.route(
+                &format!("{root}{name}"),
+                get(move || async move { ([(header::CONTENT_TYPE, kind)], text) }),
+            );
+        }
+        router = router.route(&format!("{root}admin/{{method}}"), post(call));
+    }
+    router
+}
+
+async fn call(
     State(app): State<Arc<App>>,
     Extension(peer): Extension<Arc<Peer>>,
     Path(method): Path<String>,
     request: Request,
 ) -> Result<Response, Refusal> {
-    let (grant, origin) =
-        (app.auth.bearer(request.headers())?, app.proxies.origin(peer.ip, request.headers()));
+    let grant = match request.headers().get(TOKEN_HEADER) {
+        Some(token) => app.auth.authenticate(Some(token.as_bytes())).map_err(Refusal::PageToken)?,
+        None => app.auth.bearer(request.headers())?,
+    };
+    let origin = app.proxies.origin(peer.ip, request.headers());
     let caller = Caller { grant, peer, origin, deadline: None };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
     let (_call, Services { admin, waiting, watching, hosts, search, cluster, .. }) =

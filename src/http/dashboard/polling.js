@@ -1,0 +1,34 @@
+// Keeps asking the questions that the state calls for, each with at most one call in flight.
+
+import { ask, failureOf } from "./api.js";
+import { keyOf, questions } from "./questions.js";
+import { receive, state } from "./state.js";
+
+/** A call that takes this long is made again, in case its connection is dead. */
+const PATIENCE_MILLIS = 15_000;
+
+/** @type {Map<keyof Replies, {key: string, dueAt: number, abort: AbortController}>} */
+const polls = new Map();
+
+/** @param {keyof Replies} name @param {Question} question @param {string} key */
+async function start(name, question, key) {
+  const [poll, askedAt] = [{ key, dueAt: Infinity, abort: new AbortController() }, performance.now()];
+  polls.get(name)?.abort.abort();
+  polls.set(name, poll);
+  const signal = AbortSignal.any([poll.abort.signal, AbortSignal.timeout(PATIENCE_MILLIS)]);
+  const result = await ask(question, state.token, signal).then(
+    (reply) => ({ reply }),
+    (error) => ({ failure: failureOf(error) }),
+  );
+  poll.dueAt = performance.now() + question.everyMillis;
+  if (!poll.abort.signal.aborted) receive(name, { key, askedAt, answeredAt: performance.now(), ...result });
+}
+
+/** Asks what is new or due; or, `atOnce`, everything. */
+export function poll(atOnce = false) {
+  if (document.hidden) return;
+  for (const [name, question] of /** @type {[keyof Replies, Question][]} */ (Object.entries(questions(state)))) {
+    const [key, last] = [keyOf(state, name), polls.get(name)];
+    if (atOnce || last?.key !== key || last.dueAt <= performance.now()) start(name, question, key);
+  }
+}

@@ -1,0 +1,50 @@
+// What the page must ask the server in a given state, and which answers count in it.
+
+/** @param {State} state */
+function usualGroup(state) {
+  const groups = state.answers.overview?.reply?.groups ?? [];
+  return groups.length === 0 || groups.includes("EXECUTOR") ? "EXECUTOR" : groups[0];
+}
+
+/** @param {State} state */
+export const groupOf = (state) => state.place.group || usualGroup(state);
+
+/** The group whose apps are listed. A link to one that cannot be read still leaves a way on.
+ * @param {State} state */
+export const listedGroup = (state) => (state.answers.overview?.reply?.groups.includes(groupOf(state)) ? groupOf(state) : usualGroup(state));
+
+/** @param {State} state @returns {{[Name in keyof Replies]?: Question}} */
+export function questions(state) {
+  /** @param {string} method @param {object} request @returns {Question} */
+  const question = (method, request, everyMillis = 1500) => ({ method, request, everyMillis });
+  const overview = state.answers.overview?.reply;
+  const always = { overview: question("GetOverview", {}, 1000) };
+  if (!overview) return always;
+  const { app: appname, view, address, kind, trail, appsTrail } = state.place;
+  const [scope, search, page_token] = [{ group: groupOf(state), appname }, state.place.search.trim(), trail.at(-1) ?? ""];
+  const main = () => {
+    if (search) return { found: question("Find", { text: search }, 2000) };
+    const app = appname ? { app: question("ListApps", scope) } : {};
+    if (view === "events") return { ...app, events: question("ListEvents", { ...scope, address, kind, page_token }) };
+    if (view === "watchers") return { ...app, watchers: question("ListWatchers", scope, 3000) };
+    return { ...app, instances: question("ListInstances", { ...scope, page_size: 100, page_token }) };
+  };
+  return {
+    ...always,
+    ...main(),
+    apps: question("ListApps", { group: listedGroup(state), page_token: appsTrail.at(-1) ?? "" }),
+    problems: question("ListProblems", {}, 3000),
+    lagging: question("ListWatchers", { group: listedGroup(state), only_lagging: true }, 5000),
+    ...(overview.covers_all && { hosts: question("ListHostDrains", {}), replicas: question("ListReplicas", {}) }),
+  };
+}
+
+/** @param {State} state @param {keyof Replies} name */
+export const keyOf = (state, name) => JSON.stringify([state.access, questions(state)[name]]);
+
+/** The answer to the question as it now stands, and never that to an earlier one.
+ * @template {keyof Replies} Name @param {State} state @param {Name} name @returns {Answer<Replies[Name]> | undefined} */
+export function answerTo(state, name) {
+  const answer = state.answers[name];
+  return answer?.key === keyOf(state, name) ? answer : undefined;
+}

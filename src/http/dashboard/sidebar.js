@@ -1,0 +1,83 @@
+// The cards beside the main column: apps, the chart, drained hosts and replicas.
+
+import { h } from "./dom.js";
+import { wordOutcome } from "./outcomes.js";
+import { address, badge, button, name, pager, quiet, whenAnswered } from "./parts.js";
+import { link } from "./place.js";
+import { answerTo, groupOf, listedGroup } from "./questions.js";
+import { update } from "./state.js";
+import { clock, count, joined, number, span, who } from "./words.js";
+
+/** @param {State} state */
+export function apps(state) {
+  const [group, answer, { appsTrail, view }] = [listedGroup(state), answerTo(state, "apps"), state.place];
+  const all = answer?.reply?.apps ?? [];
+  const part = appsTrail.length > 0 || answer?.reply?.next_page_token ? " on this page" : "";
+  const total = `${count(all.reduce((sum, app) => sum + app.instances, 0), "instance")} in ${count(all.length, "app")}${part}`;
+  const here = group === groupOf(state) && !state.place.search.trim() ? state.place.app : undefined;
+  /** @param {string} app @param {Child[]} children */
+  const row = (app, ...children) => h("a", { key: app, class: "app", href: link({ group, app, view, appsTrail }), "aria-current": String(app === here) }, children);
+  /** @param {App} app */
+  const notes = (app) => joined([app.manual && "manual", app.drained && `${app.drained} drained`, app.dead && `${app.dead} dead`]);
+  /** @param {App} app */
+  const tone = (app) => (app.dead > 0 || app.listed === 0 ? "bad" : "");
+  return h("nav", { id: "apps", class: "card", "aria-label": "Apps" },
+    h("h2", { id: "total" }, answer?.reply ? total : "Apps"),
+    row("", "All apps"),
+    h("div", { class: "scrolls" }, whenAnswered(answer, () => all.map((app) =>
+      row(app.appname, name(app.appname), h("small", { "data-tone": tone(app) }, notes(app)), h("b", { "data-tone": tone(app) }, number(app.listed))),
+    ))),
+    pager(state, "appsTrail", answer?.reply?.next_page_token),
+  );
+}
+
+/** @param {Overview} overview */
+export function chart({ history }) {
+  if (history.length === 0) return false;
+  const values = history.map((sample) => sample.instances);
+  const peak = Math.max(...values);
+  const points = (values.length > 1 ? values : [peak, peak]).map((value, index, all) => `${(100 * index) / (all.length - 1)},${100 - (100 * value) / (peak || 1)}`).join(" ");
+  return h("figure", { id: "chart", class: "card" },
+    h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-labelledby": "chart-caption" },
+      h("path", { id: "chart-area", d: `M0,100 ${points} 100,100` }),
+      h("path", { id: "chart-line", d: `M${points}` }),
+    ),
+    h("figcaption", { id: "chart-caption" }, `Instances in all groups since ${clock(history[0].time)}: ${number(Math.min(...values))} to ${number(peak)}`),
+  );
+}
+
+/** @param {State} state @param {Overview} overview */
+export function hosts(state, { covers_all, may_steer }) {
+  /** @param {HostDrain} drain */
+  const row = (drain) =>
+    h("li", { key: drain.host },
+      h("span", {}, address(drain.host), h("small", {}, name(joined([count(drain.addresses, "address"), who(drain)])))),
+      may_steer && button("Undrain", () => update({ asking: { drain: false, host: drain.host } }), { "aria-label": `Undrain host ${drain.host}` }),
+    );
+  /** @param {Outcome} outcome */
+  const said = (outcome) => {
+    const [tone, text] = wordOutcome(state, outcome);
+    return h("p", { "data-tone": tone }, address(outcome.change.host ?? ""), ": ", name(text));
+  };
+  return covers_all && h("section", { id: "hosts", class: "card" },
+    h("div", { class: "heading" }, h("h2", {}, "Drained hosts"), may_steer && button("Drain a host…", () => update({ asking: { drain: true, host: "" } }))),
+    whenAnswered(answerTo(state, "hosts"), ({ hosts }) => (hosts.length > 0 ? h("ul", { class: "scrolls" }, hosts.map(row)) : quiet("None."))),
+    h("div", { role: "status" }, Object.values(state.outcomes).filter(({ change }) => !change.address).map(said)),
+  );
+}
+
+/** @param {State} state */
+export function replicas(state) {
+  const reply = answerTo(state, "replicas")?.reply;
+  /** @param {Replica} one */
+  const row = (one) =>
+    h("li", {},
+      h("span", {}, name(one.name), h("small", {}, joined([one.version, count(one.streams, "stream"), one.state === "silent" && `for ${span(one.silent_millis)}`]))),
+      badge(one.state),
+    );
+  return reply && reply.replicas.length > 0 && h("section", { id: "replicas", class: "card" },
+    h("h2", {}, "Replicas"),
+    h("ul", {}, reply.replicas.map(row)),
+    reply.storage_format === 1 && quiet("Storage format 1. Once every replica is upgraded, run livelist raise-format."),
+  );
+}

@@ -1,0 +1,81 @@
+// The messages of the proto files as JSON, and the page's state. This is for the type checker, and is not served.
+
+interface Remark { operator_reason: string; token_name: string; caller: string }
+interface Named { group: string; appname: string; address: string }
+
+interface Overview {
+  groups: string[]; history: { time: string; instances: number }[]; stale: boolean;
+  token_name: string; token_covers: string; may_steer: boolean; covers_all: boolean; grpc_port: number; tls: boolean;
+}
+interface App {
+  group: string; appname: string; instances: number; listed: number; drained: number; manual: boolean; dead: number;
+  emptied_by: RegistryEvent | null;
+}
+interface Instance extends Named, Remark {
+  state: string; listed: boolean; registered: boolean; last_heartbeat: string; millis_left: number;
+  labels: Record<string, string>; via: string; peer: string; drained_host: string; drained_alone: boolean;
+}
+interface RegistryEvent extends Named, Remark { time: string; kind: string; reason: string; last_heartbeat: string }
+interface Watcher {
+  name: string; origin: string; group: string; appname: string; selector: Record<string, string>; replica: string;
+  confirms: boolean; disconnected: boolean; behind: number; behind_millis: number; holding: number;
+}
+interface Watchers { watchers: Watcher[]; silent_replicas: string[]; more: boolean }
+interface Replica { name: string; version: string; state: string; streams: number; silent_millis: number }
+interface HostDrain extends Remark { host: string; addresses: number }
+interface WaitResult { done: boolean; still_listed: string; behind: number; watchers: Watcher[]; silent_replicas: string[] }
+interface Problems {
+  emptied: App[]; emptied_count: number; overdue: Instance[]; overdue_count: number;
+  unhealthy: RegistryEvent[]; unhealthy_count: number; dead: Instance[]; dead_count: number;
+}
+interface Found {
+  apps: App[]; app_count: number; instances: Instance[]; instance_count: number;
+  departures: RegistryEvent[]; departure_count: number;
+}
+
+/** What each of the page's questions is answered with. */
+interface Replies {
+  overview: Overview;
+  apps: { apps: App[]; next_page_token: string };
+  app: { apps: App[] };
+  instances: { instances: Instance[]; next_page_token: string };
+  events: { events: RegistryEvent[]; next_page_token: string; dropped_before: string };
+  watchers: Watchers;
+  lagging: Watchers;
+  problems: Problems;
+  found: Found;
+  hosts: { hosts: HostDrain[] };
+  replicas: { replicas: Replica[]; storage_format: number };
+}
+interface Question { method: string; request: object; everyMillis: number }
+/** A failure with no code is no word of livelist's. */
+interface Failure { code: string; message: string }
+interface Answer<Reply> { key: string; askedAt: number; answeredAt: number; reply?: Reply; failure?: Failure }
+
+/** All that the URL holds. A trail is the page tokens that led to the current page, and its own. */
+interface Place {
+  group: string; app: string; view: string; search: string; address: string; kind: string;
+  trail: string[]; appsTrail: string[];
+}
+
+/** A drain or an undrain: of a host if that is set, and otherwise of an address. */
+interface Change { drain: boolean; address?: Named; host?: string }
+interface ChangeReply { emptied?: boolean; emptied_apps?: string[]; host_drained?: boolean; wait?: WaitResult | null }
+interface Outcome { change: Change; sentAt: number; endedAt?: number; reply?: ChangeReply; failure?: Failure }
+
+interface State {
+  now: number;
+  place: Place;
+  token: string;
+  /** Counts the changes of token or of rights. What was asked before the last one is not shown. */
+  access: number;
+  answers: { [Name in keyof Replies]?: Answer<Replies[Name]> };
+  /** The change that is waiting to be confirmed. */
+  asking: Change | null;
+  outcomes: Record<string, Outcome>;
+  /** The rows that were on show when the pointer came onto them, and the key of their question. */
+  held: { key: string; rows: Instance[] } | null;
+}
+
+type Child = Shape | string | false | null | undefined | Child[];
+interface Shape { tag: string; props: Record<string, unknown>; children: (Shape | string)[] }

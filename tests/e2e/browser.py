@@ -1,0 +1,120 @@
+"""What the dashboard's tests share: fleets, steps, and the ways to reach a server."""
+
+import json
+import os
+import socket
+import threading
+import urllib.request
+from pathlib import Path
+
+from conftest import eventually, free_port
+
+A, B, C = (f"http://{host}.example.com:9999/" for host in "abc")
+
+
+def picture(page, name):
+    """With PICTURES set to a directory, saves the page in light, in dark and at a phone's size."""
+    if directory := os.environ.get("PICTURES"):
+        size = page.viewport_size
+        for look, scheme, width in [
+            ("phone", "light", 380),
+            ("dark", "dark", 1360),
+            ("light", "light", 1360),
+        ]:
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size({"width": width, "height": 1200 if look == "phone" else 820})
+            page.screenshot(path=Path(directory) / f"{name}-{look}.png")
+        page.set_viewport_size(size)
+
+
+def load(machine, items):
+    lines = (json.dumps({"kind": "instance", "ttl_seconds": 3600, **item}) for item in items)
+    (machine.dir / "items").write_text("\n".join(lines))
+    machine.run("livelist import items")
+
+
+def load_app(machine, app, addresses):
+    load(machine, [{"appname": app, "address": address} for address in addresses])
+
+
+def events(machine, kind):
+    lines = machine.run(f"livelist events --all --json --kind {kind}").splitlines()
+    return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+def row(page, address):
+    return page.locator("#instances tbody tr").filter(has=page.get_by_text(address, exact=True))
+
+
+def confirm(page, verb, reason=""):
+    page.get_by_label("Reason").fill(reason)
+    page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
+
+
+def sign_in(page, token):
+    page.get_by_label("Enter a token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def wait_for_port(port):
+    def is_open():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(is_open)
+
+
+def nginx(machine, locations):
+    """Starts nginx with these blocks and otherwise its defaults, and returns its host and port."""
+    port = free_port()
+    (machine.dir / "nginx.conf").write_text(
+        "daemon off; master_process off; pid nginx.pid; events {} "
+        f"http {{ access_log off; server {{ listen 127.0.0.1:{port}; {locations} }} }}"
+    )
+    machine.spawn(f"nginx -p {machine.dir} -c nginx.conf -e stderr")
+    wait_for_port(port)
+    return f"registry.test:{port}"
+
+
+def etcd(machine):
+    """Starts one member, and returns the flag that makes a replica of it."""
+    client, peer = free_port(), f"http://127.0.0.1:{free_port()}"
+    machine.spawn(
+        f"etcd --listen-client-urls http://127.0.0.1:{client} --advertise-client-urls http://127.0.0.1:{client} "
+        f"--listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+    )
+    wait_for_port(client)
+    return f"--etcd 127.0.0.1:{client}"
+
+
+class Churn(threading.Thread):
+    """Keeps addresses joining and leaving an app. They sort before any that starts with a letter."""
+
+    def __init__(self, machine, app):
+        super().__init__(daemon=True)
+        self.http, self.app, self.over = machine.http, app, threading.Event()
+
+    def call(self, route, number):
+        body = {
+            "registryGroup": "EXECUTOR",
+            "registryKey": self.app,
+            "registryValue": f"10.9.9.9:{number}",
+        }
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        opener.open(f"http://{self.http}/api/{route}", json.dumps(body).encode()).close()
+
+    def run(self):
+        number = 1000
+        while not self.over.wait(0.1):
+            number += 1
+            self.call("registry", number)
+            if number % 7 == 0:
+                for earlier in range(number - 7, number):
+                    self.call("registryRemove", earlier)
+
+    def __enter__(self):
+        self.start()
+
+    def __exit__(self, *_):
+        self.over.set()
+        self.join()
