@@ -126,7 +126,7 @@ impl Find {
         if self.remote.json {
             return Ok(json([found])?);
         }
-        if found.app_count + found.instance_count + found.departure_count == 0 {
+        if found.app_total + found.instance_total + found.departure_total == 0 {
             tell("nothing was found");
         }
         let instance = |one: Instance| {
@@ -136,15 +136,15 @@ impl Find {
             event_row(Event { appname: format!("{}/{}", one.group, one.appname), ..one })
         };
         let header = ["APP", "INSTANCES", "LISTED", "NOTE"];
-        section("Apps", found.app_count, header, found.apps.into_iter().map(app_row).collect())?;
+        section("Apps", found.app_total, header, found.apps.into_iter().map(app_row).collect())?;
         section(
             "Addresses",
-            found.instance_count,
+            found.instance_total,
             INSTANCE_COLUMNS,
             found.instances.into_iter().map(instance).collect(),
         )?;
         let departures = found.departures.into_iter().map(departure).collect();
-        Ok(section("Recently left", found.departure_count, super::events::COLUMNS, departures)?)
+        Ok(section("Recently left", found.departure_total, super::events::COLUMNS, departures)?)
     }
 }
 

@@ -33,10 +33,10 @@ impl SearchService {
             .inspect()
             .find(search_text(&request.text)?, caller.grant.apps.clone(), limit)
             .await;
-        let (apps, app_count) = worded(found.apps, rows::app);
-        let (instances, instance_count) = worded(found.addresses, rows::instance);
-        let (departures, departure_count) = worded(found.departures, |event| rows::event(&event));
-        Ok(FindResponse { apps, app_count, instances, instance_count, departures, departure_count })
+        let (apps, app_total) = worded(found.apps, rows::app);
+        let (instances, instance_total) = worded(found.addresses, rows::instance);
+        let (departures, departure_total) = worded(found.departures, |event| rows::event(&event));
+        Ok(FindResponse { apps, app_total, instances, instance_total, departures, departure_total })
     }
 
     pub async fn list_problems(
@@ -46,19 +46,19 @@ impl SearchService {
     ) -> Result<ListProblemsResponse, Status> {
         caller.grant.has(Right::Read)?;
         let found = self.0.inspect().problems(caller.grant.apps.clone(), PROBLEMS).await;
-        let (emptied, emptied_count) = worded(found.emptied, rows::app);
-        let (overdue, overdue_count) = worded(found.overdue, rows::instance);
-        let (unhealthy, unhealthy_count) = worded(found.unhealthy, |event| rows::event(&event));
-        let (dead, dead_count) = worded(found.dead, rows::instance);
+        let (emptied, emptied_total) = worded(found.emptied, rows::app);
+        let (overdue, overdue_total) = worded(found.overdue, rows::instance);
+        let (unhealthy, unhealthy_total) = worded(found.unhealthy, |event| rows::event(&event));
+        let (dead, dead_total) = worded(found.dead, rows::instance);
         Ok(ListProblemsResponse {
             emptied,
-            emptied_count,
+            emptied_total,
             overdue,
-            overdue_count,
+            overdue_total,
             unhealthy,
-            unhealthy_count,
+            unhealthy_total,
             dead,
-            dead_count,
+            dead_total,
         })
     }
 }

@@ -95,7 +95,7 @@ async fn an_address_from_an_alert_is_found_wherever_it_is(fleet: Fleet) {
     let found = find("10.0.0.1 --limit 3").await;
     let addresses = Vec::from_iter(found.instances.iter().map(|one| &*one.address));
     assert_eq!(
-        (addresses, found.instance_count),
+        (addresses, found.instance_total),
         (vec!["10.0.0.1:3", "http://10.0.0.1:9/", "10.0.0.100:1"], 112)
     );
     assert_eq!(
@@ -106,7 +106,7 @@ async fn an_address_from_an_alert_is_found_wherever_it_is(fleet: Fleet) {
         [("mAIL", 1, 0), ("zone=eu-w", 0, 1), ("west", 0, 1), ("127.0.0.1", 0, 191), ("gone", 1, 0)]
     {
         let found = find(text).await;
-        assert_eq!((found.app_count, found.instance_count), (apps, instances), "{text}");
+        assert_eq!((found.app_total, found.instance_total), (apps, instances), "{text}");
     }
     let shown = words(&b.cli("find gone").await.ok());
     assert!(

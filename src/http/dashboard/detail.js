@@ -88,12 +88,12 @@ function foundView(state, overview) {
       mayBeHost && button("Drain this host…", () => update({ asking: { drain: true, host: text } })),
     ),
     whenAnswered(answerTo(state, "found"), (found) => [
-      found.app_count + found.instance_count + found.departure_count === 0 && quiet("No app, address, origin or label holds this text, in any group that you may read."),
-      heading("Addresses", found.instances.length, found.instance_count),
+      found.app_total + found.instance_total + found.departure_total === 0 && quiet("No app, address, origin or label holds this text, in any group that you may read."),
+      heading("Addresses", found.instances.length, found.instance_total),
       instanceTable(state, keyOf(state, "found"), found.instances, true),
-      heading("Apps", found.apps.length, found.app_count),
+      heading("Apps", found.apps.length, found.app_total),
       h("ul", { id: "found-apps" }, found.apps.map(appRow)),
-      heading("Recently left", found.departures.length, found.departure_count),
+      heading("Recently left", found.departures.length, found.departure_total),
       eventList(state, found.departures, true),
     ]),
   ];

@@ -31,12 +31,12 @@ function kinds(state, found) {
   /** @param {Named} one @param {string} why @returns {Problem} */
   const about = (one, why) => ({ to: { search: one.address }, what: one.address, why: `${appOf(one)}: ${why}` });
   return [
-    kind(count(found.emptied_count, "emptied app"), "bad", found.emptied_count,
+    kind(count(found.emptied_total, "emptied app"), "bad", found.emptied_total,
       found.emptied.map((app) => ({ to: { group: app.group, app: app.appname }, what: appOf(app), why: whyEmpty(app) }))),
-    kind(count(found.dead_count, "dead address"), "bad", found.dead_count, found.dead.map((one) => about(one, "only its manual list keeps it"))),
-    kind(count(found.unhealthy_count, "unhealthy instance"), "warn", found.unhealthy_count,
+    kind(count(found.dead_total, "dead address"), "bad", found.dead_total, found.dead.map((one) => about(one, "only its manual list keeps it"))),
+    kind(count(found.unhealthy_total, "unhealthy instance"), "warn", found.unhealthy_total,
       found.unhealthy.map((one) => about(one, `failed its checks at ${clock(one.time)}`))),
-    kind(count(found.overdue_count, "overdue instance"), "warn", found.overdue_count, found.overdue.map((one) => about(one, `leaves in ${span(one.millis_left)}`))),
+    kind(count(found.overdue_total, "overdue instance"), "warn", found.overdue_total, found.overdue.map((one) => about(one, `leaves in ${span(one.millis_left)}`))),
     kind(count(lagging.length, "lagging watcher"), "warn", lagging.length,
       lagging.slice(0, 20).map((one) => ({ to: { group: one.group, app: one.appname, view: "watchers" }, what: one.name || one.origin, why: lag(one) }))),
     down.length > 0 && h("h3", { "data-tone": "bad" }, `${count(down.length, "replica")} not serving`),

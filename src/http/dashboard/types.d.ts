@@ -25,12 +25,12 @@ interface Replica { name: string; version: string; state: string; streams: numbe
 interface HostDrain extends Remark { host: string; addresses: number }
 interface WaitResult { done: boolean; still_listed: string; behind: number; watchers: Watcher[]; silent_replicas: string[] }
 interface Problems {
-  emptied: App[]; emptied_count: number; overdue: Instance[]; overdue_count: number;
-  unhealthy: RegistryEvent[]; unhealthy_count: number; dead: Instance[]; dead_count: number;
+  emptied: App[]; emptied_total: number; overdue: Instance[]; overdue_total: number;
+  unhealthy: RegistryEvent[]; unhealthy_total: number; dead: Instance[]; dead_total: number;
 }
 interface Found {
-  apps: App[]; app_count: number; instances: Instance[]; instance_count: number;
-  departures: RegistryEvent[]; departure_count: number;
+  apps: App[]; app_total: number; instances: Instance[]; instance_total: number;
+  departures: RegistryEvent[]; departure_total: number;
 }
 
 /** What each of the page's questions is answered with. */
