@@ -79,16 +79,17 @@ def nginx(machine, locations):
 def etcd(machine):
     """Starts one member, and returns the flag that makes a replica of it."""
     client, peer = free_port(), f"http://127.0.0.1:{free_port()}"
+    url = f"http://127.0.0.1:{client}"
     machine.spawn(
-        f"etcd --listen-client-urls http://127.0.0.1:{client} --advertise-client-urls http://127.0.0.1:{client} "
-        f"--listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        f"etcd --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} "
+        f"--initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
     )
     wait_for_port(client)
     return f"--etcd 127.0.0.1:{client}"
 
 
 class Churn(threading.Thread):
-    """Keeps addresses joining and leaving an app. They sort before any that starts with a letter."""
+    """Keeps addresses joining and leaving an app. They sort before any host name."""
 
     def __init__(self, machine, app):
         super().__init__(daemon=True)

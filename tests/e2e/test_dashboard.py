@@ -5,8 +5,9 @@ import re
 import signal
 
 import pytest
-from browser import A, B, C, Churn, confirm, etcd, events, load, load_app, nginx, picture, row
 from playwright.sync_api import expect
+
+from browser import A, B, C, Churn, confirm, etcd, events, load, load_app, nginx, picture, row
 
 MARKUP = "<img src=x onerror=alert(1)>账单&amp;"
 # The least contrast of any text on the page, against all that lies behind it.
@@ -14,14 +15,18 @@ CONTRAST = """() => {
   const paint = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
   const light = (colours) => {
     for (paint.fillStyle of colours) paint.fillRect(0, 0, 1, 1);
-    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map((v) => ((v / 255 + 0.055) / 1.055) ** 2.4);
+    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data]
+      .map((v) => ((v / 255 + 0.055) / 1.055) ** 2.4);
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
-  const behind = (node) => node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
-  const texts = [...document.querySelectorAll("#page *:not(:disabled)")].filter((node) => node.firstChild instanceof Text);
+  const behind = (node) =>
+    node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
+  const texts = [...document.querySelectorAll("#page *:not(:disabled)")]
+    .filter((node) => node.firstChild instanceof Text);
   return Math.min(...texts.map((node) => {
     const [back, text] = [light(behind(node)), light([getComputedStyle(node).color])];
-    return Math.max(back / text, text / back) * getComputedStyle(node.closest("main") ?? node).opacity;
+    const { opacity } = getComputedStyle(node.closest("main") ?? node);
+    return Math.max(back / text, text / back) * opacity;
   }));
 }"""
 

@@ -3,14 +3,16 @@
 import signal
 
 import pytest
+from playwright.sync_api import expect
+
 from browser import A, B, confirm, load, load_app, nginx, picture, row, sign_in
 from conftest import free_port
-from playwright.sync_api import expect
 
 
 def write_token(machine, rights, apps):
     (machine.dir / "tokens").write_text(
-        f"[[tokens]]\ntoken = 'mine'\nname = 'night shift'\nrights = ['{rights}']\napps = {apps}\ngroups = ['staging']"
+        f"[[tokens]]\ntoken = 'mine'\nname = 'night shift'\n"
+        f"rights = ['{rights}']\napps = {apps}\ngroups = ['staging']"
     )
 
 
@@ -98,7 +100,8 @@ def test_two_registries_on_one_host_never_get_each_others_token(machine, page):
     machine.serve(f"--token second --http-listen {other} --listen 127.0.0.1:0 --data-dir other")
     site = nginx(
         machine,
-        f"location /a/ {{ proxy_pass http://{machine.http}/; }} location /b/ {{ proxy_pass http://{other}/; }}",
+        f"location /a/ {{ proxy_pass http://{machine.http}/; }} "
+        f"location /b/ {{ proxy_pass http://{other}/; }}",
     )
     sent = set()
     page.on(
