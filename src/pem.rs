@@ -4,6 +4,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use anyhow::{Context, bail, ensure};
@@ -80,7 +81,7 @@ impl Identity {
 }
 
 fn date(time: UnixTime) -> String {
-    crate::model::WallTime(time.as_secs() * 1000).text()
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_secs(time.as_secs())).to_string()
 }
 
 fn read<T>(path: &Path, parse: fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<(Vec<u8>, T)> {

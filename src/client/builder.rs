@@ -20,6 +20,12 @@ pub struct Builder {
     ping_interval: Duration,
 }
 
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Builder").field("servers", &self.servers).finish_non_exhaustive()
+    }
+}
+
 impl Builder {
     pub(super) fn new(servers: &str) -> Self {
         let ping_interval = Duration::from_secs(10);

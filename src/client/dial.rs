@@ -18,7 +18,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub type Connection = InterceptedService<Channel, Bearer>;
 
 /// Adds the client's token to each call.
-#[derive(Clone)]
+#[derive(Debug, Clone)]
 pub struct Bearer(Option<AsciiMetadataValue>);
 
 impl Bearer {

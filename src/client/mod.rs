@@ -89,6 +89,12 @@ pub struct Client {
     route: Arc<Route>,
 }
 
+impl std::fmt::Debug for Client {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Client").field("servers", &self.route.servers()).finish_non_exhaustive()
+    }
+}
+
 impl Client {
     /// Takes addresses joined by commas, with or without `http://` or `https://`.
     /// Like everything here, it must be called inside a tokio runtime.

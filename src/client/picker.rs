@@ -61,6 +61,12 @@ fn owner<'a>(key: &[u8], addresses: impl IntoIterator<Item = &'a String>) -> Opt
     addresses.into_iter().max_by_key(|address| score(key, address))
 }
 
+impl std::fmt::Debug for Picker {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Picker").field("view", &self.view).finish_non_exhaustive()
+    }
+}
+
 impl Picker {
     /// The lists that it picks from, and the means to wait for them.
     pub fn view(&self) -> View {
@@ -95,6 +101,12 @@ impl Picker {
     /// leaves gives up only its own keys, and one that joins takes only its share.
     pub fn by_key(&self, appname: &str, key: impl AsRef<[u8]>) -> Option<Pick> {
         self.pick(appname, |list, _| owner(key.as_ref(), list))
+    }
+}
+
+impl std::fmt::Debug for Pick {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Pick").field("address", &self.address()).finish_non_exhaustive()
     }
 }
 

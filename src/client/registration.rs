@@ -121,6 +121,14 @@ impl Client {
     }
 }
 
+impl std::fmt::Debug for Registration {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Registration")
+            .field("is_registered", &self.is_registered())
+            .finish_non_exhaustive()
+    }
+}
+
 impl Registration {
     /// Whether the last word from a server was that the instance is registered.
     pub fn is_registered(&self) -> bool {

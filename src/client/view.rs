@@ -93,6 +93,12 @@ impl Client {
     }
 }
 
+impl std::fmt::Debug for View {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("View").field("current", &self.current()).finish_non_exhaustive()
+    }
+}
+
 impl View {
     /// The lists as they stand. It neither waits nor copies them.
     pub fn current(&self) -> Snapshot {

@@ -234,6 +234,18 @@ impl Default for Config {
     }
 }
 
+/// Several of the other fields may hold a secret.
+impl std::fmt::Debug for Config {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Config")
+            .field("listen", &self.listen)
+            .field("http_listen", &self.http_listen)
+            .field("data_dir", &self.data_dir)
+            .field("dead_timeout", &self.dead_timeout)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Config {
     /// A template with a variable that is not set leaves a blank, which means nothing here.
     pub(super) fn drop_blanks(&mut self) {

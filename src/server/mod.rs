@@ -80,6 +80,15 @@ impl Drop for Server {
     }
 }
 
+impl std::fmt::Debug for Server {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Server")
+            .field("grpc_address", &self.grpc_address)
+            .field("http_address", &self.http_address)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Server {
     /// Binds the listeners, restores the store, and serves in tasks of the current runtime.
     pub async fn start(config: Config) -> Result<Self, Error> {

@@ -141,3 +141,18 @@ async fn clients_that_are_given_the_same_servers_spread_over_them() {
     }
     assert!((20.0..=80.0).contains(&nodes[0].metric("livelist_watchers").await));
 }
+
+#[tokio::test]
+async fn no_token_shows_when_a_public_type_is_debugged() {
+    let builder = Client::builder(&free_address()).token("s3cret");
+    let mut config = livelist::server::Config::default();
+    config.token = Some("s3cret".into());
+    let shown = format!("{builder:?} {config:?}");
+    let client = builder.build().unwrap();
+    let connection =
+        client.call(|to| async { Ok(livelist::tonic::Response::new(to)) }).await.unwrap();
+    let (registration, picker) =
+        (client.attach(Executor::new("app", A)), client.picker(Query::app("app")));
+    let shown = format!("{shown} {client:?} {connection:?} {registration:?} {picker:?}");
+    assert!(shown.contains("Picker") && !shown.contains("s3cret"), "{shown}");
+}
