@@ -42,5 +42,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             r#"#[serde(skip_serializing_if = "is_default")]"#,
         );
     }
-    Ok(builder.compile_fds(descriptors)?)
+    builder.compile_fds(descriptors)?;
+    Ok(tonic_prost_build::configure()
+        .compile_fds(protox::compile(["xds/xds.proto"], ["proto"])?)?)
 }

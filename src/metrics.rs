@@ -30,6 +30,7 @@ pub struct Metrics {
     relay_failures: Counter,
     pass_through_refusals: Counter,
     compaction_failures: Counter,
+    xds_rejections: Counter,
 }
 
 /// From 100 µs to 6.5 s.
@@ -51,6 +52,7 @@ impl Default for Metrics {
             relay_failures: Counter::default(),
             pass_through_refusals: Counter::default(),
             compaction_failures: Counter::default(),
+            xds_rejections: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
         for reason in Departure::VARIANTS {
@@ -94,6 +96,10 @@ impl Metrics {
 
     pub fn pass_through_refusal(&self) {
         self.pass_through_refusals.inc();
+    }
+
+    pub fn xds_rejection(&self) {
+        self.xds_rejections.inc();
     }
 
     #[cfg(feature = "etcd")]
@@ -148,6 +154,11 @@ impl Metrics {
             "etcd_compaction_failures",
             "Compactions that etcd refused or failed",
             self.compaction_failures.clone(),
+        );
+        all.register(
+            "xds_rejections",
+            "Replies that an xDS client rejected",
+            self.xds_rejections.clone(),
         );
         let mut text = String::new();
         // Writing to a String cannot fail.

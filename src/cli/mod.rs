@@ -1,5 +1,6 @@
 //! The commands and their help. Every command but `serve` goes through the client.
 
+mod bootstrap;
 mod cluster;
 mod drains;
 mod events;
@@ -13,7 +14,7 @@ mod steer;
 mod transfer;
 mod watchers;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use tracing::Level;
@@ -150,6 +151,14 @@ Example:
     #[command(after_help = "Example:
   livelist health --server 127.0.0.1:50051")]
     Health(Remote),
+    /// Print the bootstrap file with which gRPC clients can dial xds:///APP
+    #[command(after_help = "Example:
+  livelist xds-bootstrap --server livelist.example.com:50051 > bootstrap.json")]
+    XdsBootstrap(bootstrap::Bootstrap),
+    /// Print a shell's completions
+    #[command(after_help = "Example:
+  source <(livelist completions bash)")]
+    Completions { shell: clap_complete::Shell },
 }
 
 /// The variables of `serve` that are not taken as unset when they are empty. Without any of the
@@ -204,6 +213,13 @@ impl Command {
             Self::Import(args) => args.run().await?,
             Self::Replicas(remote) => cluster::replicas(&remote).await?,
             Self::RaiseFormat(args) => args.run().await?,
+            Self::XdsBootstrap(args) => args.run()?,
+            Self::Completions { shell } => {
+                // It panics if it cannot write, as into a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "livelist", &mut script);
+                std::io::stdout().write_all(&script)?;
+            }
             Self::Health(remote) => cluster::health(&remote).await?,
         }
         Ok(ExitCode::SUCCESS)

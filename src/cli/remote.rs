@@ -1,6 +1,6 @@
 //! The flags that say which registry to call, and how.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, builder::BoolishValueParser};
 use livelist::client::{Client, Error};
@@ -46,6 +46,15 @@ pub struct Remote {
 impl Remote {
     pub fn servers(&self) -> impl Iterator<Item = &str> {
         self.server.split(',').map(str::trim).filter(|server| !server.is_empty())
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref()
+    }
+
+    /// The authority, the certificate and its key.
+    pub fn tls_files(&self) -> [Option<&Path>; 3] {
+        [&self.ca, &self.cert, &self.key].map(Option::as_deref)
     }
 
     pub fn client(&self) -> anyhow::Result<Client> {

@@ -22,14 +22,17 @@ mod status;
 mod streams;
 mod waiting;
 mod watching;
+mod xds;
 
 use std::{
     convert::Infallible,
+    net::IpAddr,
     pin::Pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::rt::TokioTimer;
@@ -37,15 +40,24 @@ use tokio::{sync::Semaphore, time::timeout_at};
 use tonic::{Code, Status, body::Body};
 
 use self::{
-    admin::AdminService, cluster::ClusterService, hosts::HostService, open::Open,
-    registry::RegistryService, request::Requests, routes::Rpc, search::SearchService,
-    streams::Streams, waiting::WaitService, watching::WatchService,
+    admin::AdminService,
+    cluster::ClusterService,
+    hosts::HostService,
+    open::Open,
+    registry::RegistryService,
+    request::Requests,
+    routes::Rpc,
+    search::SearchService,
+    streams::Streams,
+    waiting::WaitService,
+    watching::WatchService,
+    xds::{DiscoveryRequest, XdsService},
 };
 pub use self::{
     admin::Listener, health::Health, request::Caller, routes::Services, status::code_name,
 };
 use crate::{
-    auth::Auth,
+    auth::{Auth, Grant},
     metrics::Metrics,
     net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, TrustedProxies},
     registry::Registry,
@@ -66,6 +78,8 @@ pub struct Grpc {
     metrics: Arc<Metrics>,
     proxies: TrustedProxies,
     large_requests: Arc<Semaphore>,
+    /// Apart from those, since an xDS client is a stranger until its first request has been read.
+    large_xds_requests: Arc<Semaphore>,
     ping_interval: Duration,
 }
 
@@ -91,6 +105,11 @@ impl Grpc {
             registry: instances.clone(),
             admin: admin.clone(),
             watching: WatchService::new(registry.clone(), streams.clone()),
+            xds: XdsService {
+                registry: registry.clone(),
+                streams: streams.clone(),
+                metrics: metrics.clone(),
+            },
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, admin },
             search: SearchService(registry.clone()),
@@ -103,6 +122,7 @@ impl Grpc {
             metrics,
             proxies: settings.proxies.clone(),
             large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES).into(),
+            large_xds_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES / 4).into(),
             ping_interval,
         })
     }
@@ -129,6 +149,13 @@ impl Grpc {
         result
     }
 
+    /// Most xDS clients do not show why they were refused, so that is logged.
+    fn xds_grant(&self, first: Bytes, origin: IpAddr) -> Result<Arc<Grant>, Status> {
+        let first: DiscoveryRequest = request::decode(first)?;
+        let grant = self.auth.authenticate(first.token().map(str::as_bytes));
+        Ok(grant.inspect_err(|cause| tracing::warn!(%origin, %cause, "refused an xDS client"))?)
+    }
+
     async fn call(
         &self,
         rpc: Rpc,
@@ -136,10 +163,17 @@ impl Grpc {
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Status> {
         let (http::request::Parts { headers, .. }, body) = request.into_parts();
-        let (grant, deadline) = (self.auth.bearer(&headers)?, request::deadline(&headers));
-        let origin = self.proxies.origin(peer.ip, &headers);
-        let mut requests = Requests::new(body, &headers, self.large_requests.clone());
+        let (origin, deadline) =
+            (self.proxies.origin(peer.ip, &headers), request::deadline(&headers));
+        let (grant, budget) = match rpc {
+            Rpc::StreamAggregatedResources => {
+                (self.auth.bearer(&headers).ok(), &self.large_xds_requests)
+            }
+            _ => (Some(self.auth.bearer(&headers)?), &self.large_requests),
+        };
+        let mut requests = Requests::new(body, &headers, budget.clone());
         let (first, _room) = requests.first(rpc.is_two_way()).await?;
+        let grant = grant.map_or_else(|| self.xds_grant(first.clone(), origin), Ok)?;
         let _call = peer.call();
         let call =
             self.services.call(rpc, Caller { grant, peer, origin, deadline }, first, requests);

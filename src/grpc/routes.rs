@@ -18,6 +18,7 @@ use super::{
     search::SearchService,
     waiting::WaitService,
     watching::WatchService,
+    xds::XdsService,
 };
 
 pub struct Services {
@@ -26,6 +27,7 @@ pub struct Services {
     pub watching: WatchService,
     pub hosts: HostService,
     pub search: SearchService,
+    pub xds: XdsService,
     pub cluster: ClusterService,
     pub admin: Arc<AdminService>,
 }
@@ -45,7 +47,7 @@ macro_rules! call {
 
 macro_rules! routes {
     ($($path:literal { $($rpc:ident => $kind:ident($service:ident.$handler:ident),)* })*) => {
-        #[derive(Clone, Copy, strum::IntoStaticStr)]
+        #[derive(Debug, Clone, Copy, strum::IntoStaticStr)]
         pub enum Rpc {
             $($($rpc,)*)*
         }
@@ -117,6 +119,9 @@ routes! {
     "livelist.v1.Search" {
         Find => unary(search.find),
         ListProblems => unary(search.list_problems),
+    }
+    "envoy.service.discovery.v3.AggregatedDiscoveryService" {
+        StreamAggregatedResources => two_way(xds.stream),
     }
     "livelist.v1.Admin" {
         GetOverview => unary(admin.get_overview),

@@ -1,5 +1,6 @@
 //! Apps, instances and events, as the operators' services word them.
 
+use super::xds;
 use crate::{
     model::{self, InstanceId},
     proto::{App, Event, Instance},
@@ -26,6 +27,7 @@ pub fn instance(details: Details) -> Instance {
         address: details.key.address().into(),
         state: details.state.name().into(),
         listed: details.listed,
+        not_for_xds: xds::socket(details.key.address()).err().unwrap_or_default().into(),
         operator_reason: details.remark.reason().into(),
         token_name: details.remark.token_name().into(),
         caller: details.remark.caller(),

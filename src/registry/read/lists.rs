@@ -28,6 +28,7 @@ pub struct List {
     instances: Vec<InstanceKey>,
     bytes: usize,
     encoded: OnceLock<Bytes>,
+    encoded_for_xds: OnceLock<Bytes>,
     fingerprint: OnceLock<u64>,
 }
 
@@ -46,8 +47,8 @@ impl List {
             bytes += selected.map_or(0, InstanceKey::list_bytes);
             instances.extend(selected.cloned());
         }
-        let (encoded, fingerprint) = Default::default();
-        Arc::new(Self { app: key.clone(), instances, bytes, encoded, fingerprint })
+        let (encoded, encoded_for_xds, fingerprint) = Default::default();
+        Arc::new(Self { app: key.clone(), instances, bytes, encoded, encoded_for_xds, fingerprint })
     }
 
     pub fn app(&self) -> &AppKey {
@@ -66,6 +67,11 @@ impl List {
     /// What `encode` makes of the list. Only the first call runs it.
     pub fn encoded(&self, encode: fn(&Self) -> Bytes) -> &Bytes {
         self.encoded.get_or_init(|| encode(self))
+    }
+
+    /// The same for xDS, which has an encoding of its own.
+    pub fn encoded_for_xds(&self, encode: fn(&Self) -> Bytes) -> &Bytes {
+        self.encoded_for_xds.get_or_init(|| encode(self))
     }
 
     pub(super) fn fingerprint(&self) -> u64 {

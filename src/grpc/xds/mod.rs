@@ -1,0 +1,204 @@
+//! xDS, as state-of-the-world ADS. Each app that a client subscribes to is an ordinary watcher.
+
+mod endpoints;
+mod name;
+mod resources;
+mod wire;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, AbortHandle, SelectAll},
+};
+use tonic::Status;
+
+pub use self::{endpoints::socket, wire::DiscoveryRequest};
+use self::{
+    name::Name,
+    wire::{Any, CLUSTER, DiscoveryResponse, ENDPOINTS, LISTENER},
+};
+use super::{
+    reply::{Framed, Messages},
+    request::{Caller, Requests},
+    streams::Streams,
+};
+use crate::{
+    auth::Right,
+    metrics::Metrics,
+    model::{Field, Scope, limits, watcher_name},
+    registry::{Error, Form, Profile, Registry},
+};
+
+/// With [`limits::BATCH`] names this long, a reply still fits a message.
+const NAME_BYTES: usize = 1024;
+
+#[derive(Clone)]
+pub struct XdsService {
+    pub registry: Arc<Registry>,
+    pub streams: Streams,
+    pub metrics: Arc<Metrics>,
+}
+
+/// One client's stream.
+struct Session {
+    service: XdsService,
+    caller: Caller,
+    /// Its node's id.
+    client: String,
+    requests: Messages<DiscoveryRequest>,
+    listeners: BTreeSet<String>,
+    clusters: BTreeSet<String>,
+    /// Ends the watch of each name.
+    watches: BTreeMap<String, AbortHandle>,
+    /// A name, and its endpoints whenever they have changed.
+    changes: SelectAll<Messages<(String, Bytes)>>,
+    sent: u64,
+}
+
+impl XdsService {
+    pub async fn stream(
+        &self,
+        caller: Caller,
+        (first, rest): (DiscoveryRequest, Requests),
+    ) -> Result<Messages<Framed>, Status> {
+        let origin = caller.origin;
+        caller
+            .grant
+            .has(Right::Read)
+            .inspect_err(|cause| tracing::warn!(%origin, %cause, "refused an xDS client"))?;
+        let place = self.streams.admit(&caller)?;
+        let id = first.node.as_ref().map_or("", |node| &node.id);
+        let client = watcher_name(&format!("xds {id}")).unwrap_or("xds".into());
+        let rest = stream::try_unfold(rest, async |mut rest| {
+            Ok(rest.next().await?.map(|request| (request, rest)))
+        });
+        let requests = stream::iter([Ok(first)]).chain(rest).chain(stream::pending()).boxed();
+        let (listeners, clusters, watches, changes, sent) = Default::default();
+        let session = Session {
+            service: self.clone(),
+            caller,
+            client,
+            requests,
+            listeners,
+            clusters,
+            watches,
+            changes,
+            sent,
+        };
+        let replies =
+            stream::unfold(session, async |mut session| Some((Ok(session.next().await), session)));
+        Ok(place.fill(replies.boxed()).and_then(ready).boxed())
+    }
+}
+
+impl Session {
+    async fn next(&mut self) -> Result<Framed, Status> {
+        loop {
+            tokio::select! {
+                Some(request) = self.requests.next() => if let Some(reply) = self.take(request?)? {
+                    return Ok(reply.into());
+                },
+                Some(change) = self.changes.next() => {
+                    let (name, encoded) = change?;
+                    return Ok(endpoints::frame(&self.response(ENDPOINTS, Vec::new()), &name, encoded));
+                }
+            }
+        }
+    }
+
+    fn response(&mut self, type_url: &str, resources: Vec<Any>) -> DiscoveryResponse {
+        self.sent += 1;
+        let (version_info, nonce) = (self.sent.to_string(), self.sent.to_string());
+        DiscoveryResponse { version_info, resources, type_url: type_url.into(), nonce }
+    }
+
+    /// Each request names all that the client wants of its type. Only a new name gets a reply.
+    fn take(&mut self, request: DiscoveryRequest) -> Result<Option<DiscoveryResponse>, Status> {
+        let (names, max) = (BTreeSet::from_iter(request.resource_names), limits::BATCH);
+        let fit = names.len() <= max && names.iter().all(|name| name.len() <= NAME_BYTES);
+        Field::Name.check(
+            fit,
+            format_args!("must be at most {NAME_BYTES} bytes, and one of at most {max}"),
+        )?;
+        if let Some(refusal) = request.error_detail {
+            self.service.metrics.xds_rejection();
+            let cause = format!("{:.500}", refusal.message);
+            tracing::warn!(client = self.client, cause, "an xDS client has rejected a reply");
+        }
+        let (known, resource): (_, fn(&str) -> Any) = match &*request.type_url {
+            LISTENER => (&mut self.listeners, resources::listener),
+            CLUSTER => (&mut self.clusters, resources::cluster),
+            // A client that has lists from elsewhere is better off with those than with stale ones.
+            ENDPOINTS
+                if self.watches.is_empty()
+                    && !request.version_info.is_empty()
+                    && self.service.registry.is_stale() =>
+            {
+                return Err(Error::CutOff.into());
+            }
+            ENDPOINTS => return self.watch_only(names).map(|()| None),
+            _ => return Ok(None),
+        };
+        let resources =
+            (!names.is_subset(known)).then(|| names.iter().map(|name| resource(name)).collect());
+        *known = names;
+        Ok(resources.map(|resources| self.response(&request.type_url, resources)))
+    }
+
+    fn watch_only(&mut self, names: BTreeSet<String>) -> Result<(), Status> {
+        self.watches
+            .extract_if(.., |name, _| !names.contains(name))
+            .for_each(|(_, watch)| watch.abort());
+        for name in names {
+            if !self.watches.contains_key(&name) {
+                let (changes, watch) = stream::abortable(self.changes_of(&name)?);
+                self.watches.insert(name.clone(), watch);
+                self.changes.push(changes.map_ok(move |encoded| (name.clone(), encoded)).boxed());
+            }
+        }
+        Ok(())
+    }
+
+    fn scope(&self, name: &str) -> Result<Scope, Status> {
+        Ok(self.caller.grant.narrow(Name::parse(name)?.scope)?)
+    }
+
+    /// A name that is refused gets an empty list. Some clients have all their apps on one stream,
+    /// so it must not end that.
+    fn changes_of(&self, name: &str) -> Result<Messages<Bytes>, Status> {
+        let place = self.service.streams.admit(&self.caller)?;
+        let scope = match self.scope(name) {
+            Ok(scope) => scope,
+            Err(refusal) => {
+                tracing::warn!(
+                    client = self.client,
+                    name,
+                    cause = refusal.message(),
+                    "refused an xDS name"
+                );
+                return Ok(place.fill(stream::iter([Ok(Bytes::new())])));
+            }
+        };
+        let (registry, origin) = (self.service.registry.clone(), Some(self.caller.origin));
+        let profile =
+            Profile { name: self.client.clone(), origin, ..Profile::new(scope, Form::WholeLists) };
+        let updates =
+            stream::once(async move { registry.watch(profile).await }).flat_map(|watch| {
+                stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)))
+            });
+        let mut last = None;
+        let changes = updates.try_filter_map(move |update| {
+            let encoded = update.lists.first().map(|list| endpoints::encoded(list).clone());
+            ready(Ok(
+                encoded.filter(|encoded| last.replace(encoded.clone()).as_ref() != Some(encoded))
+            ))
+        });
+        Ok(place.fill(changes.boxed()))
+    }
+}

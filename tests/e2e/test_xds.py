@@ -1,0 +1,239 @@
+"""Stock gRPC clients that find real executors by xDS."""
+
+import importlib
+import json
+import queue
+import re
+import signal
+import sys
+import time
+
+import grpc
+import pytest
+from envoy.config.endpoint.v3.endpoint_pb2 import ClusterLoadAssignment
+from envoy.service.discovery.v3.ads_pb2_grpc import AggregatedDiscoveryServiceStub
+from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
+from google.protobuf import descriptor_pb2, descriptor_pool
+
+from browser import etcd, load_app
+from conftest import ROOT, eventually, free_port
+
+HERE = ROOT / "tests/e2e/xds"
+CALLERS = {
+    "grpcio": f"{sys.executable} {HERE}/caller.py",
+    "node": f"node {HERE}/caller.cjs",
+    "grpcurl": f"bash {HERE}/caller.sh",
+}
+ENDPOINTS = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
+READER = "[[tokens]]\ntoken = 'reader'\nrights = ['read']\napps = ['billing']"
+
+
+def serve(machine, flags=""):
+    (machine.dir / "tokens").write_text(READER)
+    machine.env["LIVELIST_TOKEN"] = "secret"
+    return machine.serve(f"--token-file tokens {flags}")
+
+
+def start_worker(machine, flags=""):
+    """Returns its port, and its wrapper."""
+    port = str(free_port())
+    worker = f"{sys.executable} {HERE}/worker.py {port}"
+    wrapper = machine.spawn(
+        f"livelist register billing http://127.0.0.1:{port}/ {flags} -- {worker}"
+    )
+    wrapper.prints("registered")
+    return port, wrapper
+
+
+def start_caller(machine, client, targets):
+    bootstrap = machine.dir / "bootstrap.json"
+    bootstrap.write_text(machine.run("livelist xds-bootstrap --token reader --name nightly"))
+    machine.env |= {
+        "GRPC_XDS_BOOTSTRAP": str(bootstrap),
+        "NODE_PATH": f"{ROOT}/examples/node/node_modules",
+    }
+    return machine.spawn(f"{CALLERS[client]} {targets}")
+
+
+def answers(caller):
+    return re.findall(r"^(\d+|failed)\n", caller.output(), re.MULTILINE)
+
+
+def next_answers(caller, count):
+    start = len(answers(caller))
+    eventually(lambda: len(answers(caller)) >= start + count, caller.output)
+    return answers(caller)[start:]
+
+
+@pytest.mark.parametrize("client", CALLERS)
+def test_a_client_finds_a_late_app_spreads_its_calls_and_loses_none(machine, client):
+    server = serve(machine)
+    caller = start_caller(machine, client, "xds:///billing")
+    caller.prints("failed")
+    load_app(machine, "billing", ["name.example.com:1", "0.0.0.0:1"])
+    workers = dict(start_worker(machine) for _ in range(3))
+    eventually(lambda: set(next_answers(caller, 20)) == set(workers), caller.output)
+    assert 'cause="it is a wildcard address"' in server.output()
+
+    start, (drained, stopped, last) = len(answers(caller)), workers
+    machine.run(f"livelist drain billing http://127.0.0.1:{drained}/ --wait")
+    workers[drained].end()
+    workers[stopped].stop()
+    assert set(next_answers(caller, 10)) == {last}
+    # grpcurl is a new client for each call, and so has no list to go on with.
+    if client != "grpcurl":
+        assert "xds nightly" in machine.run("livelist watchers billing")
+        server.stop(signal.SIGKILL)
+        assert set(next_answers(caller, 100)) == {last}
+        serve(machine)
+        newcomer, _ = start_worker(machine)
+        caller.prints(newcomer)
+    assert "failed" not in answers(caller)[start:]
+    assert "rejected" not in server.output()
+
+
+@pytest.mark.parametrize("client", CALLERS)
+def test_a_name_selects_and_may_ask_for_the_least_requests(machine, client):
+    server = serve(machine)
+    east = {start_worker(machine, "--group staging --label zone=east")[0] for _ in range(2)}
+    start_worker(machine, "--group staging --label zone=west")
+    name = "'xds:///staging/billing;zone=east;least-requests'"
+    caller = start_caller(machine, client, name)
+    eventually(lambda: set(next_answers(caller, 20)) == east, caller.output)
+    assert set(answers(caller)) == east
+    # Only Go has that policy. grpcurl makes one call, so only its log can show which it took.
+    if client == "grpcurl":
+        machine.env |= {
+            "GRPC_EXPERIMENTAL_ENABLE_LEAST_REQUEST": "true",
+            "GRPC_GO_LOG_SEVERITY_LEVEL": "info",
+            "GRPC_GO_LOG_VERBOSITY_LEVEL": "2",
+        }
+        call = f"grpcurl -plaintext -import-path {HERE} -proto worker.proto {{}} Worker/Who"
+        assert "least_request_experimental" in machine.run(call.format(name))
+        assert "least_request" not in machine.run(call.format("xds:///staging/billing"))
+    assert "rejected" not in server.output()
+
+
+def test_a_forbidden_app_leaves_the_others_on_its_stream_alone(machine):
+    server = serve(machine)
+    port, _ = start_worker(machine)
+    load_app(machine, "mail", [f"127.0.0.1:{port}"])
+    caller = start_caller(machine, "node", "xds:///mail xds:///billing")
+    caller.prints(port)
+    seen = next_answers(caller, 100)
+    assert seen.count("failed") > 40 and seen.count(port) > 40
+    server.prints("refused an xDS name")
+
+
+def test_a_bootstrap_with_tls_reaches_a_server_that_asks_for_a_certificate(machine):
+    new = "openssl req -x509 -newkey rsa:2048 -nodes"
+    machine.run(f"{new} -subj /CN=ca -keyout ca.key -out ca.pem")
+    machine.run(
+        f"{new} -subj /CN=localhost -CA ca.pem -CAkey ca.key -keyout own.key -out own.pem "
+        "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    )
+    serve(machine, "--tls-cert own.pem --tls-key own.key --tls-client-ca ca.pem")
+    machine.env |= {"LIVELIST_CA": "ca.pem", "LIVELIST_CERT": "own.pem", "LIVELIST_KEY": "own.key"}
+    port, _ = start_worker(machine)
+    start_caller(machine, "grpcio", "xds:///billing").prints(port)
+
+
+class Ads:
+    """A stream on Envoy's own message types."""
+
+    def __init__(self, machine, names, token="reader", **fields):
+        self.requests = queue.Queue()
+        stub = AggregatedDiscoveryServiceStub(grpc.insecure_channel(machine.env["LIVELIST_SERVER"]))
+        self.replies = stub.StreamAggregatedResources(iter(self.requests.get, None), timeout=60)
+        self.ask(names, node={"id": "raw", "metadata": {"token": token}}, **fields)
+
+    def ask(self, names, **fields):
+        self.requests.put(DiscoveryRequest(type_url=ENDPOINTS, resource_names=names, **fields))
+
+    def sockets(self):
+        lists = ClusterLoadAssignment.FromString(next(self.replies).resources[0].value).endpoints
+        sockets = (
+            one.endpoint.address.socket_address for each in lists for one in each.lb_endpoints
+        )
+        return [f"{socket.address} {socket.port_value}" for socket in sockets]
+
+    def ending(self):
+        with pytest.raises(grpc.RpcError) as ended:
+            list(self.replies)
+        return ended.value.code().name
+
+
+def test_only_ip_sockets_are_sent_and_only_real_changes(machine):
+    server = serve(machine)
+    load_app(
+        machine, "billing", ["http://127.0.0.1:1/", "127.0.0.1:1", "[::ffff:127.0.0.1]:1", "h:1"]
+    )
+    ads = Ads(machine, ["billing"])
+    assert ads.sockets() == ["127.0.0.1 1"]
+    ads.ask(["billing"], error_detail={"message": "no thanks"})
+    server.prints("no thanks")
+    load_app(machine, "billing", ["127.0.0.2", "unix:///s"])
+    load_app(machine, "billing", ["https://[::1]/"])
+    assert ads.sockets() == ["127.0.0.1 1", "::1 443"]
+    shown = map(json.loads, machine.run("livelist instances --json").splitlines())
+    assert {one["address"]: one["not_for_xds"] for one in shown if one["not_for_xds"]} == {
+        "127.0.0.2": "it has no port",
+        "h:1": "its host is no IP address",
+        "unix:///s": "it names no host",
+    }
+    ads.ask([])
+    eventually(lambda: "nobody is watching" in machine.run("livelist watchers"))
+
+
+def test_tokens_limits_and_a_stop_apply_as_to_any_watcher(machine):
+    server = serve(machine, "--max-streams 4")
+    for token in ["", "wrong"]:
+        assert Ads(machine, ["billing"], token).ending() == "UNAUTHENTICATED"
+    server.prints("refused an xDS client")
+    assert Ads(machine, list("abcd"), "secret").ending() == "RESOURCE_EXHAUSTED"
+    revoked, stopped = Ads(machine, ["billing"]), Ads(machine, ["billing"], "secret")
+    assert revoked.sockets() == stopped.sockets() == []
+    (machine.dir / "tokens").write_text("")
+    server.child.send_signal(signal.SIGHUP)
+    assert revoked.ending() == "UNAUTHENTICATED"
+    server.stop()
+    assert stopped.ending() == "UNAVAILABLE"
+
+
+def test_a_replica_that_is_cut_off_serves_only_clients_that_have_no_list(machine):
+    server = serve(machine, etcd(machine))
+    load_app(machine, "billing", ["127.0.0.1:1"])
+    machine.processes[0].stop(signal.SIGKILL)
+    server.prints("cut off from etcd")
+    time.sleep(0.1)
+    assert Ads(machine, ["billing"]).sockets() == ["127.0.0.1 1"]
+    assert Ads(machine, ["billing"], version_info="7").ending() == "UNAVAILABLE"
+
+
+def test_our_field_numbers_are_envoys(machine):
+    machine.run(f"protoc -I {ROOT}/proto xds/xds.proto -o ours")
+    ours = descriptor_pb2.FileDescriptorSet.FromString((machine.dir / "ours").read_bytes()).file[0]
+    messages, checked = {message.name: message for message in ours.message_type}, set()
+
+    def check(name, theirs):
+        checked.add(name)
+        for field in messages[name].field:
+            real = theirs.fields_by_name[field.name]
+            assert field.number == real.number, f"{name}.{field.name}"
+            if field.type_name.endswith("Entry"):
+                check("Value", real.message_type.fields_by_name["value"].message_type)
+            elif field.type_name:
+                check(field.type_name.split(".")[-1], real.message_type)
+
+    manager = "extensions.filters.network.http_connection_manager.v3"
+    for package, file, name in [
+        ("service.discovery.v3", "discovery", "DiscoveryRequest"),
+        ("service.discovery.v3", "discovery", "DiscoveryResponse"),
+        ("config.listener.v3", "listener", "Listener"),
+        ("config.cluster.v3", "cluster", "Cluster"),
+        ("config.endpoint.v3", "endpoint", "ClusterLoadAssignment"),
+        (manager, "http_connection_manager", "HttpConnectionManager"),
+    ]:
+        importlib.import_module(f"envoy.{package}.{file}_pb2")
+        check(name, descriptor_pool.Default().FindMessageTypeByName(f"envoy.{package}.{name}"))
+    assert checked == set(messages)
