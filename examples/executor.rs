@@ -6,7 +6,10 @@ use livelist::client::{Client, Executor};
 use tokio::{
     io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
-    signal::ctrl_c,
+    signal::{
+        ctrl_c,
+        unix::{SignalKind, signal},
+    },
 };
 
 #[tokio::main]
@@ -22,9 +25,18 @@ async fn main() -> anyhow::Result<()> {
         }
     });
 
-    let mut registration = Client::new(&servers)?.attach(Executor::new("billing", address));
+    let client =
+        Client::builder(&servers).token(env::var("LIVELIST_TOKEN").unwrap_or_default()).build()?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = async {
+        tokio::select! {
+            _ = ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    };
+    let mut registration = client.attach(Executor::new("billing", address));
     tokio::select! {
-        _ = ctrl_c() => {
+        () = stop => {
             // Jobs are still taken until every scheduler has let go of the address.
             let result = registration.deregister_and_wait(Duration::from_secs(5)).await?;
             anyhow::ensure!(result.done, "stopped while jobs could still come");

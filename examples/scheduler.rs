@@ -12,7 +12,9 @@ use tokio::{
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
-    let picker = Client::new(&servers)?.picker(Query::app("billing"));
+    let client =
+        Client::builder(&servers).token(env::var("LIVELIST_TOKEN").unwrap_or_default()).build()?;
+    let picker = client.picker(Query::app("billing"));
     picker.view().synced().await?;
     for job in 0.. {
         // An executor that is stopping waits until its last pick has been dropped.

@@ -1,15 +1,19 @@
-"""What any client of livelist needs: a channel that recovers quickly, and a loop that retries."""
+"""What any client of livelist needs: its settings, and a loop that retries."""
 
+import itertools
 import os
 import queue
 import random
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Protocol, TypeVar
 
 import grpc
+
+# The replicas: host:port, joined by commas.
+SERVERS = os.environ.get("LIVELIST_SERVER", "127.0.0.1:50051").split(",")
+TOKEN = (("authorization", f"Bearer {os.environ.get('LIVELIST_TOKEN', '')}".strip()),)
 
 # If livelist itself gives one of these, the same call would fail again, on any server.
 FINAL = {
@@ -27,17 +31,10 @@ class Pulsed(Protocol):
 Message = TypeVar("Message", bound=Pulsed)
 
 
-def connect() -> grpc.Channel:
-    """LIVELIST_SERVER is one `host:port`, or replicas as `ipv4:10.0.0.1:50051,10.0.0.2:50051`."""
-    options = [
-        # By default gRPC waits up to 144 s to reconnect, which is longer than the timeout.
-        ("grpc.max_reconnect_backoff_ms", 1000),
-        # Without this, a list of addresses is sent as the authority, and every call fails.
-        ("grpc.default_authority", "livelist"),
-        # A call that is tried again then goes to another replica.
-        ("grpc.lb_policy_name", "round_robin"),
-    ]
-    return grpc.insecure_channel(os.environ.get("LIVELIST_SERVER", "127.0.0.1:50051"), options)
+def connect(server: str) -> grpc.Channel:
+    """Makes a new connection. For TLS, use `secure_channel`."""
+    # A shared connection may wait two minutes before it reconnects.
+    return grpc.insecure_channel(server.strip(), [("grpc.use_local_subchannel_pool", 1)])
 
 
 def while_alive(stream: Iterator[Message]) -> Iterator[Message]:
@@ -53,7 +50,7 @@ def while_alive(stream: Iterator[Message]) -> Iterator[Message]:
             inbox.put(error)
 
     threading.Thread(target=read, daemon=True).start()
-    patience = 60.0
+    patience = 10.0
     while (item := inbox.get(timeout=patience)) is not None:
         if isinstance(item, grpc.RpcError):
             raise item
@@ -61,16 +58,17 @@ def while_alive(stream: Iterator[Message]) -> Iterator[Message]:
         yield item
 
 
-def keep_calling(call: Callable[[], None]) -> None:
-    """Makes the call again whenever it ends, and exits if livelist refuses it for good."""
+def keep_calling(call: Callable[[str], None]) -> str:
+    """Tries the servers in turn, and returns livelist's refusal."""
+    servers = itertools.cycle(random.sample(SERVERS, len(SERVERS)))
     while True:
         try:
-            call()
+            call(next(servers))
         except queue.Empty:
             pass
         except grpc.RpcError as error:
             # A proxy's 401 or 403 has the same code, but not this trailer.
             ours = any(pair.key == "livelist-refusal" for pair in error.trailing_metadata() or ())
             if ours and error.code() in FINAL:
-                sys.exit(f"refused: {error.details()}")
+                return f"refused: {error.details()}"
         time.sleep(random.uniform(0.1, 1))

@@ -1,12 +1,17 @@
 """An executor of the app `billing`. A job is one line of text on a TCP connection."""
 
+import contextlib
+import os
+import signal
 import socketserver
+import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable
 
-from connection import connect, keep_calling, while_alive
+import grpc
+
+from connection import SERVERS, TOKEN, connect, keep_calling, while_alive
 from livelist.v1.liveness_pb2 import RenewRequest
 from livelist.v1.liveness_pb2_grpc import LivenessStub
 from livelist.v1.registry_pb2 import AttachRequest, DeregisterRequest, RegisterRequest
@@ -21,44 +26,64 @@ class Job(socketserver.StreamRequestHandler):
         self.wfile.write(b"done\n")
 
 
-def main() -> None:
-    # Listen first: jobs may come the moment that the address is listed.
-    jobs = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Job)
-    threading.Thread(target=jobs.serve_forever, daemon=True).start()
-    address, run = f"127.0.0.1:{jobs.server_address[1]}", uuid.uuid4().hex
-    print(f"taking jobs at {address}", flush=True)
+class Executor:
+    def __init__(self, address: str) -> None:
+        self.address, self.run = address, uuid.uuid4().hex
+        # It stays open until the next has answered: closing one's only stream looks like a crash.
+        self.attached: grpc.Channel | None = None
 
-    channel = connect()
-    registry, liveness = RegistryStub(channel), LivenessStub(channel)
-    me = RegisterRequest(group="EXECUTOR", appname="billing", address=address, instance_id=run)
-    renewal = RenewRequest(group=me.group, appname=me.appname, address=address, instance_id=run)
-    old_streams: list[Callable[[], bool]] = []
-
-    def attach() -> None:
-        stream = registry.Attach(AttachRequest(instance=me, renews=True, pulses=True))
-        old_streams.append(stream.cancel)
-        renewed = None
-        # A pulse comes at least as often as a renewal is due.
-        for message in while_alive(stream):
-            if renewed is None:
-                print("registered", flush=True)
-                renewed = time.monotonic()
-                # Only now, since closing one's only stream looks like a crash.
-                while len(old_streams) > 1:
-                    old_streams.pop(0)()
-            elif time.monotonic() - renewed > (message.renew_millis - message.pulse_millis) / 1000:
-                liveness.Renew(renewal, timeout=message.pulse_millis / 1000)
-                renewed = time.monotonic()
-
-    try:
-        keep_calling(attach)
-    except KeyboardInterrupt:
-        leave = DeregisterRequest(
-            group=me.group, appname=me.appname, address=address, instance_id=run
+    def attach(self, server: str) -> None:
+        me = RegisterRequest(
+            group="EXECUTOR", appname="billing", address=self.address, instance_id=self.run
         )
-        # Jobs are still taken until every scheduler has let go of the address.
-        request = DeregisterAndWaitRequest(instance=leave, wait_millis=5000)
-        WatchersStub(channel).DeregisterAndWait(request, timeout=8)
+        renewal = RenewRequest(
+            group=me.group, appname=me.appname, address=me.address, instance_id=self.run
+        )
+        channel, renewed = connect(server), 0.0
+        stream = RegistryStub(channel).Attach(
+            AttachRequest(instance=me, renews=True, pulses=True), metadata=TOKEN
+        )
+        try:
+            # A pulse comes at least as often as a renewal is due.
+            for message in while_alive(stream):
+                pulse = message.pulse_millis / 1000
+                if self.attached is not channel:
+                    if self.attached:
+                        self.attached.close()
+                    self.attached, renewed = channel, time.monotonic()
+                    print("registered", flush=True)
+                elif time.monotonic() - renewed > message.renew_millis / 1000 - pulse:
+                    LivenessStub(channel).Renew(renewal, timeout=pulse, metadata=TOKEN)
+                    renewed = time.monotonic()
+        finally:
+            if self.attached is not channel:
+                channel.close()
+
+    def leave(self) -> None:
+        """Returns once every scheduler has let go of the address, or has had 5 s to."""
+        me = DeregisterRequest(
+            group="EXECUTOR", appname="billing", address=self.address, instance_id=self.run
+        )
+        request = DeregisterAndWaitRequest(instance=me, wait_millis=5000)
+        for server in SERVERS:
+            with contextlib.suppress(grpc.RpcError), connect(server) as channel:
+                WatchersStub(channel).DeregisterAndWait(request, timeout=8, metadata=TOKEN)
+                return
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    host = os.environ.get("EXECUTOR_HOST", "127.0.0.1")
+    # Listen first: jobs may come the moment that the address is listed.
+    with socketserver.ThreadingTCPServer((host, 0), Job) as jobs:
+        threading.Thread(target=jobs.serve_forever, daemon=True).start()
+        executor = Executor(f"{host}:{jobs.server_address[1]}")
+        print(f"taking jobs at {executor.address}", flush=True)
+        try:
+            sys.exit(keep_calling(executor.attach))
+        except KeyboardInterrupt:
+            executor.leave()
+            jobs.shutdown()
 
 
 if __name__ == "__main__":

@@ -2,10 +2,11 @@
 
 import itertools
 import socket
+import sys
 import threading
 import time
 
-from connection import connect, keep_calling, while_alive
+from connection import TOKEN, connect, keep_calling, while_alive
 from livelist.v1.registry_pb2 import WatchGroupRequest
 from livelist.v1.registry_pb2_grpc import RegistryStub
 
@@ -15,19 +16,17 @@ class View:
 
     def __init__(self, appname: str) -> None:
         self.addresses: list[str] = []
-        self.registry = RegistryStub(connect())
-        self.request = WatchGroupRequest(appname=appname, pulses=True)
+        self.request = WatchGroupRequest(appname=appname, pulses=True, name="python scheduler")
 
-    def follow(self) -> None:
-        stream = self.registry.WatchGroup(self.request)
-        try:
+    def follow(self, server: str) -> None:
+        with connect(server) as channel:
+            stream = RegistryStub(channel).WatchGroup(self.request, metadata=TOKEN)
             for message in while_alive(stream):
+                # This replica is cut off, so the list that we have may be newer than its own.
                 if message.stale and self.addresses:
                     return
                 for app in message.apps:
                     self.addresses = list(app.addresses)
-        finally:
-            stream.cancel()
 
 
 def send(job: int, address: str) -> str:
@@ -53,4 +52,4 @@ def dispatch(view: View) -> None:
 if __name__ == "__main__":
     billing = View("billing")
     threading.Thread(target=dispatch, args=(billing,), daemon=True).start()
-    keep_calling(billing.follow)
+    sys.exit(keep_calling(billing.follow))
