@@ -15,7 +15,9 @@ from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug"
-PATH = os.pathsep.join([str(BUILT), str(BUILT / "examples"), os.environ["PATH"]])
+PATH = os.pathsep.join(
+    [os.environ.get("INSTALLED", str(BUILT)), str(BUILT / "examples"), os.environ["PATH"]]
+)
 
 # A shell starts a background job with SIGINT ignored, which the processes here would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
