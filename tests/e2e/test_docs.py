@@ -13,7 +13,7 @@ import pytest
 
 from conftest import ROOT, eventually, free_port
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```console\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A command goes on after a backslash or a pipe, and to the end of a here-document.
 STEP = re.compile(
@@ -91,3 +91,18 @@ def test_the_systemd_unit_keeps_trying_until_its_port_is_free(machine):
     with socket.create_server((host, int(port))):
         assert machine.spawn("livelist serve").child.wait(30) == 1
     machine.serve()
+
+
+def test_the_chinese_page_repeats_only_commands_of_the_english_ones():
+    english = "".join((ROOT / page).read_text() for page in ["README.md", "docs/xxl-job.md"])
+    chinese = (ROOT / "README.zh-CN.md").read_text()
+    blocks = re.findall(r"```(?:sh|properties)\n.*?```", chinese, re.DOTALL)
+    assert blocks and all(block in english for block in blocks)
+
+
+def test_the_api_page_names_every_service():
+    protos = "".join(path.read_text() for path in ROOT.glob("proto/livelist/v1/*.proto"))
+    page = (ROOT / "docs/api.md").read_text()
+    services = set(re.findall(r"^service (\w+)", protos, re.MULTILINE))
+    assert services == set(re.findall(r"^livelist\.v1\.(\w+)$", page, re.MULTILINE))
+    assert services == set(re.findall(r"\[`(\w+)`\]\(\.\./proto", page))
