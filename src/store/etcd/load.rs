@@ -17,8 +17,9 @@ use crate::{
 };
 
 /// For each page, etcd 3.4 walks its index to the end of the range. So small pages make a load
-/// quadratic.
-const KEYS_PER_PAGE: i64 = 50_000;
+/// quadratic, and each page asks for as many keys as would have made the last one this large.
+const PAGE_BYTES: usize = 48 << 20;
+const FIRST_PAGE_KEYS: usize = 50_000;
 const PAGE_WITHIN: Duration = Duration::from_secs(30);
 
 /// Every entry with its version, as of one revision.
@@ -66,10 +67,11 @@ pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::
     // '0' is the character after '/'.
     let end = format!("{}0", link.prefix.trim_end_matches('/'));
     let (mut all, mut from) = (Everything::default(), link.prefix.clone().into_bytes());
+    let mut keys = FIRST_PAGE_KEYS;
     loop {
         let options = GetOptions::new()
             .with_range(&*end)
-            .with_limit(KEYS_PER_PAGE)
+            .with_limit(keys as i64)
             .with_revision(all.revision);
         let page = timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??;
         if all.revision == 0 {
@@ -89,6 +91,9 @@ pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::
         }
         let Some(last) = page.kvs().last().filter(|_| page.more()) else { break };
         from = [last.key(), b"\0"].concat();
+        let size = |one: &KeyValue| size_of::<KeyValue>() + one.key().len() + one.value().len();
+        let bytes: usize = page.kvs().iter().map(size).sum();
+        keys = (keys * PAGE_BYTES).div_ceil(bytes);
     }
     all.entries
         .sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
