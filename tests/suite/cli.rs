@@ -25,6 +25,20 @@ async fn tables_are_for_people_and_json_for_programs() {
 }
 
 #[tokio::test]
+async fn bash_completes_commands_and_their_flags() {
+    for (typed, completed) in [("undr", "undrain\n"), ("drain --ho", "--host\n")] {
+        let script = format!(
+            r#"source <({BINARY} completions bash); COMP_WORDS=(livelist {typed})
+            COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _livelist livelist "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        let mut bash = command("bash", "-c");
+        bash.arg(script);
+        assert_eq!(run(bash).await.ok(), completed);
+    }
+}
+
+#[tokio::test]
 async fn an_error_is_one_line_that_says_what_to_do() {
     let mut node = Node::start("--token secret").await;
     node.cli("list").await.fails_with("Set --token");
