@@ -275,7 +275,9 @@ def test_an_address_among_100_000_that_churn_is_found_and_its_host_taken_out(
     if setting == "replica":
         expect(page.locator("#replicas .badge")).to_have_text(["serving"] * 2)
         other.stop(signal.SIGKILL)
-        expect(page.locator("#problems")).to_contain_text("1 replica not serving")
+        expect(page.locator("#problems")).to_contain_text(
+            re.compile("1 replica not serving.*second")
+        )
         picture(page, "replica-down")
         machine.processes[0].stop(signal.SIGKILL)
         expect(page.locator("#connection")).to_have_text("Stale")

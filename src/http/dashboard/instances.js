@@ -27,7 +27,7 @@ function rowOf(state, row, gone, withApp) {
   const [[tone, note], verb] = [noteOn(state, row), row.drained_alone ? "Undrain" : "Drain"];
   const change = { drain: !row.drained_alone, address: { group: row.group, appname: row.appname, address: row.address } };
   const heartbeat = row.last_heartbeat ? clock(row.last_heartbeat) : row.registered ? "unknown" : "not seen";
-  const facts = [heartbeat, row.registered ? span(row.millis_left) : "", joined([row.via, row.peer], " from "), pairs(row.labels)];
+  const facts = [heartbeat, row.registered ? span(row.millis_left) : "", joined([row.peer, row.via], ", "), pairs(row.labels)];
   const steer = button(verb, () => update({ asking: change }), { "aria-label": `${verb} ${row.address}`, disabled: gone });
   return h("tr", { key: subjectOf(change) },
     h("td", {}, address(row.address)),

@@ -39,7 +39,10 @@ function kinds(state, found) {
     kind(count(found.overdue_total, "overdue instance"), "warn", found.overdue_total, found.overdue.map((one) => about(one, `leaves in ${span(one.millis_left)}`))),
     kind(count(lagging.length, "lagging watcher"), "warn", lagging.length,
       lagging.slice(0, 20).map((one) => ({ to: { group: one.group, app: one.appname, view: "watchers" }, what: one.name || one.origin, why: lag(one) }))),
-    down.length > 0 && h("h3", { "data-tone": "bad" }, `${count(down.length, "replica")} not serving`),
+    down.length > 0 && h("div", { key: "replicas" },
+      h("h3", { "data-tone": "bad" }, `${count(down.length, "replica")} not serving`),
+      h("ul", {}, down.map((replica) => h("li", { key: replica.name }, name(replica.name), h("small", {}, replica.state)))),
+    ),
   ].filter(Boolean);
 }
 

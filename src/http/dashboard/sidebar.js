@@ -42,7 +42,7 @@ export function chart({ history }) {
       h("path", { id: "chart-area", d: `M0,100 ${points} 100,100` }),
       h("path", { id: "chart-line", d: `M${points}` }),
     ),
-    h("figcaption", { id: "chart-caption" }, `Instances in all groups since ${clock(history[0].time)}: ${number(Math.min(...values))} to ${number(peak)}`),
+    h("figcaption", { id: "chart-caption" }, `Instances in all groups since ${clock(history[0].time)}: ${[...new Set([Math.min(...values), peak])].map(number).join(" to ")}`),
   );
 }
 
