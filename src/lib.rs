@@ -16,15 +16,12 @@ pub mod client;
 mod grpc;
 #[cfg(feature = "server")]
 mod http;
+#[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the rest"))]
+mod limits;
 #[cfg(feature = "server")]
 mod metrics;
 #[cfg(feature = "server")]
 mod model;
-#[cfg(not(feature = "server"))]
-#[allow(dead_code, reason = "the server uses the rest")]
-mod model {
-    pub mod limits;
-}
 #[cfg(feature = "server")]
 mod net;
 #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the rest"))]

@@ -12,6 +12,7 @@ pub const REFUSAL_REPLACED: &str = "replaced";
 /// This instance id has been deregistered.
 pub const REFUSAL_DEREGISTERED: &str = "deregistered";
 
+#[cfg(feature = "server")]
 pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

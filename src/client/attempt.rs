@@ -15,13 +15,17 @@ use super::{
     retry::{CALL_TIMEOUT, silence_limit, stream_ended, within},
     route::Picked,
 };
-use crate::{
-    model::Standing,
-    proto::{
-        AttachRequest, AttachResponse, RenewRequest, liveness_client::LivenessClient,
-        registry_client::RegistryClient,
-    },
+use crate::proto::{
+    AttachRequest, AttachResponse, RenewRequest, liveness_client::LivenessClient,
+    registry_client::RegistryClient,
 };
+
+/// What the server's last reply said of why schedulers do not get the address.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Standing {
+    pub drained: bool,
+    pub off_manual_list: bool,
+}
 
 pub enum News {
     /// With the time between renewals, if the server takes them.

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::Snapshot;
 use crate::{
-    model::limits,
+    limits,
     proto::{FollowRequest, HeldAddress},
 };
 

@@ -10,14 +10,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use super::{
-    attempt::{Attempt, News, patience},
+    attempt::{Attempt, News, Standing, patience},
     error::Error,
     retry::{Pauses, within},
     route::{Picked, Route},
 };
-use crate::{
-    model::Standing,
-    proto::{AttachRequest, RegisterRequest, RegisterResponse, registry_client::RegistryClient},
+use crate::proto::{
+    AttachRequest, RegisterRequest, RegisterResponse, registry_client::RegistryClient,
 };
 
 /// Attempts that are open at once: the last that worked, and the newest others.

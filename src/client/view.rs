@@ -9,7 +9,7 @@ use super::{
     follower::{Follower, State},
     hands::Hands,
 };
-use crate::{model::limits, proto::WatchGroupRequest};
+use crate::{limits, proto::WatchGroupRequest};
 
 /// The program and its host, as far as they make a valid name.
 fn default_name() -> String {

@@ -1,11 +1,10 @@
-//! Validated names, stored entries, events and limits. Nothing here knows tokio, tonic or sled.
+//! Validated names, stored entries and events. Nothing here knows tokio, tonic or sled.
 
 mod entry;
 mod event;
 mod host;
 mod invalid;
 mod labels;
-pub mod limits;
 mod names;
 mod record;
 mod remark;
@@ -26,3 +25,4 @@ pub use self::{
     time::{WallTime, seconds},
     watcher::{Pass, WatcherInfo, WatcherPage},
 };
+pub(crate) use crate::limits;

@@ -69,10 +69,8 @@ pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::
     let (mut all, mut from) = (Everything::default(), link.prefix.clone().into_bytes());
     let mut keys = FIRST_PAGE_KEYS;
     loop {
-        let options = GetOptions::new()
-            .with_range(&*end)
-            .with_limit(keys as i64)
-            .with_revision(all.revision);
+        let options =
+            GetOptions::new().with_range(&*end).with_limit(keys as i64).with_revision(all.revision);
         let page = timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??;
         if all.revision == 0 {
             all.revision = revision(page.header())?;
