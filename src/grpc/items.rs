@@ -52,20 +52,15 @@ pub fn to_item(entry: Entry) -> Option<Item> {
 }
 
 pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
-    if item.kind.trim() == "host-drain" {
-        return Ok(Entry::HostDrain(
-            Host::new(&item.host)?,
-            Drain { hours: 0, remark: remark(item)? },
-        ));
-    }
-    let app = AppKey::new(Scope::group_or_default(&item.group), &item.appname)?;
+    let app = || AppKey::new(Scope::group_or_default(&item.group), &item.appname);
+    let drain = || remark(item).map(|remark| Drain { hours: 0, remark });
     match item.kind.trim() {
         "instance" => {
             let registration = Registration {
                 labels: Labels::new(Field::Labels, &item.labels)?,
                 ttl_seconds: seconds(Field::TtlSeconds, item.ttl_seconds)?,
                 id: InstanceId::new(&item.instance_id)?,
-                ..Registration::new(app.instance(&item.address)?, Via::Import, None)
+                ..Registration::new(app()?.instance(&item.address)?, Via::Import, None)
             };
             let record = Record {
                 last_heartbeat: WallTime::parse(Field::LastHeartbeat, &item.last_heartbeat)?,
@@ -73,13 +68,20 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
             };
             Ok(Entry::Instance(registration.key, record))
         }
-        "drain" => Ok(Entry::Drain(
-            app.instance(&item.address)?,
-            Drain { hours: 0, remark: remark(item)? },
-        )),
-        "pin" => {
-            Ok(Entry::Pin(app.clone(), ManualList::new(&app, &item.addresses)?, remark(item)?))
-        }
+        "drain" => Ok(Entry::Drain(app()?.instance(&item.address)?, drain()?)),
+        "host-drain" => Ok(Entry::HostDrain(Host::new(&item.host)?, drain()?)),
+        "pin" => Ok(Entry::Pin(app()?, ManualList::new(&app()?, &item.addresses)?, remark(item)?)),
         _ => Err(Field::Kind.breaks(r#"must be "instance", "drain", "pin" or "host-drain""#)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_misspelt_kind_is_named_before_the_fields_that_it_lacks() {
+        let item = Item { kind: "host_drain".into(), host: "h".into(), ..Item::default() };
+        assert!(to_entry(&item).unwrap_err().to_string().starts_with("kind must be"));
     }
 }
