@@ -66,15 +66,15 @@ impl WatchService {
 
     fn messages(&self, watch: Watch, pulses: bool, place: Place) -> Messages<Framed> {
         let reporter = watch.reporter();
-        let updates = stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)));
         let period = pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
-        let (last, mut pulse) = (self.last_update.clone(), WatchGroupResponse::default());
-        place.fill(pulsed(updates.boxed(), period).map_ok(move |spoken| {
+        let (last, mut synced, mut stale) = (self.last_update.clone(), false, false);
+        place.fill(pulsed(watch, period).map_ok(move |spoken| {
             let Spoken::Message(update) = spoken else {
                 reporter.pulse_sent();
-                return pulse.clone().into();
+                return WatchGroupResponse { synced, stale, ..WatchGroupResponse::default() }
+                    .into();
             };
-            (pulse.synced, pulse.stale) = (update.synced, update.stale);
+            (synced, stale) = (update.synced, update.stale);
             match period.filter(|_| update.epoch.is_some()) {
                 Some(period) => frames::frame_update(&update, period.as_millis() as u32),
                 None => last.frame(update),

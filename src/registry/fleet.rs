@@ -18,12 +18,11 @@ use super::{
     holds::{Held, Holds},
     journal::Journal,
     settings::Settings,
-    watchers::{Change, WatcherId, Watchers},
+    watchers::{Changes, WatcherId, Watchers},
 };
 use crate::{
     model::{
-        AppKey, Departure, Entry, Event, EventKind, InstanceKey, Key, Life, Mark, Record, Session,
-        WallTime,
+        Departure, Entry, Event, EventKind, InstanceKey, Key, Life, Mark, Record, Session, WallTime,
     },
     store::{Load, Write},
 };
@@ -121,11 +120,7 @@ impl Fleet {
         }
     }
 
-    pub fn poll_changes(
-        &mut self,
-        id: WatcherId,
-        cx: &Context,
-    ) -> Poll<Result<Vec<(AppKey, Change)>, Error>> {
+    pub fn poll_changes(&mut self, id: WatcherId, cx: &Context) -> Poll<Result<Changes, Error>> {
         self.watchers.poll_changes(id, self.directory.apps(), cx)
     }
 

@@ -23,7 +23,7 @@ use super::{
     mode::{ENOUGH, Gathering, Local, Mode, Read, Replica, Shortcut, Ticket},
     report::report,
     settings::Settings,
-    watchers::{Change, Profile, Progress, Told, WatcherId},
+    watchers::{Changes, Profile, Progress, Told, WatcherId},
 };
 use crate::{
     metrics::Metrics,
@@ -215,18 +215,17 @@ impl Roster {
     }
 
     /// Ready when a watcher has changes to read, or is wrong in believing the replica `stale` or not.
-    #[expect(clippy::type_complexity)]
     pub fn poll_watcher(
         &self,
         id: WatcherId,
         stale: bool,
         cx: &Context,
-    ) -> Poll<Result<(Vec<(AppKey, Change)>, AsOf), Error>> {
+    ) -> Poll<Result<(Changes, AsOf), Error>> {
         let (locked, _) = &mut *self.locked.lock();
         match locked.fleet.poll_changes(id, cx)? {
             Poll::Ready(changes) => Poll::Ready(Ok((changes, locked.as_of()))),
             Poll::Pending if locked.is_cut_off() == stale => Poll::Pending,
-            Poll::Pending => Poll::Ready(Ok((Vec::new(), locked.as_of()))),
+            Poll::Pending => Poll::Ready(Ok((Changes::default(), locked.as_of()))),
         }
     }
 

@@ -188,10 +188,7 @@ impl Session {
         let (registry, origin) = (self.service.registry.clone(), Some(self.caller.origin));
         let profile =
             Profile { name: self.client.clone(), origin, ..Profile::new(scope, Form::WholeLists) };
-        let updates =
-            stream::once(async move { registry.watch(profile).await }).flat_map(|watch| {
-                stream::unfold(watch, async |mut watch| Some((watch.next().await, watch)))
-            });
+        let updates = stream::once(async move { registry.watch(profile).await }).flatten();
         let mut last = None;
         let changes = updates.try_filter_map(move |update| {
             let encoded = update.lists.first().map(|list| endpoints::encoded(list).clone());

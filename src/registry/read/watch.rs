@@ -1,14 +1,20 @@
 //! Makes a watcher's messages: first the initial state, page by page, and then the changes.
 
-use std::{future::poll_fn, sync::Arc};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use futures_util::{FutureExt, Stream, future::BoxFuture};
 
 use super::{lists::List, pages::Pages};
 use crate::{
-    model::{AppKey, InstanceKey, Labels, Scope},
+    model::{AppKey, InstanceKey, Scope},
     registry::{
         error::Error,
         roster::{AsOf, Roster},
-        watchers::{Change, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, fingerprint},
+        watchers::{Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, fingerprint},
     },
 };
 
@@ -50,6 +56,8 @@ impl Delta {
 struct Place {
     roster: Arc<Roster>,
     id: WatcherId,
+    pages: Pages,
+    scope: Arc<Scope>,
 }
 
 impl Drop for Place {
@@ -77,23 +85,21 @@ impl Reporter {
     }
 }
 
-enum Phase {
-    /// The initial state has been sent up to and including this app.
-    Initial(Option<AppKey>),
-    Synced,
-}
+/// Makes a message that has lists, which may have to wait for their turn. A part of the initial
+/// state comes with the making of the next part.
+struct Making(BoxFuture<'static, Result<(Update, Option<Making>), Error>>);
 
+/// A watcher's messages. Each counts as sent once it is taken. After an error it is of no more use.
+///
+/// Telling a thousand watchers of a change is mostly a wait for memory. So this is small, and
+/// makes a message of deltas without reaching the place.
 pub struct Watch {
     place: Arc<Place>,
-    /// As in the place, which a change then need not reach.
     roster: Arc<Roster>,
     id: WatcherId,
-    pages: Pages,
-    scope: Arc<Scope>,
-    /// As in the scope, for the same reason.
-    selector: Labels,
-    phase: Phase,
-    /// As the last message had it.
+    making: Option<Making>,
+    /// As the last message had them.
+    synced: bool,
     stale: bool,
 }
 
@@ -101,95 +107,99 @@ impl Watch {
     pub(in crate::registry) fn new(roster: Arc<Roster>, pages: Pages, profile: Profile) -> Self {
         let scope = profile.scope.clone();
         let id = roster.add_watcher(profile);
-        let place = Arc::new(Place { id, roster: roster.clone() });
-        Self {
-            place,
-            roster,
-            id,
-            pages,
-            selector: scope.selector.clone(),
-            scope,
-            phase: Phase::Initial(None),
-            stale: false,
-        }
+        let place = Arc::new(Place { roster: roster.clone(), id, pages, scope });
+        let making = Some(initial(place.clone(), None));
+        Self { place, roster, id, making, synced: false, stale: false }
     }
 
     pub fn reporter(&self) -> Reporter {
         Reporter(self.place.clone())
     }
 
-    /// Waits for the next message, which counts as sent. After an error, or a call that was cancelled while it made a
-    /// message, the watch is of no more use.
-    pub async fn next(&mut self) -> Result<Update, Error> {
-        let update = match &self.phase {
-            Phase::Initial(sent) => Box::pin(self.initial(sent.clone())).await?,
-            Phase::Synced => self.changes().await?,
-        };
-        self.stale = update.stale;
-        self.roster.advance_watcher(self.id, |progress, now| match update.synced {
-            true => progress.message_sent(now),
-            false => progress.skip_message(),
-        });
-        Ok(update)
+    /// The update may be empty, when its changes have turned out to be none.
+    fn poll_update(&mut self, cx: &mut Context) -> Poll<Result<Update, Error>> {
+        if let Some(Making(making)) = &mut self.making {
+            let made = ready!(making.poll_unpin(cx));
+            self.making = None;
+            let (update, next) = made?;
+            self.making = next;
+            return Poll::Ready(Ok(update));
+        }
+        let (mut changes, AsOf { revision, stale, .. }) =
+            ready!(self.roster.poll_watcher(self.id, self.stale, cx))?;
+        let mut update = Update { revision, stale, synced: true, ..Update::default() };
+        update.deltas.extend(changes.edits.drain(..).map(|(app, edits)| Delta::net(app, edits)));
+        if changes.lists.is_empty() {
+            return Poll::Ready(Ok(update));
+        }
+        self.making = Some(with_lists(self.place.clone(), update, changes.lists));
+        self.poll_update(cx)
     }
+}
 
-    async fn initial(&mut self, mut after: Option<AppKey>) -> Result<Update, Error> {
+impl Stream for Watch {
+    type Item = Result<Update, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+        loop {
+            let update = ready!(self.poll_update(cx))?;
+            let is_empty = update.lists.is_empty() && update.deltas.is_empty();
+            if self.synced && is_empty && update.stale == self.stale {
+                self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
+                continue;
+            }
+            (self.synced, self.stale) = (update.synced, update.stale);
+            self.roster.advance_watcher(self.id, |progress, now| match update.synced {
+                true => progress.message_sent(now),
+                false => progress.skip_message(),
+            });
+            return Poll::Ready(Some(Ok(update)));
+        }
+    }
+}
+
+/// The part of the initial state that follows the app `after`.
+fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
+    Making(Box::pin(async move {
         let first = after.is_none();
         loop {
-            let place = self.place.clone();
-            let snapshot = move || place.roster.snapshot_for(place.id);
+            let own = place.clone();
+            let snapshot = move || own.roster.snapshot_for(own.id);
             let limits = (usize::MAX, MESSAGE_BYTES);
-            let page = self.pages.read(snapshot, self.scope.clone(), after, limits).await?;
+            let page = place.pages.read(snapshot, place.scope.clone(), after, limits).await?;
             after = page.resume_after;
             if let Some(last) = &after {
-                self.roster.told_up_to(self.id, last.clone())?;
+                place.roster.told_up_to(place.id, last.clone())?;
             }
             let synced = after.is_none();
             if synced || !page.lists.is_empty() {
-                self.phase = if synced { Phase::Synced } else { Phase::Initial(after) };
-                return Ok(Update {
+                let update = Update {
                     revision: page.as_of.revision,
                     lists: page.lists,
                     deltas: Vec::new(),
                     synced,
                     stale: page.as_of.stale,
                     epoch: first.then_some(page.as_of.epoch),
-                });
+                };
+                return Ok((update, (!synced).then(|| initial(place, after))));
             }
         }
-    }
+    }))
+}
 
-    async fn changes(&self) -> Result<Update, Error> {
-        loop {
-            let (changes, as_of) =
-                poll_fn(|cx| self.roster.poll_watcher(self.id, self.stale, cx)).await?;
-            // The box keeps this out of the memory of every watcher that waits.
-            let update = Box::pin(self.update(changes, as_of)).await;
-            if !update.lists.is_empty() || !update.deltas.is_empty() || update.stale != self.stale {
-                return Ok(update);
-            }
-            self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
-        }
-    }
-
-    async fn update(
-        &self,
-        changes: Vec<(AppKey, Change)>,
-        AsOf { revision, stale, .. }: AsOf,
-    ) -> Update {
-        let (lists, selector) = (self.pages.lists(), &self.selector);
-        let mut update = Update { revision, stale, synced: true, ..Update::default() };
-        for (key, change) in changes {
-            match change {
-                Change::Edits(edits) => update.deltas.push(Delta::net(key, edits)),
-                Change::List(app) => update.lists.push(lists.get(&key, app, selector).await),
-                Change::ListIfNew { app, before, difference } => {
-                    let had = lists.get(&key, before, selector).await.fingerprint() ^ difference;
-                    let list = lists.get(&key, app, selector).await;
-                    update.lists.extend((list.fingerprint() != had).then_some(list));
+fn with_lists(place: Arc<Place>, mut update: Update, changed: Vec<(AppKey, WholeList)>) -> Making {
+    Making(Box::pin(async move {
+        let (lists, selector) = (place.pages.lists(), &place.scope.selector);
+        for (key, WholeList { app, copy }) in changed {
+            let had = match copy {
+                Some((before, difference)) => {
+                    Some(lists.get(&key, before, selector).await.fingerprint() ^ difference)
                 }
-            }
+                None => None,
+            };
+            let list = lists.get(&key, app, selector).await;
+            update.lists.extend(had.is_none_or(|had| had != list.fingerprint()).then_some(list));
         }
-        update
-    }
+        Ok((update, None))
+    }))
 }

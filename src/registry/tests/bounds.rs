@@ -102,7 +102,8 @@ async fn a_page_that_ends_early_resumes_where_it_ended() {
     assert!(first.lists.is_empty() && first.resume_after.is_some());
     let second = rig.registry.list(east.clone(), first.resume_after, 9).await.unwrap();
     assert!(second.lists.len() == 1 && second.resume_after.is_none());
-    let update = rig.registry.watch(Profile::new(east, Form::Deltas)).await.next().await.unwrap();
+    let mut watch = rig.registry.watch(Profile::new(east, Form::Deltas)).await;
+    let update = watch.next().await.unwrap().unwrap();
     assert!(update.synced && update.epoch.is_some() && update.lists.len() == 1);
 }
 
@@ -117,7 +118,7 @@ async fn a_change_made_while_an_initial_state_is_being_read_reaches_the_watcher(
     assert!((&mut first).now_or_never().is_none());
     yield_now().await;
     rig.beat(Registration { labels: zone("east"), ..beat("0", "a") }).await.unwrap();
-    assert!(first.await.unwrap().lists.is_empty());
+    assert!(first.await.unwrap().unwrap().lists.is_empty());
     assert_eq!(unread(&mut watch).await.unwrap().deltas[0].added, [key("0", "a")]);
 }
 

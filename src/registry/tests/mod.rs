@@ -53,7 +53,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
@@ -168,7 +168,7 @@ fn zone(name: &str) -> Labels {
 /// The message that a watcher gets before any time has passed, if any.
 async fn unread(watch: &mut Watch) -> Option<Update> {
     let update = tokio::time::timeout(Duration::from_millis(1), watch.next()).await;
-    update.ok().map(|update| update.unwrap())
+    update.ok().map(|update| update.unwrap().unwrap())
 }
 
 /// Why the registry has ended a stream, if it has.

@@ -1,5 +1,7 @@
 //! What a watcher is told, and when.
 
+use futures_util::StreamExt;
+
 use super::*;
 use crate::model::limits;
 
@@ -60,5 +62,5 @@ async fn a_watcher_too_many_apps_behind_is_ended() {
     rig.registry
         .register_all((0..=limits::APPS_BEHIND).map(|n| beat(&n.to_string(), "a")).collect())
         .await;
-    assert!(matches!(watch.next().await, Err(Error::Behind)));
+    assert!(matches!(watch.next().await, Some(Err(Error::Behind))));
 }

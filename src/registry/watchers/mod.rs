@@ -18,7 +18,8 @@ use self::{progress::Done, watcher::Watcher};
 pub use self::{
     progress::Progress,
     watcher::{
-        Change, Edit, Edits, Form, MESSAGE_BYTES, Profile, Removal, Told, fingerprint, overhead,
+        Changes, Edit, Edits, Form, MESSAGE_BYTES, Profile, Removal, Told, WholeList, fingerprint,
+        overhead,
     },
 };
 use super::{
@@ -112,7 +113,7 @@ impl Watchers {
         id: WatcherId,
         apps: &Apps,
         cx: &Context,
-    ) -> Poll<Result<Vec<(AppKey, Change)>, Error>> {
+    ) -> Poll<Result<Changes, Error>> {
         // Changes that have cancelled out are dropped here, and no message follows.
         self.tell_waits();
         self.all[id.0].poll_changes(apps, cx)

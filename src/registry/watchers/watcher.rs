@@ -109,17 +109,19 @@ enum Detail {
     Replaced(Arc<App>),
 }
 
-/// What a watcher is to be told about one app.
-pub enum Change {
-    Edits(Edits),
-    List(Arc<App>),
-    /// The list of `app`, unless the watcher has just that already. Its copy differs from the list
-    /// of `before` by the fingerprint `difference`.
-    ListIfNew {
-        app: Arc<App>,
-        before: Arc<App>,
-        difference: u64,
-    },
+/// What a watcher is to be told in one message.
+#[derive(Default)]
+pub struct Changes {
+    pub edits: SmallVec<[(AppKey, Edits); 1]>,
+    pub lists: Vec<(AppKey, WholeList)>,
+}
+
+/// The list of `app`, unless the watcher has just that already.
+pub struct WholeList {
+    pub app: Arc<App>,
+    /// Set if it may have: an earlier app, and the fingerprint by which the watcher's copy differs
+    /// from that one's list.
+    pub copy: Option<(Arc<App>, u64)>,
 }
 
 /// The apps whose changes a watcher must be told of, since it has their lists already.
@@ -223,14 +225,10 @@ impl Watcher {
     }
 
     /// Ready with the changes for the next message, once there are any.
-    pub fn poll_changes(
-        &mut self,
-        apps: &Apps,
-        cx: &Context,
-    ) -> Poll<Result<Vec<(AppKey, Change)>, Error>> {
+    pub fn poll_changes(&mut self, apps: &Apps, cx: &Context) -> Poll<Result<Changes, Error>> {
         self.ending.clone().map_or(Ok(()), Err)?;
         let changes = self.take_changes(apps);
-        if changes.is_empty() {
+        if changes.edits.is_empty() && changes.lists.is_empty() {
             self.waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
@@ -310,26 +308,26 @@ impl Watcher {
     }
 
     /// Takes the oldest notes, as many as make one message.
-    fn take_changes(&mut self, apps: &Apps) -> Vec<(AppKey, Change)> {
-        let (mut changes, mut bytes) = (Vec::new(), 0);
+    fn take_changes(&mut self, apps: &Apps) -> Changes {
+        let (mut changes, mut bytes) = (Changes::default(), 0);
         self.unread.take_while(|key, unread| {
             self.edits -= unread.edits();
-            let app = || apps.get(key).cloned().unwrap_or_default();
-            let change = match std::mem::replace(&mut unread.detail, Detail::WholeList) {
-                Detail::Replaced(before) => {
-                    Change::ListIfNew { app: app(), before, difference: unread.difference }
-                }
-                _ if unread.difference == 0 => return true,
-                Detail::Edits(edits) => Change::Edits(edits),
-                Detail::WholeList => Change::List(app()),
+            let mut whole_list = |copy| {
+                let app = apps.get(key).cloned().unwrap_or_default();
+                bytes += app.candidate_bytes();
+                changes.lists.push((key.clone(), WholeList { app, copy }));
             };
-            bytes += overhead(key)
-                + match &change {
-                    Change::Edits(edits) => edits.iter().map(|(key, _)| key.list_bytes()).sum(),
-                    Change::List(app) | Change::ListIfNew { app, .. } => app.candidate_bytes(),
-                };
+            match std::mem::replace(&mut unread.detail, Detail::WholeList) {
+                Detail::Replaced(before) => whole_list(Some((before, unread.difference))),
+                _ if unread.difference == 0 => return true,
+                Detail::WholeList => whole_list(None),
+                Detail::Edits(edits) => {
+                    bytes += edits.iter().map(|(key, _)| key.list_bytes()).sum::<usize>();
+                    changes.edits.push((key.clone(), edits));
+                }
+            }
+            bytes += overhead(key);
             self.progress.taken(key, unread.since);
-            changes.push((key.clone(), change));
             bytes < MESSAGE_BYTES
         });
         changes
