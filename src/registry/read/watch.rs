@@ -14,7 +14,9 @@ use crate::{
     registry::{
         error::Error,
         roster::{AsOf, Roster},
-        watchers::{Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, fingerprint},
+        watchers::{
+            Changes, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, fingerprint,
+        },
     },
 };
 
@@ -91,8 +93,8 @@ struct Making(BoxFuture<'static, Result<(Update, Option<Making>), Error>>);
 
 /// A watcher's messages. Each counts as sent once it is taken. After an error it is of no more use.
 ///
-/// Telling a thousand watchers of a change is mostly a wait for memory. So this is small, and
-/// makes a message of deltas without reaching the place.
+/// Cache misses take most of the time of telling many watchers of a change. So `roster` and `id`
+/// are copied from `place`, and a message of deltas is made without reading it.
 pub struct Watch {
     place: Arc<Place>,
     roster: Arc<Roster>,
@@ -125,14 +127,14 @@ impl Watch {
             self.making = next;
             return Poll::Ready(Ok(update));
         }
-        let (mut changes, AsOf { revision, stale, .. }) =
+        let (Changes { edits, lists }, AsOf { revision, stale, .. }) =
             ready!(self.roster.poll_watcher(self.id, self.stale, cx))?;
-        let mut update = Update { revision, stale, synced: true, ..Update::default() };
-        update.deltas.extend(changes.edits.drain(..).map(|(app, edits)| Delta::net(app, edits)));
-        if changes.lists.is_empty() {
+        let deltas = edits.into_iter().map(|(app, edits)| Delta::net(app, edits)).collect();
+        let update = Update { revision, deltas, stale, synced: true, ..Update::default() };
+        if lists.is_empty() {
             return Poll::Ready(Ok(update));
         }
-        self.making = Some(with_lists(self.place.clone(), update, changes.lists));
+        self.making = Some(with_lists(self.place.clone(), update, lists));
         self.poll_update(cx)
     }
 }

@@ -119,8 +119,8 @@ pub struct Changes {
 /// The list of `app`, unless the watcher has just that already.
 pub struct WholeList {
     pub app: Arc<App>,
-    /// Set if it may have: an earlier app, and the fingerprint by which the watcher's copy differs
-    /// from that one's list.
+    /// Set when the watcher's copy may equal the new list. The copy's fingerprint is that of this
+    /// earlier app's list, XORed with the number.
     pub copy: Option<(Arc<App>, u64)>,
 }
 
