@@ -274,9 +274,12 @@ impl Auth {
             let named =
                 Remark::new("", &entry.name, None).with_context(|| format!("entry {number}"))?;
             *grant.name.write() = named.token_name().into();
-            let repeated =
-                grants.iter().chain(&self.master).any(|other| other.secret == grant.secret);
-            ensure!(!repeated, "entry {number} repeats an earlier token");
+            let same = |other: &Arc<Grant>| other.secret == grant.secret;
+            ensure!(!grants.iter().any(same), "entry {number} repeats an earlier token");
+            ensure!(
+                !self.master.iter().any(same),
+                "entry {number} has the token of --token or LIVELIST_TOKEN, which has every right"
+            );
             grants.push(grant);
         }
         Ok(grants)

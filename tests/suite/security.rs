@@ -317,6 +317,13 @@ async fn a_reload_revokes_tokens_and_a_bad_file_changes_nothing() {
     fs::write(&file, "[[tokens]]\ntoken = s3cret").unwrap();
     node.process().signal(Signal::HUP);
     node.process().prints("line 2 is wrong").await;
+    for (second, cause) in
+        [("kept", "entry 2 repeats an earlier"), ("s3cret-all", "entry 2 has the token of --token")]
+    {
+        fs::write(&file, entry("kept", ALL_RIGHTS, "*") + &entry(second, ALL_RIGHTS, "*")).unwrap();
+        node.process().signal(Signal::HUP);
+        node.process().prints(cause).await;
+    }
     let mut attached = revoked.attach(instance("app", A), None).await.unwrap();
     fs::write(&file, entry("kept", ALL_RIGHTS, "*")).unwrap();
     node.process().signal(Signal::HUP);
