@@ -74,6 +74,14 @@ impl Lists {
         self.app.as_deref().unwrap_or_default().trim()
     }
 
+    /// Whether anything is registered in the app or group. False if the server does not say.
+    async fn has_instances(&self, client: &Client) -> bool {
+        let (group, app) = (self.remote.group.clone(), self.app());
+        let request = ListAppsRequest { group, search: app.into(), ..Default::default() };
+        let apps = call!(client, AdminClient.list_apps(request)).unwrap_or_default().apps;
+        apps.iter().any(|found| found.instances > 0 && (app.is_empty() || found.appname == app))
+    }
+
     pub async fn list(&self) -> anyhow::Result<()> {
         let (client, mut lists) = (self.remote.client()?, Vec::new());
         let mut request = ListGroupRequest {
@@ -105,6 +113,12 @@ impl Lists {
             json(&lists)?;
         } else if rows.peek().is_some() {
             table(["APP", "ADDRESS"], rows)?;
+        } else if self.has_instances(&client).await {
+            tell(if self.selector.is_empty() {
+                "no registered address is listed: `livelist instances` shows their states"
+            } else {
+                "no listed address matches the selector: `livelist instances` shows the labels"
+            });
         } else {
             nothing_found(&client, &self.remote.group, self.app(), "address").await;
         }

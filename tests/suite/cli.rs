@@ -3,6 +3,24 @@
 use crate::harness::*;
 
 #[tokio::test]
+async fn an_empty_list_tells_no_executors_from_unlisted_ones() {
+    let node = Node::start("").await;
+    assert!(node.cli("list").await.err.contains("`livelist register APP ADDRESS` adds one"));
+    node.add("billing", A).await;
+    assert!(node.cli("list --selector zone=a").await.err.contains("matches the selector"));
+    node.cli(&format!("drain billing {A}")).await.ok();
+    for command in ["list", "list billing"] {
+        let listed = node.cli(command).await;
+        assert_eq!(
+            listed.err,
+            "no registered address is listed: `livelist instances` shows their states\n"
+        );
+        assert_eq!(listed.ok(), "");
+    }
+    assert!(node.cli("list bill").await.err.contains(r#"did you mean "billing"?"#));
+}
+
+#[tokio::test]
 async fn tables_are_for_people_and_json_for_programs() {
     let node = Node::start("").await;
     node.add("billing", A).await;
