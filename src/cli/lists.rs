@@ -6,7 +6,7 @@ use clap::Args;
 use livelist::{
     client::{Client, Query, Snapshot, View},
     proto::{
-        AddressList, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
+        AddressList, App, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
         registry_client::RegistryClient,
     },
 };
@@ -52,15 +52,25 @@ impl Watch {
     }
 }
 
+/// The apps whose names contain `app`. There are none if the server does not say.
+async fn apps_like(client: &Client, group: &str, app: &str) -> Vec<App> {
+    let request = ListAppsRequest { group: group.into(), search: app.into(), ..Default::default() };
+    call!(client, AdminClient.list_apps(request)).unwrap_or_default().apps
+}
+
 /// Says that nothing was found, and names an app whose name is close to `app`.
 pub async fn nothing_found(client: &Client, group: &str, app: &str, what: &str) {
+    let apps = if app.is_empty() { Vec::new() } else { apps_like(client, group, app).await };
+    nothing_found_among(&apps, group, app, what);
+}
+
+/// The same, for a caller that already has the result of [`apps_like`].
+fn nothing_found_among(apps: &[App], group: &str, app: &str, what: &str) {
     if app.is_empty() {
         return tell(format_args!(
             "no {what} in group {group}: `livelist register APP ADDRESS` adds one"
         ));
     }
-    let request = ListAppsRequest { group: group.into(), search: app.into(), ..Default::default() };
-    let apps = call!(client, AdminClient.list_apps(request)).unwrap_or_default().apps;
     match apps.iter().map(|near| &near.appname).min_by_key(|near| (*near != app, near.len())) {
         Some(near) if near != app => {
             tell(format_args!("no {what} in app {app:?}: did you mean {near:?}?"))
@@ -74,12 +84,19 @@ impl Lists {
         self.app.as_deref().unwrap_or_default().trim()
     }
 
-    /// Whether anything is registered in the app or group. False if the server does not say.
-    async fn has_instances(&self, client: &Client) -> bool {
-        let (group, app) = (self.remote.group.clone(), self.app());
-        let request = ListAppsRequest { group, search: app.into(), ..Default::default() };
-        let apps = call!(client, AdminClient.list_apps(request)).unwrap_or_default().apps;
-        apps.iter().any(|found| found.instances > 0 && (app.is_empty() || found.appname == app))
+    async fn explain_empty_list(&self, client: &Client) {
+        let (group, app) = (&self.remote.group, self.app());
+        let apps = apps_like(client, group, app).await;
+        let has_instances = apps
+            .iter()
+            .any(|found| found.instances > 0 && (app.is_empty() || found.appname == app));
+        if !has_instances {
+            nothing_found_among(&apps, group, app, "address");
+        } else if self.selector.is_empty() {
+            tell("no registered address is listed: `livelist instances` shows their states");
+        } else {
+            tell("no listed address matches the selector: `livelist instances` shows the labels");
+        }
     }
 
     pub async fn list(&self) -> anyhow::Result<()> {
@@ -113,14 +130,8 @@ impl Lists {
             json(&lists)?;
         } else if rows.peek().is_some() {
             table(["APP", "ADDRESS"], rows)?;
-        } else if self.has_instances(&client).await {
-            tell(if self.selector.is_empty() {
-                "no registered address is listed: `livelist instances` shows their states"
-            } else {
-                "no listed address matches the selector: `livelist instances` shows the labels"
-            });
         } else {
-            nothing_found(&client, &self.remote.group, self.app(), "address").await;
+            self.explain_empty_list(&client).await;
         }
         Ok(())
     }
