@@ -33,7 +33,11 @@ struct Front {
 
 impl Front {
     async fn start(kind: Kind, node: &Node, edit: fn(&str) -> String) -> Self {
-        let (grpc, http, backend) = (free_address(), free_address(), Proxy::to(&node.grpc).await);
+        Self::before(kind, &node.grpc, &node.http, edit).await
+    }
+
+    async fn before(kind: Kind, to_grpc: &str, to_http: &str, edit: fn(&str) -> String) -> Self {
+        let (grpc, http, backend) = (free_address(), free_address(), Proxy::to(to_grpc).await);
         let (language, nth) = match kind {
             Kind::Nginx => ("```nginx\n", 1),
             Kind::Haproxy => ("```haproxy\n", 1),
@@ -43,8 +47,8 @@ impl Front {
             .replace("0.0.0.0:50051", &grpc)
             .replace("0.0.0.0:50080", &http)
             .replace("10.0.0.1:50051", &backend.address)
-            .replace("10.0.0.1:50080", &node.http)
-            .replace("port 50080", &node.http.replace("127.0.0.1:", "port "));
+            .replace("10.0.0.1:50080", to_http)
+            .replace("port 50080", &to_http.replace("127.0.0.1:", "port "));
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("config"), config).unwrap();
         let mut front = Self { kind, grpc, http, dir, process: None, backend: Some(backend) };
@@ -246,4 +250,30 @@ async fn the_client_notices_a_server_that_freezes_behind_a_proxy() {
     }
     sleep_ms(4000).await;
     assert_eq!(node.events("app").await, ["joined attach"]);
+}
+
+/// Newer etcds let only root compact. Debian's lets anyone, so nginx refuses in its place.
+#[cfg(feature = "etcd")]
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_refused_compaction_is_counted_names_its_cure_and_cuts_no_replica_off() {
+    let etcd = Etcd::start(1).await;
+    let refusing = |_: &str| {
+        "events {} http { access_log off; server { listen 0.0.0.0:50051 http2;
+            location / { grpc_pass 10.0.0.1:50051; }
+            location = /etcdserverpb.KV/Compact {
+                default_type application/grpc; add_header grpc-status 7;
+                add_header grpc-message 'etcdserver: permission denied'; return 200;
+            }
+        } }"
+        .to_string()
+    };
+    let front = Front::before(Kind::Nginx, &etcd.addresses[0], "", refusing).await;
+    let mut node = Node::start(&format!("--etcd {} --etcd-compact 200ms", front.grpc)).await;
+    let failures = async || node.metric("livelist_etcd_compaction_failures_total").await;
+    eventually("three refusals", async || failures().await > 2.0).await;
+    node.process().prints("etcdserver: permission denied").await;
+    node.process().prints("--etcd-compact off").await;
+    assert!(node.add("app", A).await);
+    assert!(!node.process().output().contains("cut off"));
 }
