@@ -111,7 +111,7 @@ async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
 async fn a_proxys_refusal_is_never_final_and_its_connection_is_left() {
     for status in [400, 401, 403, 404, 429, 502] {
         let (node, address) = (Node::start("").await, free_address());
-        let listener = tokio::net::TcpListener::bind(&address).await.unwrap();
+        let listener = listen(&address).await;
         let client = Client::new(&address).unwrap();
         let (executor, view) =
             (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));

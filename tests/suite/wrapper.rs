@@ -1,6 +1,6 @@
 //! `livelist register -- COMMAND`: its checks, its signals, and what it leaves behind.
 
-use std::{net::TcpListener, os::unix::process::CommandExt};
+use std::os::unix::process::CommandExt;
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process};
 
@@ -37,7 +37,7 @@ async fn a_command_is_listed_once_it_listens_and_signalled_once_schedulers_have_
     let mut wrapper = wrap(&node, &format!("{address} --stop-wait 1m"), &script).await;
     sleep_ms(300).await;
     assert_eq!(node.list("app").await, NONE);
-    let _port = TcpListener::bind(&address).unwrap();
+    let _port = listen(&address).await;
     let picker = livelist::client::Client::new(&node.grpc)
         .unwrap()
         .picker(livelist::client::Query::app("app"));
@@ -85,7 +85,7 @@ async fn a_command_that_ends_takes_its_address_along() {
 async fn a_closed_port_or_a_stopped_command_is_off_the_list_until_it_recovers() {
     let (node, address) = (Node::start("").await, free_address());
     let wrapper = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
-    let port = TcpListener::bind(&address).unwrap();
+    let port = listen(&address).await;
     node.comes_to_list("app", &[&address]).await;
     drop(port);
     node.comes_to_list("app", &[]).await;

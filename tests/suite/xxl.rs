@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,7 +22,7 @@ type Calls = Arc<Mutex<Vec<[String; 3]>>>;
 
 /// One that is `slow` never answers.
 async fn mock_admin(address: &str, slow: bool) -> (Calls, AbortOnDropHandle<()>) {
-    let (listener, calls) = (TcpListener::bind(address).await.unwrap(), Calls::default());
+    let (listener, calls) = (listen(address).await, Calls::default());
     let log = calls.clone();
     let router = Router::new().fallback(async move |request: Request| {
         let (parts, body) = request.into_parts();

@@ -2,7 +2,6 @@
 
 use std::{
     io::{BufRead, BufReader},
-    net::TcpListener,
     process::{Child, Command, ExitStatus, Stdio},
     sync::{
         Arc,
@@ -13,6 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
+use tokio::net::{TcpListener, TcpSocket};
 
 /// Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,7 +41,21 @@ pub fn free_address() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let port = || 10_000 + (std::process::id() % 22 * 1000 + NEXT.fetch_add(1, Relaxed)) % 22_000;
     let mut addresses = std::iter::repeat_with(|| format!("127.0.0.1:{}", port()));
-    addresses.find(|address| TcpListener::bind(address).is_ok()).unwrap()
+    addresses.find(|address| is_free(address)).unwrap()
+}
+
+/// A child that another test is starting holds a copy of each of our sockets until it execs. A copy
+/// of a listener would keep the port from its server, so this probe binds and does not listen.
+fn is_free(address: &str) -> bool {
+    let probe = TcpSocket::new_v4().unwrap();
+    probe.set_reuseaddr(true).unwrap();
+    probe.bind(address.parse().unwrap()).is_ok()
+}
+
+/// A listener that was closed a moment ago may live on as such a copy, so this waits for the port.
+pub async fn listen(address: &str) -> TcpListener {
+    eventually("the port to be free", async || is_free(address)).await;
+    TcpListener::bind(address).await.unwrap()
 }
 
 pub struct Process {

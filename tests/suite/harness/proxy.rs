@@ -1,11 +1,6 @@
 //! A TCP proxy that can stop forwarding without closing anything.
 
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::JoinSet,
-};
+use tokio::{io::copy_bidirectional, net::TcpStream, sync::watch, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct Proxy {
@@ -20,7 +15,7 @@ impl Proxy {
     }
 
     pub async fn at(address: &str, target: &str) -> Self {
-        let listener = TcpListener::bind(address).await.unwrap();
+        let listener = super::listen(address).await;
         let (address, target) = (listener.local_addr().unwrap().to_string(), target.to_owned());
         let (forwarding, state) = watch::channel(true);
         let task = tokio::spawn(async move {
