@@ -1,5 +1,7 @@
 """The real binary among real peers. Every process is started here, on loopback."""
 
+import contextlib
+import itertools
 import os
 import shlex
 import shutil
@@ -23,9 +25,15 @@ PATH = os.pathsep.join(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+# Below those that the kernel hands out, so that no connection takes one before its server does.
+# They start above 10080, which browsers refuse.
+PORTS = itertools.count(11_000 + os.getpid() % 20 * 1000)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def eventually(holds, explain=lambda: ""):
