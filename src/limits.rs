@@ -43,3 +43,5 @@ pub const EXPORT_CHANGES: usize = 100_000;
 pub const STREAMS_PER_INSTANCE: usize = 4;
 /// Changed apps that a watcher may leave unread.
 pub const APPS_BEHIND: usize = 10_000;
+/// Changes in one revision or one reload that a watcher is told of. Past that, it must watch again.
+pub const CHANGES_AT_ONCE: usize = 20_000;

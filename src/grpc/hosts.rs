@@ -40,8 +40,8 @@ impl HostService {
         let (host, limit) = (Host::new(&request.host)?, limit(request.wait_millis)?);
         let changed =
             self.change(&caller, Command::DrainHost(host.clone()), &request.reason).await?;
-        let keys = self.registry.inspect().on_host(&host);
-        let emptied = self.registry.inspect().emptied_by_drains(&keys);
+        let keys = self.registry.inspect().on_host(&host).await;
+        let emptied = self.registry.inspect().emptied_by_drains(&keys).await;
         let mut reply = DrainHostResponse {
             changed,
             addresses: keys.len() as u32,

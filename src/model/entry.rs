@@ -40,6 +40,15 @@ pub enum Key {
 }
 
 impl Key {
+    /// The one app whose list the entry can change, as `GROUP/appname`.
+    pub fn listed_in(&self) -> Option<&str> {
+        match self {
+            Self::Instance(key) | Self::Drain(key) => Some(key.app_str()),
+            Self::Pin(app) => Some(app.as_str()),
+            Self::HostDrain(_) | Self::Departed(..) | Self::Events(_) => None,
+        }
+    }
+
     pub fn is_subject_of(&self, event: &Event) -> bool {
         match (self, &event.subject) {
             (Self::Instance(key) | Self::Drain(key), Subject::Instance(subject)) => key == subject,

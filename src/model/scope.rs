@@ -111,6 +111,15 @@ impl Scope {
         }
     }
 
+    /// Two texts between which the keys of all its apps sort, and those of no other.
+    pub fn first_and_last_app(&self) -> (String, String) {
+        match &self.app {
+            Some(only) => (only.as_str().into(), only.as_str().into()),
+            // '0' is the character after '/', and a key that ends there has no appname.
+            None => (format!("{}/", self.group), format!("{}0", self.group)),
+        }
+    }
+
     pub fn covers(&self, app: &AppKey) -> bool {
         match &self.app {
             Some(only) => only == app,

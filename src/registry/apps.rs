@@ -11,6 +11,14 @@ use crate::model::{AppKey, InstanceKey, Labels, ManualList, Remark};
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
 
+/// All lists at one moment.
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    pub apps: Apps,
+    pub epoch: Arc<str>,
+    pub revision: u64,
+}
+
 #[derive(Clone)]
 pub struct Pin {
     pub list: ManualList,

@@ -4,21 +4,21 @@
 //! directory's lists can change only together with the watchers, and only this file has both.
 
 use std::{
-    collections::HashSet,
+    ops::Range,
     task::{Context, Poll},
     time::Duration,
 };
 
 use super::{
-    apps::Pin,
+    apps::{Pin, Snapshot},
     clock::{Now, Time},
-    directory::{Directory, HOUR, Heard, Instance, Slot},
+    directory::{Directory, HOUR, Heard, Instance, Reindex, Slot},
     emptied::{Emptied, REMEMBERED_FOR},
     error::Error,
     holds::{Held, Holds},
     journal::Journal,
     settings::Settings,
-    watchers::{Changes, WatcherId, Watchers},
+    watchers::{Changes, VISITS_PER_HOLD, WatcherId, Watchers},
 };
 use crate::{
     model::{
@@ -27,9 +27,6 @@ use crate::{
     store::{Load, Write},
 };
 
-/// Watchers to tell in one hold of the roster's lock, at the end of a change.
-const VISITS_PER_HOLD: u64 = 20_000;
-
 pub struct Fleet {
     settings: Settings,
     directory: Directory,
@@ -37,6 +34,8 @@ pub struct Fleet {
     holds: Holds,
     journal: Journal,
     emptied: Emptied,
+    /// A load is under way, and nobody is shown any of it yet.
+    loading: bool,
 }
 
 /// How a mode restores one stored instance: what is known of its heartbeats, and how long it has.
@@ -45,7 +44,7 @@ pub type Restore = (Heard, Duration);
 impl Fleet {
     pub fn new(settings: Settings) -> Self {
         let (directory, watchers, holds, journal, emptied) = Default::default();
-        Self { settings, directory, watchers, holds, journal, emptied }
+        Self { settings, directory, watchers, holds, journal, emptied, loading: false }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -121,7 +120,12 @@ impl Fleet {
     }
 
     pub fn poll_changes(&mut self, id: WatcherId, cx: &Context) -> Poll<Result<Changes, Error>> {
-        self.watchers.poll_changes(id, self.directory.apps(), cx)
+        self.watchers.poll_changes(id, self.directory.current(), cx)
+    }
+
+    /// See [`Watchers::shown`].
+    pub fn shown(&self, watcher: Option<WatcherId>) -> &Snapshot {
+        self.watchers.shown(watcher, self.directory.current())
     }
 
     /// See [`Holds::close`].
@@ -135,10 +139,14 @@ impl Fleet {
         self.holds.close(key, session, self.directory.record(key), grace, now)
     }
 
-    /// Moves each deadline to what `later` makes of it and of its timeout. An instance that an open
+    /// Moves each of these instances' deadlines to what `later` makes of it and of its timeout. An instance that an open
     /// stream keeps alive is left out: its deadline says when the other replicas need a renewal.
-    pub fn extend_deadlines(&mut self, later: impl Fn(Time, Duration) -> Time) {
-        self.directory.extend_deadlines(|key, record, deadline| {
+    pub fn extend_deadlines(
+        &mut self,
+        numbers: Range<usize>,
+        later: impl Fn(Time, Duration) -> Time,
+    ) {
+        self.directory.extend_deadlines(numbers, |key, record, deadline| {
             match self.holds.held(key, record) {
                 Some(Held::Open) => deadline,
                 _ => later(deadline, self.settings.timeout(record.ttl_seconds)),
@@ -156,6 +164,39 @@ impl Fleet {
             }
         }
         false
+    }
+
+    /// Whether applying `writes`, and telling the watchers, may be too much for one hold of the lock.
+    pub fn is_large(&self, writes: &[Write]) -> bool {
+        let keys = || writes.iter().filter_map(Write::key);
+        let audience = |key: Key| key.listed_in().map_or(0, |app| self.watchers.audience(app));
+        writes.iter().any(Write::is_about_host)
+            || writes.len() * self.watchers.len() > VISITS_PER_HOLD
+                && keys().map(audience).sum::<usize>() > VISITS_PER_HOLD
+    }
+
+    /// Keeps what is applied next from every reader, until [`Self::carry_on`] shows it.
+    pub fn gather(&mut self, now: Time) {
+        self.watchers.set_time(now);
+        self.watchers.gather(self.directory.current());
+    }
+
+    /// Whether [`Self::carry_on`] has anything to do.
+    pub fn is_busy(&self) -> bool {
+        self.directory.has_unsettled_host()
+            || self.watchers.has_unwoken()
+            || self.watchers.has_round() && !self.loading
+    }
+
+    /// Does one hold's worth of what large changes have left to do.
+    pub fn carry_on(&mut self) {
+        if self.directory.has_unsettled_host() && self.watchers.gather(self.directory.current()) {
+            self.directory.settle_host(&mut self.watchers);
+        } else if self.watchers.has_round() && !self.loading {
+            self.watchers.tell_some();
+        } else {
+            self.watchers.wake_some();
+        }
     }
 
     /// Applies committed writes, which have `version` in a shared store. The mode then moves the
@@ -193,35 +234,50 @@ impl Fleet {
         }
     }
 
-    /// Replaces the state by what a store holds. Watchers hear only of the differences.
-    pub fn load(
-        &mut self,
-        load: Load,
-        now: Time,
-        restore: impl Fn(&Self, &InstanceKey, &Record, u64) -> Restore,
-    ) {
-        self.watchers.set_time(now);
-        self.directory.set_epoch(load.epoch, &mut self.watchers);
-        let mut gone: HashSet<Key> = self.directory.keys().collect();
-        for (entry, version) in load.entries {
-            if !gone.is_empty() {
-                gone.remove(&entry.key());
-            }
-            if let Entry::Instance(key, record) = entry {
-                let (heard, span) = restore(self, &key, &record, version);
-                self.put_instance(
-                    &key,
-                    Instance { record, heard },
-                    version,
-                    now + span + load.allowance,
-                    now,
-                );
-            } else {
-                self.put(entry, version, now);
-            }
+    /// Begins to replace the state by what a store holds. See [`Directory::set_epoch`] for the result.
+    /// The fleet must not be [busy](Self::is_busy).
+    pub fn begin_load(&mut self, epoch: &str, now: Time) -> Option<Reindex> {
+        self.gather(now);
+        self.loading = true;
+        self.directory.set_epoch(epoch).inspect(|_| self.watchers.begin_epoch())
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.loading
+    }
+
+    /// Loads an empty fleet in one go. `restore` gives each entry to [`Self::restore`].
+    pub fn load(&mut self, load: &Load, now: Time, restore: impl FnOnce(&mut Self)) {
+        if let Some(mut reindex) = self.begin_load(load.epoch, now) {
+            self.directory.renumber(&mut reindex, usize::MAX);
         }
-        gone.into_iter().for_each(|key| self.delete(key, None, now));
-        self.directory.set_revision(load.revision);
+        restore(self);
+        self.end_load(load.revision, now);
+        while self.is_busy() {
+            self.carry_on();
+        }
+    }
+
+    /// Adds one stored entry, with its version. `how` decides about an instance.
+    pub fn restore(
+        &mut self,
+        (entry, version): (Entry, u64),
+        now: Time,
+        how: impl FnOnce(&Self, &InstanceKey, &Record) -> Restore,
+    ) {
+        let Entry::Instance(key, record) = entry else { return self.put(entry, version, now) };
+        let (heard, span) = how(self, &key, &record);
+        self.put_instance(&key, Instance { record, heard }, version, now + span, now);
+    }
+
+    /// Removes an entry that the store turns out not to have.
+    pub fn forget(&mut self, key: Key, now: Time) {
+        self.delete(key, None, now);
+    }
+
+    pub fn end_load(&mut self, revision: u64, now: Time) {
+        self.loading = false;
+        self.directory.set_revision(revision);
         let wall = WallTime::now();
         for (_, event) in self.journal.all() {
             let age = Duration::from_millis(wall.0.saturating_sub(event.time.0));
@@ -248,7 +304,7 @@ impl Fleet {
                 self.directory.put_drain(&key, slot, &mut self.watchers);
             }
             Entry::HostDrain(host, drain) => {
-                self.directory.put_host_drain(&host, drain, version, now, &mut self.watchers);
+                self.directory.put_host_drain(&host, drain, version, now);
             }
             Entry::Pin(app, list, remark) => {
                 self.directory.set_pin(
@@ -297,7 +353,7 @@ impl Fleet {
                 self.holds.end_streams(&key, &reason);
             }
             Key::Drain(key) => self.directory.remove_drain(&key, &mut self.watchers),
-            Key::HostDrain(host) => self.directory.remove_host_drain(&host, &mut self.watchers),
+            Key::HostDrain(host) => self.directory.remove_host_drain(&host),
             Key::Pin(app) => self.directory.set_pin(&app, None, &mut self.watchers),
             Key::Departed(key, id) => self.directory.remove_departed(key, id),
             Key::Events(page) => self.journal.remove_page(page),

@@ -4,8 +4,9 @@
 //! once, with its reason, when the instance leaves or passes to another process. Streams with
 //! the same instance id do not end each other: the instance stays while any of them is open.
 
-use std::{collections::HashMap, time::Duration};
+use std::{ops::Range, time::Duration};
 
+use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
 use super::{clock::Time, error::Error};
@@ -71,7 +72,7 @@ pub enum Held {
 
 #[derive(Default)]
 pub struct Holds {
-    by_instance: HashMap<InstanceKey, Hold>,
+    by_instance: IndexMap<InstanceKey, Hold>,
     streams: usize,
 }
 
@@ -186,13 +187,20 @@ impl Holds {
         });
     }
 
-    pub fn instances(&self) -> impl Iterator<Item = &InstanceKey> {
-        self.by_instance.keys()
+    /// The instances that have a hold. These are numbered from 0, and one that goes gives its number to
+    /// the last. So a walk from the last to the first misses none that stay.
+    pub fn len(&self) -> usize {
+        self.by_instance.len()
     }
 
-    /// Leaves each instance whose streams have closed to its timeout.
-    pub fn call_off_graces(&mut self) {
-        self.by_instance.values_mut().for_each(|hold| hold.leaves_at = None);
+    /// Leaves each of these instances to its timeout if its streams have closed. Returns their keys.
+    pub fn call_off_graces(&mut self, numbers: Range<usize>) -> Vec<InstanceKey> {
+        let call_off = |number| {
+            let (key, hold) = self.by_instance.get_index_mut(number)?;
+            hold.leaves_at = None;
+            Some(key.clone())
+        };
+        numbers.filter_map(call_off).collect()
     }
 
     /// Changes an instance's hold if it has one, and keeps the count of streams.
@@ -202,7 +210,7 @@ impl Holds {
         change(hold);
         self.streams += hold.streams.len();
         if hold.is_over() {
-            self.by_instance.remove(key);
+            self.by_instance.swap_remove(key);
         }
     }
 }

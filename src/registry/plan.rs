@@ -1,10 +1,11 @@
 //! Decides what a caller's command writes, or why it is refused. It changes nothing itself.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::{
     clock::Now,
     command::{Command, Outcome},
+    directory::HostSearch,
     error::{Error, Limit},
     expiry::departure,
     fleet::Fleet,
@@ -272,7 +273,8 @@ impl Planner<'_> {
 
     /// Each app's own events then tell why its address went or came back.
     fn note_addresses(&mut self, host: &Host, kind: EventKind, remark: &Remark) {
-        for key in self.fleet.directory().on_host(host).iter().take(limits::HOST_EVENTS) {
+        let found = self.fleet.directory().search_host(&mut HostSearch::new(host.clone()));
+        for key in BTreeSet::from_iter(&found).into_iter().take(limits::HOST_EVENTS) {
             self.note_setting(Event::of_instance(self.now.wall, kind, key), remark);
         }
     }

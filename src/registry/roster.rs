@@ -11,16 +11,19 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::{
+    sync::{Notify, oneshot, watch},
+    task::yield_now,
+};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    apps::Apps,
+    apps::{Apps, Snapshot},
     batch::{Batch, Job},
     clock::{Clock, Now, Time},
     error::Error,
     fleet::Fleet,
-    mode::{ENOUGH, Gathering, Local, Mode, Read, Replica, Shortcut, Ticket},
+    mode::{ENOUGH, Gathering, Local, Mode, Read, Reload, Replica, Shortcut, Ticket},
     report::report,
     settings::Settings,
     watchers::{Changes, Profile, Progress, Told, WatcherId},
@@ -28,7 +31,7 @@ use super::{
 use crate::{
     metrics::Metrics,
     model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
-    store::{Load, Mirror, Txn, Write},
+    store::{Entries, Load, Mirror, Txn, Write},
 };
 
 /// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
@@ -69,10 +72,24 @@ impl Locked {
         if let Mode::Replica(replica) = &mut self.mode { replica.bulk().next_len() } else { 0 }
     }
 
-    fn as_of(&self) -> AsOf {
-        let directory = self.fleet.directory();
-        let (epoch, revision) = (directory.epoch().clone(), directory.revision());
-        AsOf { epoch, revision, stale: self.is_cut_off() }
+    /// What a watcher is shown, or else any other reader.
+    fn as_of(&self, watcher: Option<WatcherId>) -> AsOf {
+        let Snapshot { epoch, revision, .. } = self.fleet.shown(watcher);
+        AsOf { epoch: epoch.clone(), revision: *revision, stale: self.is_cut_off() }
+    }
+
+    fn snapshot(&self, watcher: Option<WatcherId>) -> (Apps, AsOf) {
+        (self.fleet.shown(watcher).apps.clone(), self.as_of(watcher))
+    }
+
+    /// See [`Fleet::carry_on`]. False if there was nothing to do.
+    fn carry_on(&mut self) -> bool {
+        match self.mode {
+            _ if !self.fleet.is_busy() => return false,
+            Mode::Local(_) => Local::carry_on(&mut self.fleet),
+            Mode::Replica(_) => self.fleet.carry_on(),
+        }
+        true
     }
 }
 
@@ -113,14 +130,15 @@ impl Roster {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Locked, Now) -> T) -> T {
-        let (result, events) = {
+        let (result, events, _spent) = {
             let (locked, clock) = &mut *self.locked.lock();
             let gathered = locked.gathered();
             let result = work(locked, clock.read());
             if [1, ENOUGH].iter().any(|step| (gathered + 1..=locked.gathered()).contains(step)) {
                 self.heartbeats.notify_one();
             }
-            (result, locked.fleet.journal_mut().take_unreported())
+            let events = locked.fleet.journal_mut().take_unreported();
+            (result, events, locked.fleet.watchers_mut().take_spent())
         };
         events.iter().for_each(|event| report(event, &self.metrics));
         result
@@ -155,12 +173,12 @@ impl Roster {
     }
 
     pub fn snapshot(&self) -> (Apps, AsOf) {
-        self.with(|locked, _| (locked.fleet.directory().apps().clone(), locked.as_of()))
+        self.with(|locked, _| locked.snapshot(None))
     }
 
     pub fn begin_export(&self) -> Result<Exporting, Error> {
         self.with(|locked, _| {
-            if locked.is_cut_off() {
+            if locked.is_cut_off() || locked.fleet.is_loading() {
                 return Err(Error::CutOff);
             }
             let directory = locked.fleet.directory_mut();
@@ -205,7 +223,7 @@ impl Roster {
     pub fn snapshot_for(&self, id: WatcherId) -> Result<(Apps, AsOf), Error> {
         self.with(|locked, _| {
             locked.fleet.watchers_mut().set_told(id, Told::Everything)?;
-            Ok((locked.fleet.directory().apps().clone(), locked.as_of()))
+            Ok(locked.snapshot(Some(id)))
         })
     }
 
@@ -223,9 +241,9 @@ impl Roster {
     ) -> Poll<Result<(Changes, AsOf), Error>> {
         let (locked, _) = &mut *self.locked.lock();
         match locked.fleet.poll_changes(id, cx)? {
-            Poll::Ready(changes) => Poll::Ready(Ok((changes, locked.as_of()))),
+            Poll::Ready(changes) => Poll::Ready(Ok((changes, locked.as_of(Some(id))))),
             Poll::Pending if locked.is_cut_off() == stale => Poll::Pending,
-            Poll::Pending => Poll::Ready(Ok((Changes::default(), locked.as_of()))),
+            Poll::Pending => Poll::Ready(Ok((Changes::default(), locked.as_of(Some(id))))),
         }
     }
 
@@ -322,9 +340,12 @@ impl Roster {
     /// Handles some of the timers that are due. Returns the time, and that of the next timer.
     pub fn fire_timers(&self) -> (Now, Time) {
         self.with(|locked, now| {
+            if locked.carry_on() {
+                return (now, now.time);
+            }
             let (Locked { fleet, mode, .. }, mut budget) = (locked, TIMERS_PER_HOLD);
             if let Mode::Replica(replica) = mode
-                && let Some(next) = replica.end_unsafe_streams(fleet, budget, now.time)
+                && let Some(next) = replica.end_unsafe_streams(fleet, now.time)
             {
                 return (now, next);
             }
@@ -347,7 +368,7 @@ impl Roster {
             if has_housekeeping {
                 self.housekeeping.notify_one();
             }
-            (now, fleet.directory().next_timer())
+            (now, if fleet.is_busy() { now.time } else { fleet.directory().next_timer() })
         })
     }
 
@@ -398,7 +419,7 @@ impl Roster {
     }
 
     /// Applies some of callers' committed transactions. True when there are more.
-    pub fn committed(&self, txns: &mut impl Iterator<Item = Txn>) -> bool {
+    pub fn committed(&self, txns: &mut impl ExactSizeIterator<Item = Txn>) -> bool {
         self.with(|Locked { fleet, mode, .. }, now| match mode {
             Mode::Local(local) => local.committed(fleet, txns, now),
             // The store's watch has applied them.
@@ -424,15 +445,35 @@ impl Roster {
             Mode::Local(_) => None,
         })
     }
+
+    /// Repeats `step` until it returns false, and lets others run in between.
+    async fn in_steps(&self, mut step: impl FnMut(&mut Replica, &mut Fleet, Time) -> bool) {
+        while self.as_replica(|replica, fleet, now| step(replica, fleet, now.time)) == Some(true) {
+            yield_now().await;
+        }
+    }
 }
 
+#[async_trait::async_trait]
 impl Mirror for Roster {
-    fn load(&self, load: Load) {
+    fn load(&self, load: Load, entries: Entries) {
         self.with(|Locked { fleet, mode, .. }, now| match mode {
-            Mode::Local(_) => Local::load(fleet, load, now.time),
-            Mode::Replica(replica) => replica.load(fleet, load, now.time),
+            Mode::Local(_) => Local::load(fleet, &load, entries, now.time),
+            Mode::Replica(replica) => replica.load(fleet, &load, entries, now.time),
         });
-        self.set_staleness(false);
+    }
+
+    async fn reload(&self, load: Load<'_>, entries: Vec<(Entry, u64)>) {
+        self.finish().await;
+        let mut reload = Reload::new(load, entries);
+        self.in_steps(|replica, fleet, now| reload.step(replica, fleet, now)).await;
+        self.resume(load.allowance).await;
+    }
+
+    async fn finish(&self) {
+        while self.with(|locked, _| locked.carry_on()) {
+            yield_now().await;
+        }
     }
 
     fn apply(&self, revision: u64, writes: Vec<Write>) {
@@ -458,9 +499,11 @@ impl Mirror for Roster {
         self.as_replica(|replica, fleet, _| replica.lost_contact(fleet));
     }
 
-    fn resume(&self, allowance: Duration) {
-        self.as_replica(|replica, fleet, now| replica.resume(fleet, allowance, now.time));
+    async fn resume(&self, allowance: Duration) {
+        self.finish().await;
+        self.in_steps(|replica, fleet, now| replica.resume(fleet, allowance, now)).await;
         self.set_staleness(false);
+        self.finish().await;
     }
 
     fn cut_off(&self) {

@@ -34,6 +34,10 @@ impl Write {
         if let Self::Note(event) = self { Some(event) } else { None }
     }
 
+    pub fn is_about_host(&self) -> bool {
+        matches!(self, Self::Put(Entry::HostDrain(..)) | Self::Delete(Key::HostDrain(_)))
+    }
+
     /// The entry that it writes. The key of a note is the store's to choose.
     pub fn key(&self) -> Option<Key> {
         match self {
@@ -122,7 +126,8 @@ pub trait Store: Send + Sync {
     async fn close(&self);
 }
 
-/// All that a store holds.
+/// What a store says of itself when it is loaded.
+#[derive(Clone, Copy)]
 pub struct Load<'a> {
     pub epoch: &'a str,
     pub revision: u64,
@@ -130,18 +135,26 @@ pub struct Load<'a> {
     pub raised_at: Option<u64>,
     /// What each instance gets on top of its first timeout, after a long outage.
     pub allowance: Duration,
-    /// Each with its version.
-    pub entries: &'a mut dyn Iterator<Item = (Entry, u64)>,
 }
+
+/// All that a store holds, each with its version.
+pub type Entries<'a> = &'a mut dyn Iterator<Item = (Entry, u64)>;
 
 /// The copy in memory that a store fills and keeps current.
 #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "sled only loads"))]
+#[async_trait::async_trait]
 pub trait Mirror: Send + Sync {
-    /// Replaces the whole copy and restarts every timer.
-    fn load(&self, load: Load);
+    /// Fills the copy, before anyone uses it.
+    fn load(&self, load: Load, entries: Entries);
+
+    /// Replaces the whole copy after lost contact, and restarts every timer. It must not be cancelled.
+    async fn reload(&self, load: Load<'_>, entries: Vec<(Entry, u64)>);
 
     /// Applies one whole revision, which is the new version of what it writes.
     fn apply(&self, revision: u64, writes: Vec<Write>);
+
+    /// Returns once every reader is shown the last revision. It must have, before the next is applied.
+    async fn finish(&self);
 
     /// Applies what some replica gave to [`Store::beat`].
     fn renew(&self, numbers: &[u64]);
@@ -149,14 +162,14 @@ pub trait Mirror: Send + Sync {
     /// The store has the newest format from this revision on.
     fn raised(&self, revision: u64);
 
-    /// The copy may fall behind from now until the next `resume` or `load`.
+    /// The copy may fall behind from now until the next `resume` or `reload`.
     fn lost_contact(&self);
 
     /// That has lasted too long to keep from callers.
     fn cut_off(&self);
 
     /// Everything that was missed has been applied. `allowance` is as in [`Load`].
-    fn resume(&self, allowance: Duration);
+    async fn resume(&self, allowance: Duration);
 
     /// Reports a stored record that does not decode. It stays where it is.
     fn skip(&self, key: &[u8], cause: &str);

@@ -7,20 +7,25 @@ mod hosts;
 mod instance;
 mod table;
 
-use std::{collections::BTreeSet, ops::Range, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use self::{
     exports::Exports,
-    hosts::Hosts,
-    table::{Table, TableKey},
+    hosts::{Hosts, PinTags},
+    table::Table,
 };
 pub use self::{
-    hosts::HostDrain,
+    hosts::{HostDrain, HostSearch},
     instance::{Heard, Instance, Lease},
-    table::Slot,
+    table::{Reindex, Slot},
 };
 use super::{
-    apps::{App, Apps, Pin},
+    apps::{App, Apps, Pin, Snapshot},
     clock::Time,
     watchers::Watchers,
 };
@@ -33,8 +38,7 @@ pub const HOUR: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub struct Directory {
-    epoch: Arc<str>,
-    revision: u64,
+    current: Snapshot,
     /// Counts the changes to lists, and gives the apps their stamps.
     list_changes: u64,
     /// What `list_changes` was when the revision last moved.
@@ -44,28 +48,25 @@ pub struct Directory {
     drains: Table<InstanceKey, Drain>,
     /// With the `ttl_seconds` for which each id is refused.
     departed: Table<(InstanceKey, InstanceId), u32>,
-    apps: Apps,
     /// The apps that have a manual list.
-    pinned: BTreeSet<AppKey>,
+    pinned: BTreeMap<AppKey, PinTags>,
     hosts: Hosts,
+    /// The hosts that have been drained or undrained, and whose addresses do not all show it yet.
+    unsettled_hosts: VecDeque<HostSearch>,
     exports: Exports,
 }
 
 impl Directory {
-    pub fn epoch(&self) -> &Arc<str> {
-        &self.epoch
-    }
-
-    pub fn revision(&self) -> u64 {
-        self.revision
+    pub fn current(&self) -> &Snapshot {
+        &self.current
     }
 
     pub fn apps(&self) -> &Apps {
-        &self.apps
+        &self.current.apps
     }
 
     pub fn app_of(&self, key: &InstanceKey) -> Option<&App> {
-        self.apps.get(key.app_str()).map(|app| &**app)
+        self.current.apps.get(key.app_str()).map(|app| &**app)
     }
 
     pub fn instance(&self, key: &InstanceKey) -> Option<&Slot<Instance>> {
@@ -105,16 +106,9 @@ impl Directory {
         hosts::drain_of(&self.hosts, key)
     }
 
-    /// The addresses on a host that are registered, or on a manual list, in order.
-    pub fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
-        let pinned =
-            self.pinned.iter().filter_map(|app| self.apps.get(app)).flat_map(|app| app.pinned());
-        self.instances
-            .tagged(host.tag())
-            .chain(pinned)
-            .filter(|key| host.has(key))
-            .cloned()
-            .collect()
+    /// The next addresses that a search finds.
+    pub fn search_host(&self, search: &mut HostSearch) -> Vec<InstanceKey> {
+        search.step(&self.instances, &self.pinned, &self.current.apps)
     }
 
     pub fn departed(&self, key: &InstanceKey, id: &InstanceId) -> Option<&Slot<u32>> {
@@ -155,7 +149,7 @@ impl Directory {
             Key::HostDrain(host) => (self.host_drain(host)).map(|slot| {
                 (Entry::HostDrain(host.clone(), slot.value.drain.clone()), slot.version)
             }),
-            Key::Pin(app) => (self.apps.get(app)?.pin()).map(|pin| {
+            Key::Pin(app) => (self.current.apps.get(app)?.pin()).map(|pin| {
                 (Entry::Pin(app.clone(), pin.list.clone(), pin.remark.clone()), pin.version)
             }),
             Key::Departed(key, id) => (self.departed(key, id))
@@ -164,12 +158,24 @@ impl Directory {
         }
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = Key> {
-        (self.instances.keys().cloned().map(Key::Instance))
-            .chain(self.drains.keys().cloned().map(Key::Drain))
-            .chain(self.hosts.keys().cloned().map(Key::HostDrain))
-            .chain(self.pinned.iter().cloned().map(Key::Pin))
-            .chain(self.departed.keys().cloned().map(|(key, id)| Key::Departed(key, id)))
+    /// Each kind of entry is numbered from 0, and none has this number or a higher one.
+    pub fn key_numbers(&self) -> usize {
+        let steering = self.drains.len().max(self.hosts.len()).max(self.pinned.len());
+        self.instances.len().max(self.departed.len()).max(steering)
+    }
+
+    /// The entries of each kind that have these numbers. See [`Table::slice`].
+    pub fn keys(&self, numbers: Range<usize>) -> impl Iterator<Item = Key> {
+        let pinned = self.pinned.keys().skip(numbers.start).take(numbers.len());
+        (self.instances.slice(numbers.clone()).map(|(key, _)| Key::Instance(key.clone())))
+            .chain(self.drains.slice(numbers.clone()).map(|(key, _)| Key::Drain(key.clone())))
+            .chain(self.hosts.slice(numbers.clone()).map(|(host, _)| Key::HostDrain(host.clone())))
+            .chain(pinned.cloned().map(Key::Pin))
+            .chain(
+                self.departed
+                    .slice(numbers)
+                    .map(|((key, id), _)| Key::Departed(key.clone(), id.clone())),
+            )
     }
 
     pub fn exports(&self) -> &Exports {
@@ -195,11 +201,15 @@ impl Directory {
         self.instances.for_each_with_hash(number, |slot| visit(Lease(slot)));
     }
 
-    /// Moves each instance's deadline to what `later` makes of it, if that is later.
-    pub fn extend_deadlines(&mut self, later: impl Fn(&InstanceKey, &Record, Time) -> Time) {
-        for (key, slot) in self.instances.iter_mut() {
+    /// Moves the deadlines of these instances to what `later` makes of them, if that is later.
+    pub fn extend_deadlines(
+        &mut self,
+        numbers: Range<usize>,
+        later: impl Fn(&InstanceKey, &Record, Time) -> Time,
+    ) {
+        self.instances.for_each_mut(numbers, |key, slot| {
             slot.deadline = slot.deadline.max(later(key, &slot.value.record, slot.deadline));
-        }
+        });
     }
 
     pub fn put_instance(
@@ -251,34 +261,36 @@ impl Directory {
         }
     }
 
-    pub fn put_host_drain(
-        &mut self,
-        host: &Host,
-        drain: Drain,
-        version: u64,
-        now: Time,
-        watchers: &mut Watchers,
-    ) {
+    /// The lists follow in [`Self::settle_host`], which must be done before this host changes again.
+    pub fn put_host_drain(&mut self, host: &Host, drain: Drain, version: u64, now: Time) {
         let addresses = self.hosts.get(host).map(|old| old.value.addresses);
         let value =
             HostDrain { drain, addresses: addresses.unwrap_or(0), visited: addresses > Some(0) };
         self.hosts.insert(host, Slot::new(value, version, now + HOUR, now + HOUR));
         if addresses.is_none() {
-            self.reconcile_host(host, watchers);
+            self.unsettled_hosts.push_back(HostSearch::new(host.clone()));
         }
     }
 
-    pub fn remove_host_drain(&mut self, host: &Host, watchers: &mut Watchers) {
+    /// The same holds here.
+    pub fn remove_host_drain(&mut self, host: &Host) {
         if self.hosts.remove(host).is_some() {
-            self.reconcile_host(host, watchers);
+            self.unsettled_hosts.push_back(HostSearch::new(host.clone()));
         }
     }
 
-    fn reconcile_host(&mut self, host: &Host, watchers: &mut Watchers) {
-        for key in self.on_host(host) {
+    pub fn has_unsettled_host(&self) -> bool {
+        !self.unsettled_hosts.is_empty()
+    }
+
+    /// Takes some of a host's addresses off their lists, or puts them back.
+    pub fn settle_host(&mut self, watchers: &mut Watchers) {
+        let Some(mut search) = self.unsettled_hosts.pop_front() else { return };
+        for key in self.search_host(&mut search) {
             self.exports.note(None);
             self.edit(&key, watchers, |_| {});
         }
+        self.unsettled_hosts.extend((!search.is_done()).then_some(search));
     }
 
     pub fn put_departed(&mut self, key: InstanceKey, id: InstanceId, slot: Slot<u32>) {
@@ -290,7 +302,7 @@ impl Directory {
     }
 
     pub fn set_pin(&mut self, key: &AppKey, pin: Option<Pin>, watchers: &mut Watchers) {
-        let before = self.apps.get(key).cloned().unwrap_or_default();
+        let before = self.current.apps.get(key).cloned().unwrap_or_default();
         let mut app = App::clone(&before);
         app.set_pin(pin);
         if app.pinned() != before.pinned() {
@@ -298,7 +310,7 @@ impl Directory {
                 hosts::reconcile(&mut self.hosts, &mut app, address);
             }
             if app.pin().is_some() {
-                self.pinned.insert(key.clone())
+                self.pinned.insert(key.clone(), PinTags::new(app.pinned()))
             } else {
                 self.pinned.remove(key)
             };
@@ -308,16 +320,16 @@ impl Directory {
             watchers.publish_replacement(key, &before);
         }
         match app.is_unused() {
-            true => self.apps.remove(key),
-            false => self.apps.insert(key.clone(), Arc::new(app)),
+            true => self.current.apps.remove(key),
+            false => self.current.apps.insert(key.clone(), Arc::new(app)),
         };
     }
 
     /// Makes a change that can affect only one address, and publishes what it did to the list.
     fn edit(&mut self, key: &InstanceKey, watchers: &mut Watchers, change: impl FnOnce(&mut App)) {
-        let app = Arc::make_mut(match self.apps.get_mut(key.app_str()) {
+        let app = Arc::make_mut(match self.current.apps.get_mut(key.app_str()) {
             Some(app) => app,
-            None => self.apps.entry(key.app()).or_default(),
+            None => self.current.apps.entry(key.app()).or_default(),
         });
         let before = app.listing(key);
         change(app);
@@ -326,29 +338,32 @@ impl Directory {
         if before != after {
             self.list_changes += 1;
             app.set_stamp(self.list_changes);
-            watchers.publish(key, before.as_ref(), after.as_ref());
+            watchers.publish(key, [before, after]);
         }
         if app.is_unused() {
-            self.apps.remove(key.app_str());
+            self.current.apps.remove(key.app_str());
         }
     }
 
     /// Takes the next revision if a list has changed. sled reserves revisions for no more than that.
     pub fn advance_revision(&mut self) {
         let changed = self.list_changes != self.list_changes_at_revision;
-        self.set_revision(self.revision + u64::from(changed));
+        self.set_revision(self.current.revision + u64::from(changed));
     }
 
     pub fn set_revision(&mut self, revision: u64) {
-        (self.revision, self.list_changes_at_revision) = (revision, self.list_changes);
+        (self.current.revision, self.list_changes_at_revision) = (revision, self.list_changes);
     }
 
-    pub fn set_epoch(&mut self, epoch: &str, watchers: &mut Watchers) {
-        if *self.epoch != *epoch {
-            watchers.end_all_for_new_epoch();
-            self.epoch = epoch.into();
-            self.instances.set_seed(epoch);
-        }
+    /// If the epoch is a new one, the instances must then be [renumbered](Self::renumber).
+    pub fn set_epoch(&mut self, epoch: &str) -> Option<Reindex> {
+        let old = std::mem::replace(&mut self.current.epoch, epoch.into());
+        (*old != *epoch).then(|| Reindex::new(epoch))
+    }
+
+    /// See [`Table::reindex`].
+    pub fn renumber(&mut self, new: &mut Reindex, count: usize) -> bool {
+        self.instances.reindex(new, count)
     }
 
     pub fn next_timer(&self) -> Time {

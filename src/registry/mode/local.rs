@@ -10,8 +10,8 @@ use indexmap::IndexSet;
 
 use crate::{
     model::{
-        Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Mark, Registration, Remark,
-        Session,
+        Entry, Event, EventKind, InstanceId, InstanceKey, Key, Life, Mark, Record, Registration,
+        Remark, Session,
     },
     registry::{
         batch::{self, Batch, Job},
@@ -25,7 +25,7 @@ use crate::{
         plan::{Growth, plan},
         settings::Settings,
     },
-    store::{Load, Txn, Write},
+    store::{Entries, Load, Txn, Write},
 };
 
 /// After a failed commit, nothing is written for this long.
@@ -43,11 +43,21 @@ pub struct Local {
 }
 
 impl Local {
-    pub fn load(fleet: &mut Fleet, load: Load, now: Time) {
-        fleet.load(load, now, |fleet, _, record, _| {
+    pub fn load(fleet: &mut Fleet, load: &Load, entries: Entries, now: Time) {
+        let how = |fleet: &Fleet, _: &_, record: &Record| {
             let heard = if record.silent { Heard::Earlier } else { Heard::Unknown };
-            (heard, fleet.timeout(record) / if record.mark == Mark::Probation { 2 } else { 1 })
-        });
+            let span = fleet.timeout(record) / if record.mark == Mark::Probation { 2 } else { 1 };
+            (heard, span + load.allowance)
+        };
+        fleet.load(load, now, |fleet| entries.for_each(|entry| fleet.restore(entry, now, how)));
+    }
+
+    /// See [`Fleet::carry_on`]. A host's drain takes one revision, since the store reserves no more.
+    pub fn carry_on(fleet: &mut Fleet) {
+        fleet.carry_on();
+        if !fleet.directory().has_unsettled_host() {
+            fleet.directory_mut().advance_revision();
+        }
     }
 
     /// Renews a known instance in memory. True when that is all that the call needs.
@@ -161,6 +171,11 @@ impl Local {
                 self.overdue.swap_remove(key);
             }
         }
+        if fleet.is_large(&writes) {
+            // Readers are shown the lists as they are now, so those need a revision of their own.
+            fleet.directory_mut().advance_revision();
+            fleet.gather(now);
+        }
         fleet.apply(writes, 0, now);
     }
 
@@ -217,14 +232,19 @@ impl Local {
         Batch::new(housekeeping, drafts)
     }
 
-    /// Applies callers' committed transactions, for one hold of the lock. True when some are left.
+    /// Applies callers' committed transactions, for one hold of the lock. True until all have been
+    /// applied, and every watcher has been told.
     pub fn committed(
         &mut self,
         fleet: &mut Fleet,
-        txns: &mut impl Iterator<Item = Txn>,
+        txns: &mut impl ExactSizeIterator<Item = Txn>,
         now: Now,
     ) -> bool {
         self.failure = None;
+        if fleet.is_busy() {
+            Self::carry_on(fleet);
+            return fleet.is_busy() || txns.len() > 0;
+        }
         let cut_short = fleet.for_one_hold(|fleet| {
             let Some(Txn { mut writes, .. }) = txns.next() else { return false };
             allow_for_expiry(fleet, &mut writes, now);
@@ -232,7 +252,7 @@ impl Local {
             true
         });
         fleet.directory_mut().advance_revision();
-        cut_short
+        cut_short || fleet.is_busy()
     }
 
     /// Any of `txns` may have reached the disk, so all that they wrote is set right from memory.

@@ -2,11 +2,14 @@
 
 mod bulk;
 mod local;
+mod outage;
+mod reload;
 mod replica;
 
 pub use self::{
     bulk::{ENOUGH, Gathering, Read, Ticket},
     local::Local,
+    reload::Reload,
     replica::Replica,
 };
 

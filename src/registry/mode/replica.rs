@@ -11,7 +11,10 @@ use std::{
 
 use indexmap::IndexSet;
 
-use super::bulk::{Bulk, Read};
+use super::{
+    bulk::{Bulk, Read},
+    outage::Outage,
+};
 use crate::{
     model::{
         Claims, Departure, Entry, EventKind, InstanceId, InstanceKey, Key, Mark, Record,
@@ -27,7 +30,7 @@ use crate::{
         fleet::Fleet,
         holds::Held,
     },
-    store::{Load, Txn, Write},
+    store::{Entries, Load, Txn, Write},
 };
 
 /// A proposal may fail, so its entry's timer fires again after this long.
@@ -36,16 +39,6 @@ const PROPOSE_AGAIN: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_secs(1);
 /// For this long after a cut-off, clients and balancers may still be moving away from this replica.
 const AFTER_CUT_OFF: Duration = Duration::from_secs(5);
-
-/// A time without the store, in which nothing expires.
-struct Outage {
-    /// When the store was last heard from.
-    since: Time,
-    /// It has lasted so long that changes are refused, and reads are called stale.
-    cut_off: bool,
-    /// When each stream must end, for its executor to reach another replica in time. The last is first.
-    endings: Vec<(Time, InstanceKey)>,
-}
 
 #[derive(Default)]
 pub struct Replica {
@@ -65,37 +58,44 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn load(&mut self, fleet: &mut Fleet, load: Load, now: Time) {
+    pub fn load(&mut self, fleet: &mut Fleet, load: &Load, entries: Entries, now: Time) {
         self.set_raised_at(load.raised_at);
-        fleet.load(load, now, |fleet, key, record, version| {
+        fleet.load(load, now, |fleet| {
+            entries.for_each(|entry| self.restore(fleet, entry, load.allowance, now))
+        });
+        self.drop_old_events(fleet);
+        self.heard_at = now;
+    }
+
+    /// Adds one stored entry. An instance gets a whole timeout, and the `allowance`.
+    pub fn restore(
+        &self,
+        fleet: &mut Fleet,
+        (entry, version): (Entry, u64),
+        allowance: Duration,
+        now: Time,
+    ) {
+        fleet.restore((entry, version), now, |fleet, key, record| {
             let heard = match fleet.directory().instance(key) {
                 _ if self.bulk.covers(version) && !record.silent => Heard::Unknown,
                 Some(old) if old.version != version => Heard::Lately,
                 Some(old) => old.value.heard,
                 None => Heard::Earlier,
             };
-            (heard, fleet.timeout(record))
+            (heard, fleet.timeout(record) + allowance)
         });
-        self.drop_old_events(fleet);
-        self.end_outage(fleet, now);
     }
 
-    /// The watch has brought all that was missed. Heartbeats may have failed meanwhile, so each
-    /// instance gets that time back, and has at least half a timeout left.
-    pub fn resume(&mut self, fleet: &mut Fleet, allowance: Duration, now: Time) {
-        let length = self.outage.as_ref().map_or(now, |outage| outage.since).until(now);
-        fleet.extend_deadlines(|deadline, timeout| {
-            (deadline + length).clamp(now + timeout / 2, now + timeout) + allowance
-        });
-        self.end_outage(fleet, now);
-    }
-
-    fn end_outage(&mut self, fleet: &mut Fleet, now: Time) {
-        self.heard_at = now;
-        if self.outage.take().is_some() {
-            self.recovered_at = now + AFTER_CUT_OFF;
+    /// Memory has all that was missed. This does one hold's worth of [`Outage::repay`], and ends the
+    /// outage after the last. True when there is more.
+    pub fn resume(&mut self, fleet: &mut Fleet, allowance: Duration, now: Time) -> bool {
+        if self.outage.as_mut().is_some_and(|outage| outage.repay(fleet, allowance, now)) {
+            return true;
         }
+        (self.outage, self.heard_at, self.recovered_at) = (None, now, now + AFTER_CUT_OFF);
+        self.drop_old_events(fleet);
         fleet.watchers_mut().wake_all();
+        false
     }
 
     /// Applies one revision that has come through the watch.
@@ -113,6 +113,9 @@ impl Replica {
         }
         self.heard_at = now.time;
         self.changes += writes.len() as u64;
+        if fleet.is_large(&writes) {
+            fleet.gather(now.time);
+        }
         fleet.apply(writes, revision, now.time);
         fleet.directory_mut().set_revision(revision);
         self.drop_old_events(fleet);
@@ -191,7 +194,7 @@ impl Replica {
     }
 
     pub fn is_cut_off(&self) -> bool {
-        self.outage.as_ref().is_some_and(|outage| outage.cut_off)
+        self.outage.as_ref().is_some_and(Outage::is_cut_off)
     }
 
     /// Whether an outage can explain why a stream is being closed.
@@ -199,38 +202,19 @@ impl Replica {
         self.outage.is_some() || now < self.recovered_at
     }
 
-    /// This replica can no longer renew what it holds, while others may go on expiring. So each
-    /// stream stays only until its instance has half a timeout left.
-    pub fn lost_contact(&mut self, fleet: &mut Fleet) {
-        fleet.holds_mut().call_off_graces();
-        let ending = |key: &InstanceKey| {
-            let slot = fleet.directory().instance(key)?;
-            Some((slot.deadline - fleet.timeout(&slot.value.record) / 2, key.clone()))
-        };
-        let mut endings: Vec<_> = fleet.holds().instances().filter_map(ending).collect();
-        endings.sort_unstable_by_key(|(time, _)| std::cmp::Reverse(*time));
-        self.outage.get_or_insert(Outage { since: self.heard_at, cut_off: false, endings });
+    pub fn lost_contact(&mut self, fleet: &Fleet) {
+        self.outage.get_or_insert(Outage::new(fleet, self.heard_at));
     }
 
     pub fn cut_off(&mut self, fleet: &mut Fleet) {
-        self.outage.iter_mut().for_each(|outage| outage.cut_off = true);
+        self.outage.iter_mut().for_each(Outage::cut_off);
         fleet.watchers_mut().wake_all();
     }
 
     /// In an outage, this is all that time does. It returns when to call again, or None if
     /// there is no outage.
-    pub fn end_unsafe_streams(
-        &mut self,
-        fleet: &mut Fleet,
-        budget: usize,
-        now: Time,
-    ) -> Option<Time> {
-        let endings = &mut self.outage.as_mut()?.endings;
-        for (_, key) in std::iter::from_fn(|| endings.pop_if(|(time, _)| *time <= now)).take(budget)
-        {
-            fleet.holds_mut().end_streams(&key, &Error::CutOff);
-        }
-        Some(endings.last().map_or(Time::NEVER, |(time, _)| *time))
+    pub fn end_unsafe_streams(&mut self, fleet: &mut Fleet, now: Time) -> Option<Time> {
+        Some(self.outage.as_mut()?.end_unsafe_streams(fleet, now))
     }
 
     /// Queues a proposal if one is due for an entry, and sets its next timer.

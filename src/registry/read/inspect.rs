@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, ops::Bound, sync::Arc};
 
-use tokio::sync::watch;
+use tokio::{sync::watch, task::yield_now};
 
 use super::{
     pace::{Lane, Pace, Walk},
@@ -14,7 +14,7 @@ use crate::{
     registry::{
         apps::Apps,
         clock::Now,
-        directory::{Instance, Slot},
+        directory::{HostSearch, Instance, Slot},
         fleet::Fleet,
         monitor::History,
         roster::Roster,
@@ -132,21 +132,28 @@ impl Inspector {
         self.roster.read(|fleet, _| fleet.directory().drained_host(key).is_some())
     }
 
-    /// See `Directory::on_host`.
-    pub fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
-        self.roster.read(|fleet, _| fleet.directory().on_host(host))
+    /// The addresses on a host that are registered, or on a manual list.
+    pub async fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
+        let (mut search, mut keys) = (HostSearch::new(host.clone()), BTreeSet::new());
+        while !search.is_done() {
+            keys.extend(self.roster.read(|fleet, _| fleet.directory().search_host(&mut search)));
+            yield_now().await;
+        }
+        keys
     }
 
     /// The apps of these addresses that would have a list, were it not for drains.
-    pub fn emptied_by_drains<'a>(
+    pub async fn emptied_by_drains<'a>(
         &self,
         keys: impl IntoIterator<Item = &'a InstanceKey>,
     ) -> BTreeSet<AppKey> {
-        let (apps, _) = self.roster.snapshot();
-        let mut names = BTreeSet::from_iter(keys.into_iter().map(InstanceKey::app));
-        names.retain(|name| {
-            apps.get(name).is_some_and(|app| app.listed() == 0 && app.candidates() > 0)
-        });
+        let (apps, mut pace, mut names) =
+            (self.roster.snapshot().0, Pace::default(), BTreeSet::new());
+        for key in keys {
+            let Some(app) = apps.get(key.app_str()) else { continue };
+            names.extend((app.listed() == 0 && app.candidates() > 0).then(|| key.app()));
+            pace.visit(1 + app.pinned().len()).await;
+        }
         names
     }
 
@@ -204,7 +211,7 @@ impl Inspector {
     pub async fn app(&self, key: &AppKey) -> Option<AppSummary> {
         self.catch_up().await;
         let (apps, gone, now) = self.roster().read(|fleet, now| {
-            (fleet.directory().apps().clone(), fleet.emptied().apps().clone(), now.time)
+            (fleet.shown(None).apps.clone(), fleet.emptied().apps().clone(), now.time)
         });
         let remembered = || gone.get(key, now).map(|event| AppSummary::emptied(key, event));
         apps.get(key).map(|app| AppSummary::new(key, app)).or_else(remembered)

@@ -68,12 +68,8 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(apps: &'a Apps, scope: &'a Scope, start: Bound<&AppKey>) -> Self {
-        // '0' is the character after '/'.
-        let (first, end) = (format!("{}/", scope.group), format!("{}0", scope.group));
-        let (first, end) = match &scope.app {
-            Some(only) => (only.as_str(), Bound::Included(only.as_str())),
-            None => (first.as_str(), Bound::Excluded(end.as_str())),
-        };
+        let (first, last) = scope.first_and_last_app();
+        let (first, end) = (first.as_str(), Bound::Included(last.as_str()));
         let start = match start.map(AppKey::as_str) {
             start @ (Bound::Included(name) | Bound::Excluded(name)) if name >= first => start,
             _ => Bound::Included(first),

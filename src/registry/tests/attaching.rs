@@ -116,7 +116,7 @@ async fn the_oldest_of_too_many_streams_is_ended() {
 async fn a_close_soon_after_a_cut_off_leaves_the_instance_to_its_timeout() {
     let [replica] = Replica::cluster();
     replica.link.cut();
-    replica.link.connect();
+    replica.link.reload().await;
     let early = replica.attach(beat("app", "early")).await.unwrap();
     let late = replica.attach(beat("app", "late")).await.unwrap();
     pass(4).await;

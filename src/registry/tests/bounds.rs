@@ -1,10 +1,9 @@
 //! No caller can stall the rest, or make the registry hold memory without bound.
 
 use futures_util::{StreamExt, TryStreamExt, future::join_all};
-use tokio::task::yield_now;
 
 use super::*;
-use crate::model::{AppFilter, Entry, InstanceKey, ManualList, Record, limits};
+use crate::model::{AppFilter, InstanceKey, ManualList, limits};
 
 /// A registry whose memory has `entries`. They are not on its disk, which saves the test time.
 fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
@@ -13,29 +12,9 @@ fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
     rig
 }
 
-fn instance(app: impl ToString, address: impl ToString) -> Entry {
-    Entry::Instance(key(&app.to_string(), &address.to_string()), Record::default())
-}
-
 fn pin(app: &str, address: &str) -> Command {
     let app = key(app, "a").app();
     Command::Pin(app.clone(), ManualList::new(&app, &[address.into()]).unwrap())
-}
-
-/// Counts the times that another task gets to run while `work` does.
-async fn pauses_in(work: impl Future) -> usize {
-    let mut pauses = 0;
-    let other = async {
-        loop {
-            yield_now().await;
-            pauses += 1;
-        }
-    };
-    tokio::select! {
-        _ = work => {}
-        _ = other => {}
-    }
-    pauses
 }
 
 #[tokio::test(start_paused = true)]

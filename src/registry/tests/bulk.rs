@@ -147,7 +147,11 @@ async fn disturb(replica: &Replica, seed: u64, until: Instant) {
         if let choice @ 0..2 = up_to(8).as_millis() {
             let revision = replica.link.cut();
             sleep(up_to(6000)).await;
-            if choice == 0 { replica.link.resume(revision) } else { replica.link.connect() }
+            if choice == 0 {
+                replica.link.resume(revision).await
+            } else {
+                replica.link.reload().await
+            }
         }
     }
     *replica.link.faults.lock() = Default::default();

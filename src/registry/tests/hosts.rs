@@ -18,6 +18,9 @@ fn it_is_forgotten_after_a_day_with_no_address_and_any_visit_starts_that_day_aga
     let instance = beat("app", "h:1");
     let mut hours_later = |fleet: &mut Fleet, hours, writes| {
         fleet.apply(writes, 0, now.time);
+        while fleet.is_busy() {
+            fleet.carry_on();
+        }
         for hour in 0..=hours {
             now.time = now.time + HOUR * u32::from(hour > 0);
             local.on_timer(fleet, Key::HostDrain(host()), now);

@@ -35,6 +35,7 @@ mod attaching;
 mod bounds;
 mod bulk;
 mod hosts;
+mod large;
 mod looking;
 mod model;
 mod replicas;
@@ -55,7 +56,10 @@ use std::{
 
 use futures_util::{FutureExt, StreamExt};
 use tempfile::TempDir;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    task::{unconstrained, yield_now},
+};
 
 use self::shared::{Cluster, Link};
 use super::{
@@ -64,7 +68,8 @@ use super::{
 };
 use crate::{
     model::{
-        Departure, Entry, EventKind, Field, InstanceId, Labels, Life, Registration, Scope, Via,
+        Departure, Entry, EventKind, Field, InstanceId, Labels, Life, Record, Registration, Scope,
+        Via,
     },
     server::Config,
     store::{Load, Mirror, Store, StoreError, Txn, Verdict, sled::SledStore},
@@ -173,13 +178,33 @@ async fn unread(watch: &mut Watch) -> Option<Update> {
 
 /// Why the registry has ended a stream, if it has.
 fn ending(stream: &mut Attachment) -> Option<Error> {
-    poll_fn(|cx| stream.poll_ended(cx)).now_or_never()
+    unconstrained(poll_fn(|cx| stream.poll_ended(cx))).now_or_never()
 }
 
 fn load(roster: &Roster, allowance: u64, entries: impl Iterator<Item = Entry>) {
     let (allowance, entries) =
         (Duration::from_secs(allowance), &mut entries.map(|entry| (entry, 0)));
-    roster.load(Load { epoch: "epoch", revision: 1, raised_at: None, allowance, entries });
+    roster.load(Load { epoch: "epoch", revision: 1, raised_at: None, allowance }, entries);
+}
+
+fn instance(app: impl ToString, address: impl ToString) -> Entry {
+    Entry::Instance(key(&app.to_string(), &address.to_string()), Record::default())
+}
+
+/// Counts the times that another task gets to run while `work` does.
+async fn pauses_in(work: impl Future) -> usize {
+    let mut pauses = 0;
+    let other = async {
+        loop {
+            yield_now().await;
+            pauses += 1;
+        }
+    };
+    tokio::select! {
+        _ = work => {}
+        _ = other => {}
+    }
+    pauses
 }
 
 async fn pass(seconds: u64) {

@@ -28,7 +28,7 @@ async fn an_expiry_that_arrives_late_removes_nothing_that_beat_meanwhile() {
     b.link.cut();
     pass(89).await;
     a.link.faults.lock().next_commit = Some(Failure::Late(Duration::from_secs(30)));
-    b.link.connect();
+    b.link.reload().await;
     tokio::time::sleep(Duration::from_millis(1500)).await;
     assert!(a.link.faults.lock().next_commit.is_none(), "the expiry was not sent");
     assert!(!b.register("a").await.unwrap());
@@ -71,7 +71,7 @@ async fn a_cut_off_replica_refuses_changes_ends_its_streams_in_time_and_expires_
     pass(200).await;
     assert_eq!(a.list().await, ["attached", "dead"]);
 
-    a.link.connect();
+    a.link.reload().await;
     let update = unread(&mut watch).await.unwrap();
     assert!(!update.stale && addresses(&update.lists[0]) == ["attached"]);
 }
@@ -83,7 +83,7 @@ async fn after_a_cut_off_of_all_replicas_each_instance_gets_a_whole_timeout() {
     pass(80).await;
     replicas.iter().for_each(|replica| _ = replica.link.cut());
     pass(600).await;
-    replicas.iter().for_each(|replica| replica.link.connect());
+    join_all(replicas.iter().map(|replica| replica.link.reload())).await;
     pass(89).await;
     assert_eq!(replicas[1].list().await, ["a"]);
     pass(2).await;
@@ -113,7 +113,7 @@ async fn a_short_cut_off_gives_its_time_back_and_leaves_at_least_half_a_timeout(
     replica.deregister("absent").await.unwrap();
     let revision = replica.link.cut();
     pass(15).await;
-    replica.link.resume(revision);
+    replica.link.resume(revision).await;
     for (seconds, list) in [(44, 3), (2, 2), (23, 2), (2, 1), (200, 1)] {
         pass(seconds).await;
         assert_eq!(replica.list().await.len(), list);
@@ -132,7 +132,7 @@ async fn the_dead_leave_though_the_store_stalls_again_and_again() {
         replica.beat(call("live")).await.unwrap();
         let revision = replica.link.cut();
         pass(4).await;
-        replica.link.resume(revision);
+        replica.link.resume(revision).await;
     }
     assert_eq!(replica.list().await, ["live"]);
     assert_eq!(replica.events().await.len(), 3);

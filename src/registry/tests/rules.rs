@@ -204,7 +204,7 @@ async fn nothing_is_left_of_departed_apps_and_ids() {
     assert!(matches!(rig.registry.register(with_id("a", "1")).await, Err(Error::Deregistered)));
     pass(2).await;
     let sizes = |fleet: &Fleet, _| {
-        [fleet.directory().keys().count(), fleet.directory().apps().len(), fleet.watchers().len()]
+        [fleet.directory().key_numbers(), fleet.directory().apps().len(), fleet.watchers().len()]
     };
     assert_eq!(rig.registry.roster.read(sizes), [0; 3]);
     assert_eq!(rig.crash().await.registry.roster.read(sizes), [0; 3]);
@@ -233,7 +233,7 @@ fn departed_ids_are_bounded() {
     let departed = |n: usize| Entry::Departed(key("app", &n.to_string()), id.clone(), 0);
     load(&roster, 0, (0..limits::DEPARTED_IDS + 10).map(departed));
     roster.fire_timers();
-    assert_eq!(roster.read(|fleet, _| fleet.directory().keys().count()), limits::DEPARTED_IDS);
+    assert_eq!(roster.read(|fleet, _| fleet.directory().key_numbers()), limits::DEPARTED_IDS);
 }
 
 #[test]

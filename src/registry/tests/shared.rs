@@ -29,12 +29,13 @@ struct Revision {
 }
 
 impl Revision {
-    fn apply(self, number: u64, mirror: &dyn Mirror) {
+    async fn apply(self, number: u64, mirror: &dyn Mirror) {
         if self.raises_format {
             mirror.raised(number);
         }
         mirror.apply(number, self.writes);
         mirror.renew(&self.beats);
+        mirror.finish().await;
     }
 }
 
@@ -45,6 +46,7 @@ struct Data {
     history: Vec<Revision>,
     raised_at: Option<u64>,
     pages: u64,
+    restored: bool,
 }
 
 /// The default has the first format.
@@ -62,6 +64,16 @@ impl Cluster {
             data.raised_at = Some(data.history.len() as u64);
         });
         self
+    }
+
+    /// The next load finds a new epoch.
+    pub fn restore(&self) {
+        self.0.send_modify(|data| data.restored = true);
+    }
+
+    /// Makes one revision, as another replica would.
+    pub fn write(&self, writes: impl IntoIterator<Item = Write>) {
+        self.execute(&[Txn { guards: Vec::new(), writes: writes.into_iter().collect() }], None);
     }
 
     pub fn has(&self, key: &Key) -> bool {
@@ -157,35 +169,40 @@ impl Link {
             applied: watch::Sender::new(None),
             follower: Mutex::default(),
         };
-        link.connect();
+        let (load, entries) = link.read_all();
+        link.mirror.load(load, &mut entries.into_iter());
+        link.follow_from(load.revision);
         Arc::new(link)
     }
 
-    /// Loads everything, and follows from there.
-    pub fn connect(&self) {
+    fn read_all(&self) -> (Load<'static>, Vec<(Entry, u64)>) {
         self.peers.connected(
             self.cluster.0.borrow().history.iter().rev().find_map(|one| one.note.clone()),
         );
         self.cluster.execute(&[], Some(self.peers.note(None)));
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
-        let revision = self.cluster.revision();
-        self.mirror.load(Load {
-            epoch: "epoch",
-            revision,
-            raised_at: self.cluster.0.borrow().raised_at,
-            allowance: Duration::ZERO,
-            entries: &mut entries.into_iter(),
-        });
-        self.follow_from(revision);
+        let (revision, data) = (self.cluster.revision(), self.cluster.0.borrow());
+        let epoch = if data.restored { "restored" } else { "epoch" };
+        (Load { epoch, revision, raised_at: data.raised_at, allowance: Duration::ZERO }, entries)
+    }
+
+    /// Loads everything again, and follows from there.
+    pub async fn reload(&self) {
+        let (load, entries) = self.read_all();
+        self.mirror.reload(load, entries).await;
+        self.follow_from(load.revision);
     }
 
     /// Applies what was missed since the cut at `revision`, and follows from there.
-    pub fn resume(&self, revision: u64) {
+    pub async fn resume(&self, mut revision: u64) {
         let missed = self.cluster.0.borrow().history[revision as usize..].to_vec();
-        (revision + 1..).zip(missed).for_each(|(number, one)| one.apply(number, &*self.mirror));
-        self.mirror.resume(Duration::ZERO);
-        self.follow_from(self.cluster.revision());
+        for one in missed {
+            revision += 1;
+            one.apply(revision, &*self.mirror).await;
+        }
+        self.mirror.resume(Duration::ZERO).await;
+        self.follow_from(revision);
     }
 
     fn follow_from(&self, mut revision: u64) {
@@ -204,7 +221,7 @@ impl Link {
                 for mut one in news {
                     revision += 1;
                     let note = one.note.take();
-                    one.apply(revision, &*mirror);
+                    one.apply(revision, &*mirror).await;
                     note.into_iter().for_each(|note| peers.hear(Some(note)));
                     applied.send_replace(Some(revision));
                 }

@@ -2,6 +2,7 @@
 
 mod notes;
 mod progress;
+mod round;
 mod watcher;
 
 use std::{
@@ -14,7 +15,11 @@ use std::{
 use slab::Slab;
 use tokio::sync::watch;
 
-use self::{progress::Done, watcher::Watcher};
+use self::{
+    progress::Done,
+    round::{Change, Round},
+    watcher::Watcher,
+};
 pub use self::{
     progress::Progress,
     watcher::{
@@ -23,7 +28,7 @@ pub use self::{
     },
 };
 use super::{
-    apps::{App, Apps},
+    apps::{App, Snapshot},
     clock::Time,
     error::Error,
 };
@@ -31,6 +36,10 @@ use crate::model::{AppKey, InstanceKey, Labels, Scope, WatcherInfo};
 
 /// Watchers that a search looks at in one hold of the roster's lock.
 const SEARCH: usize = 1024;
+/// How often watchers may be told of a change in one hold of the lock, before it is let go.
+pub const VISITS_PER_HOLD: usize = 20_000;
+/// Finding a watcher's changes in a round, and waking it, costs about this many visits.
+const VISITS_PER_TURN: usize = 10;
 
 #[derive(Clone, Copy)]
 pub struct WatcherId(usize);
@@ -52,7 +61,12 @@ pub struct Watchers {
     newest_streams: HashMap<u64, u64>,
     /// When the changes that are being published were made.
     now: Time,
-    visits: u64,
+    visits: usize,
+    round: Option<Round>,
+    /// A round that is over. Freeing a large one takes too long for the lock.
+    spent: Option<Box<Round>>,
+    /// The watchers with lower numbers are still to be woken.
+    unwoken: usize,
     /// Tells waits that some watcher has come further.
     progress: watch::Sender<()>,
 }
@@ -61,13 +75,17 @@ fn subject(scope: &Scope) -> &str {
     scope.app.as_ref().map_or(&scope.group, AppKey::as_str)
 }
 
+fn shown<'a>(round: &'a Option<Round>, number: usize, current: &'a Snapshot) -> &'a Snapshot {
+    round.as_ref().filter(|round| number >= round.next()).map_or(current, Round::before)
+}
+
 impl Watchers {
     pub fn len(&self) -> usize {
         self.all.len()
     }
 
     /// How often a watcher has been visited with a change. It measures the work of publishing.
-    pub fn visits(&self) -> u64 {
+    pub fn visits(&self) -> usize {
         self.visits
     }
 
@@ -107,16 +125,21 @@ impl Watchers {
         self.all[id.0].set_told(told)
     }
 
+    /// The lists that a watcher is to see, or else any other reader: a round may hide the `current` ones.
+    pub fn shown<'a>(&'a self, id: Option<WatcherId>, current: &'a Snapshot) -> &'a Snapshot {
+        shown(&self.round, id.map_or(0, |id| id.0), current)
+    }
+
     /// See [`Watcher::poll_changes`].
     pub fn poll_changes(
         &mut self,
-        id: WatcherId,
-        apps: &Apps,
+        WatcherId(id): WatcherId,
+        current: &Snapshot,
         cx: &Context,
     ) -> Poll<Result<Changes, Error>> {
         // Changes that have cancelled out are dropped here, and no message follows.
         self.tell_waits();
-        self.all[id.0].poll_changes(apps, cx)
+        self.all[id].poll_changes(&shown(&self.round, id, current).apps, cx)
     }
 
     pub fn advance(&mut self, id: WatcherId, step: impl FnOnce(&mut Progress)) {
@@ -139,35 +162,92 @@ impl Watchers {
         self.now = now;
     }
 
+    /// How many watchers a change to an app, given as `GROUP/appname`, is published to.
+    pub fn audience(&self, app: &str) -> usize {
+        let subjects = [app, app.split_once('/').unwrap_or_default().0];
+        subjects.iter().filter_map(|subject| self.by_subject.get(*subject)).map(BTreeSet::len).sum()
+    }
+
+    /// Visits the watchers of an app, but for those that a round has yet to reach.
     fn for_each_of(&mut self, app: &AppKey, mut visit: impl FnMut(&mut Watcher, Time)) {
-        let subjects = [app.as_str(), app.group()];
-        for &id in subjects.iter().filter_map(|subject| self.by_subject.get(*subject)).flatten() {
+        let (subjects, end) =
+            ([app.as_str(), app.group()], self.round.as_ref().map_or(usize::MAX, Round::next));
+        let sets = subjects.iter().filter_map(|subject| self.by_subject.get(*subject));
+        for &id in sets.flat_map(|ids| ids.range(..end)) {
             self.visits += 1;
             visit(&mut self.all[id], self.now);
         }
     }
 
-    /// Tells of one address, by the labels with which it was listed `before` and is `after`.
-    pub fn publish(&mut self, key: &InstanceKey, before: Option<&Labels>, after: Option<&Labels>) {
-        if !self.all.is_empty() {
-            let address = (&key.app(), key, fingerprint(key));
-            self.for_each_of(address.0, |watcher, now| {
-                watcher.note_address(address, [before, after], now)
-            });
+    /// Tells of one address, by the labels with which it was listed before and is after.
+    pub fn publish(&mut self, key: &InstanceKey, labels: [Option<Labels>; 2]) {
+        if self.all.is_empty() && self.round.as_ref().is_none_or(Round::is_new_epoch) {
+            return;
+        }
+        let address = (&key.app(), key, fingerprint(key));
+        self.for_each_of(address.0, |watcher, now| {
+            watcher.note_address(address, labels.each_ref().map(Option::as_ref), now)
+        });
+        if let Some(round) = &mut self.round {
+            round.add(address.0, Change::Address(key.clone(), labels));
         }
     }
 
     /// Tells that a manual list has been set, changed or lifted on the app that was `before`.
     pub fn publish_replacement(&mut self, app: &AppKey, before: &Arc<App>) {
         self.for_each_of(app, |watcher, now| watcher.note_replacement(app, before, now));
+        if let Some(round) = &mut self.round {
+            round.add(app, Change::Replacement(before.clone()));
+        }
     }
 
+    /// Keeps the changes after `current` from every reader, for a [`Round`]. False if it is too late
+    /// for that, since an earlier round has reached some watchers and is not over.
+    pub fn gather(&mut self, current: &Snapshot) -> bool {
+        self.round.get_or_insert_with(|| Round::new(current.clone(), self.now)).next() == 0
+    }
+
+    /// Has the round that is being gathered end every watcher.
+    pub fn begin_epoch(&mut self) {
+        self.round.iter_mut().for_each(Round::begin_epoch);
+    }
+
+    /// They are woken by [`Self::wake_some`].
     pub fn wake_all(&mut self) {
-        self.all.iter_mut().for_each(|(_, watcher)| watcher.wake());
+        self.unwoken = self.all.capacity();
     }
 
-    pub fn end_all_for_new_epoch(&mut self) {
-        self.all.iter_mut().for_each(|(_, watcher)| watcher.end(Error::NewEpoch));
+    pub fn has_round(&self) -> bool {
+        self.round.is_some()
+    }
+
+    pub fn has_unwoken(&self) -> bool {
+        self.unwoken > 0
+    }
+
+    /// Wakes some of those that are to be woken.
+    pub fn wake_some(&mut self) {
+        let numbers = self.unwoken.saturating_sub(VISITS_PER_HOLD / VISITS_PER_TURN)..self.unwoken;
+        self.unwoken = numbers.start;
+        numbers.for_each(|number| self.all.get_mut(number).into_iter().for_each(Watcher::wake));
+    }
+
+    /// Gives some watchers their turn in the round.
+    pub fn tell_some(&mut self) {
+        let (end, mut visits) = (self.all.capacity(), 0);
+        let goes_on = |round: &Round| round.has_news() && round.next() < end;
+        while let Some(round) = self.round.as_mut().filter(|round| goes_on(round)) {
+            if visits >= VISITS_PER_HOLD {
+                return;
+            }
+            visits += VISITS_PER_TURN + round.tell_next(self.all.get_mut(round.next()));
+        }
+        self.spent = self.round.take().map(Box::new);
+    }
+
+    /// What the caller should drop once it has let go of the lock.
+    pub fn take_spent(&mut self) -> impl Sized + use<> {
+        self.spent.take()
     }
 
     fn is_superseded(&self, watcher: &Watcher) -> bool {

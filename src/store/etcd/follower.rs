@@ -13,6 +13,7 @@ use futures_util::{FutureExt, future::select_ok};
 use prost::Message;
 use tokio::{
     sync::{mpsc, watch},
+    task::coop::consume_budget,
     time::{Instant, sleep},
 };
 use tonic::Code;
@@ -222,21 +223,19 @@ impl Follower {
         let endpoint = self.endpoint(self.turn).to_owned();
         if let Some(from) = from {
             self.resume(&link, &mut events, from, newest).await?;
-            self.mirror.resume(link.alive.allowance(WallTime::now()));
+            self.mirror.resume(link.alive.allowance(WallTime::now())).await;
             tracing::info!(endpoint, "resumed etcd's watch");
         } else {
             self.skipped.lock().clear();
             let Everything { entries, revision, raised_at } =
                 read_all(&link, &*self.mirror, &epoch).await?;
-            let (allowance, entries) =
-                (link.alive.allowance(WallTime::now()), &mut entries.into_iter());
-            self.mirror.load(Load {
-                epoch: &epoch,
-                revision: revision as u64,
-                raised_at,
-                allowance,
-                entries,
-            });
+            let allowance = link.alive.allowance(WallTime::now());
+            let load = Load { epoch: &epoch, revision: revision as u64, raised_at, allowance };
+            if self.seen.epoch.is_empty() {
+                self.mirror.load(load, &mut entries.into_iter());
+            } else {
+                self.mirror.reload(load, entries).await;
+            }
             self.seen = Seen { epoch, revision, head: None };
             tracing::info!(endpoint, "loaded everything from etcd");
         }
@@ -260,10 +259,10 @@ impl Follower {
             self.seen = Seen { revision: i64::MAX, head: None, epoch: self.seen.epoch.clone() };
             bail!("etcd's history is not the one that this replica has seen");
         }
-        self.apply(link, first.events())?;
+        self.apply(link, first.events()).await?;
         while self.seen.revision < newest {
             let reply = patiently(self.receive(events)).await?;
-            self.apply(link, reply.events())?;
+            self.apply(link, reply.events()).await?;
         }
         Ok(())
     }
@@ -287,7 +286,9 @@ impl Follower {
     }
 
     /// A reply's header can run ahead of its events, so only their revisions count.
-    fn apply(&mut self, link: &Link, events: &[Event]) -> anyhow::Result<()> {
+    async fn apply(&mut self, link: &Link, events: &[Event]) -> anyhow::Result<()> {
+        // The last call may have been cancelled.
+        self.mirror.finish().await;
         for events in events.chunk_by(|a, b| revision_of(a) == revision_of(b)) {
             let revision = revision_of(&events[0]);
             let is_new = revision > self.seen.revision;
@@ -304,6 +305,8 @@ impl Follower {
                 link.peers.hear(head.note);
                 self.seen.head = Some((revision, stored.value().into()));
             }
+            self.mirror.finish().await;
+            consume_budget().await;
         }
         Ok(())
     }
@@ -344,7 +347,7 @@ impl Follower {
     ) -> anyhow::Result<Infallible> {
         loop {
             let reply = self.receive(events).await?;
-            self.apply(link, reply.events())?;
+            self.apply(link, reply.events()).await?;
             applied.send_replace(self.seen.revision);
         }
     }

@@ -75,13 +75,11 @@ impl SledStore {
                     let entry = codec::decode(&key, &value);
                     Some((entry.inspect_err(|e| mirror.skip(&key, &e.to_string())).ok()?, 0))
                 });
-                mirror.load(Load {
-                    epoch: meta.epoch(),
-                    raised_at: None,
-                    revision: meta.reserved_revision + 1,
-                    allowance: alive.allowance(now),
-                    entries: &mut entries,
-                });
+                let (revision, allowance) = (meta.reserved_revision + 1, alive.allowance(now));
+                mirror.load(
+                    Load { epoch: meta.epoch(), raised_at: None, revision, allowance },
+                    &mut entries,
+                );
             })
             .map_err(|e| refusal(dir, e))?;
         // An expiry takes a revision before it is written, and even while nothing can be. So

@@ -3,6 +3,7 @@
 use super::*;
 use crate::{
     model::{Entry, Record},
+    store::Entries,
     testing::key,
 };
 
@@ -15,9 +16,10 @@ struct Loaded {
     skipped: Vec<Vec<u8>>,
 }
 
+#[async_trait::async_trait]
 impl Mirror for Mutex<Loaded> {
-    fn load(&self, load: Load) {
-        let entries = load.entries.map(|(entry, _)| entry).collect();
+    fn load(&self, load: Load, entries: Entries) {
+        let entries = entries.map(|(entry, _)| entry).collect();
         let mut loaded = self.lock();
         (loaded.epoch, loaded.entries) = (load.epoch.into(), entries);
         loaded.allowance = load.allowance;
@@ -33,7 +35,11 @@ impl Mirror for Mutex<Loaded> {
 
     fn cut_off(&self) {}
 
-    fn resume(&self, _: Duration) {}
+    async fn resume(&self, _: Duration) {}
+
+    async fn reload(&self, _: Load<'_>, _: Vec<(Entry, u64)>) {}
+
+    async fn finish(&self) {}
 
     fn skip(&self, key: &[u8], _: &str) {
         self.lock().skipped.push(key.into());
