@@ -90,7 +90,7 @@ impl Grpc {
         metrics: Arc<Metrics>,
         health: &Health,
         settings: &Settings,
-    ) -> anyhow::Result<Self> {
+    ) -> Self {
         let streams = Streams::new(settings.max_streams);
         let Settings { attach_grace, ping_interval, .. } = *settings;
         let instances = Arc::new(RegistryService::new(
@@ -115,16 +115,16 @@ impl Grpc {
             search: SearchService(registry.clone()),
             cluster: ClusterService(registry.clone()),
         };
-        Ok(Self {
+        Self {
             services: services.into(),
-            open: Open::new(health)?,
+            open: Open::new(health),
             auth,
             metrics,
             proxies: settings.proxies.clone(),
             large_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES).into(),
             large_xds_requests: Semaphore::new(request::LARGE_REQUESTS_BYTES / 4).into(),
             ping_interval,
-        })
+        }
     }
 
     pub fn services(&self) -> Arc<Services> {

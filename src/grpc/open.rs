@@ -1,6 +1,6 @@
 //! Health and reflection, which need no token.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -15,11 +15,10 @@ use crate::{
 
 const CHECK: &str = "/grpc.health.v1.Health/Check";
 
-pub struct Open(Routes);
-
-impl Open {
-    pub fn new(health: &Health) -> anyhow::Result<Self> {
-        let reflection = || {
+/// Its decoded descriptors take half a megabyte, and most servers are never asked for them.
+static REFLECTION: LazyLock<Result<Routes, tonic_reflection::server::Error>> =
+    LazyLock::new(|| {
+        let builder = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
@@ -29,20 +28,22 @@ impl Open {
                 )
                 .include_reflection_service(false)
         };
-        let routes = Routes::new(health.service())
-            .add_service(
-                reflection()
-                    .build_v1()?
-                    .accept_compressed(Gzip)
-                    .max_decoding_message_size(REQUEST_BYTES),
-            )
-            .add_service(
-                reflection()
-                    .build_v1alpha()?
-                    .accept_compressed(Gzip)
-                    .max_decoding_message_size(REQUEST_BYTES),
-            );
-        Ok(Self(routes.prepare()))
+        let v1 =
+            builder().build_v1()?.accept_compressed(Gzip).max_decoding_message_size(REQUEST_BYTES);
+        let v1alpha = builder()
+            .build_v1alpha()?
+            .accept_compressed(Gzip)
+            .max_decoding_message_size(REQUEST_BYTES);
+        Ok(Routes::new(v1).add_service(v1alpha).prepare())
+    });
+
+pub struct Open {
+    health: Routes,
+}
+
+impl Open {
+    pub fn new(health: &Health) -> Self {
+        Self { health: Routes::new(health.service()).prepare() }
     }
 
     pub async fn answer(
@@ -58,7 +59,11 @@ impl Open {
         let is_stream = request.uri().path() != CHECK;
         let place = is_stream.then(|| peer.open_streams.clone().try_acquire_owned());
         let place = place.transpose().map_err(full)?;
-        let Ok(response) = self.0.clone().oneshot(request).await;
+        let routes = match request.uri().path().starts_with("/grpc.reflection.") {
+            true => REFLECTION.as_ref().map_err(|error| Status::internal(error.to_string()))?,
+            false => &self.health,
+        };
+        let Ok(response) = routes.clone().oneshot(request).await;
         // The body keeps the place for as long as the stream lasts.
         Ok(response.map(|body| Body::new(body.map_err(move |status| (&place, status).1))))
     }

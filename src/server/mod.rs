@@ -138,7 +138,7 @@ impl Server {
             proxies: TrustedProxies::new(&config.trusted_proxies),
         };
         let grpc =
-            Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings)?);
+            Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings));
         let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
         let pool = |limit| {
             let shedding = Shedding::new(registry.staleness(), config.dead_timeout);
