@@ -102,6 +102,22 @@ impl Draft {
     }
 }
 
+/// How many plain commands one is worth, to plan and to apply.
+fn cost(command: &Command, subject: &Key, fleet: &Fleet) -> usize {
+    let new = match command {
+        Command::Pin(_, list) | Command::Import(Entry::Pin(_, list, _)) => list.keys().len(),
+        _ => 0,
+    };
+    match subject {
+        Key::HostDrain(_) => COMMANDS / 4,
+        Key::Pin(app) => {
+            let old = fleet.directory().apps().get(app).map_or(0, |app| app.pinned().len());
+            1 + (old + new) / 2
+        }
+        _ => 1,
+    }
+}
+
 /// Plans as many of the `backlog`'s commands as fit one batch, by subject. The rest keep their order.
 pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<Key, Draft> {
     let (mut drafts, mut growth) = (IndexMap::<_, Draft>::new(), Growth::default());
@@ -111,11 +127,10 @@ pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<K
         && let Some(job) = backlog.pop_front()
     {
         let subject = job.command.subject();
-        let about_host = matches!(subject, Key::HostDrain(_));
+        let cost = cost(&job.command, &subject, fleet);
         let draft = drafts.entry(subject).or_default();
         if !draft.full {
-            // Finding a host's addresses costs as much as hundreds of other commands.
-            planned += if about_host { COMMANDS / 4 } else { 1 };
+            planned += cost;
             let plan = plan(&job.command, &job.remark, fleet, &draft.txn.writes, &growth, now);
             if draft.absorb(plan.txn) {
                 plan.addition.into_iter().for_each(|addition| growth.add(addition));

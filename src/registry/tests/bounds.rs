@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, future::join_all};
 
 use super::*;
-use crate::model::{AppFilter, InstanceKey, ManualList, limits};
+use crate::model::{AppFilter, AppKey, InstanceKey, ManualList, limits};
 
 /// A registry whose memory has `entries`. They are not on its disk, which saves the test time.
 fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
@@ -111,6 +111,18 @@ async fn many_watchers_are_told_of_a_batch_in_several_holds_of_the_lock() {
     rig.registry.register_all((0..200).map(|n| beat("app", &n.to_string())).collect()).await;
     // Each hold takes a revision of its own.
     assert_eq!((rig.commits.load(Relaxed), rig.revision().await - before), (1, 10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_few_long_manual_lists_share_a_commit() {
+    let rig = Rig::new();
+    let addresses = Vec::from_iter((0..limits::MANUAL_ADDRESSES).map(|n| n.to_string()));
+    let apps = || (0..9).map(|n| key(&n.to_string(), "a").app());
+    let pin = |app| Command::Pin(AppKey::clone(&app), ManualList::new(&app, &addresses).unwrap());
+    for commands in [apps().map(pin).collect(), apps().map(Command::Unpin).collect()] {
+        rig.registry.change_all(commands, &Default::default()).await;
+        assert_eq!(rig.commits.swap(0, Relaxed), 3);
+    }
 }
 
 #[tokio::test(start_paused = true)]
