@@ -1,4 +1,4 @@
-//! What the heaviest reads of a million instances cost the heartbeats beside them.
+//! What the heaviest reads and changes among a million instances cost the heartbeats beside them.
 
 use std::{cell::Cell, time::Duration};
 
@@ -19,9 +19,17 @@ use crate::{
 const INSTANCES: usize = 1_000_000;
 /// One app has this many instances, near the most that a list can hold. The others have nine each.
 const LARGE: usize = 100_000;
+/// It has one instance of each of those.
+const CROWDED_HOST: &str = "10.255.0.1";
 
 fn instance(n: usize) -> RegisterRequest {
-    in_app(&if n < LARGE { "large".into() } else { format!("job-executor-{:06}", n / 9) }, n)
+    let one =
+        in_app(&if n < LARGE { "large".into() } else { format!("job-executor-{:06}", n / 9) }, n);
+    let crowded = n >= LARGE && n.is_multiple_of(9);
+    RegisterRequest {
+        address: if crowded { format!("http://{CROWDED_HOST}:9999/") } else { one.address.clone() },
+        ..one
+    }
 }
 
 /// Beats every millisecond while `read` runs, and prints the longest wait and the most memory.
@@ -102,6 +110,12 @@ pub async fn run() {
     measure("4 lists of problems", &server, join_all(problems)).await;
     let host = DrainHostRequest { host: "10.1.2.3".into(), ..Default::default() };
     measure("A host's drain", &server, to.call::<()>("/livelist.v1.Hosts/DrainHost", &host)).await;
+    let host = DrainHostRequest { host: CROWDED_HOST.into(), ..Default::default() };
+    let drain = async {
+        let reply: DrainHostResponse = to.call("/livelist.v1.Hosts/DrainHost", &host).await;
+        assert_eq!(reply.addresses, 100_000);
+    };
+    measure("The drain of a host with 100,000 addresses", &server, drain).await;
     let hint = async |appname: &str| {
         let request = DrainRequest {
             appname: appname.into(),
