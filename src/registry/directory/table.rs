@@ -117,9 +117,9 @@ struct Index {
 }
 
 impl Index {
-    fn new(first_key: u64, second_key: u64) -> Self {
-        let hasher = SipHasher13::new_with_keys(first_key, second_key);
-        Self { shards: vec![HashTable::new(); SHARDS].into(), hasher }
+    fn new(hasher: SipHasher13, capacity: usize) -> Self {
+        let shards = (0..SHARDS).map(|_| HashTable::with_capacity(capacity / SHARDS));
+        Self { shards: shards.collect(), hasher }
     }
 
     fn add<K: TableKey, V>(&mut self, entries: &Entries<K, V>, number: u32) {
@@ -136,9 +136,11 @@ pub struct Reindex {
 }
 
 impl Reindex {
-    /// Tables with the same `seed` give a key the same hash.
-    pub fn new(seed: &str) -> Self {
-        Self { index: Index::new(SipHasher13::new().hash(seed.as_bytes()), 0), done: 0 }
+    /// Tables with the same `seed` give a key the same hash. It has room for `entries` from the start,
+    /// since shards that fill evenly would otherwise all grow within a few holds of the lock.
+    pub fn new(seed: &str, entries: usize) -> Self {
+        let hasher = SipHasher13::new_with_keys(SipHasher13::new().hash(seed.as_bytes()), 0);
+        Self { index: Index::new(hasher, entries + entries / 16), done: 0 }
     }
 }
 
@@ -155,8 +157,8 @@ pub struct Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        let (index, (tags, bounds, queue)) =
-            (Index::new(fastrand::u64(..), fastrand::u64(..)), Default::default());
+        let index = Index::new(SipHasher13::new_with_keys(fastrand::u64(..), fastrand::u64(..)), 0);
+        let (tags, bounds, queue) = Default::default();
         Self { entries: Entries(Vec::new()), index, tags, bounds, queue }
     }
 }
@@ -333,7 +335,7 @@ mod tests {
     fn an_instances_number_is_fixed_and_finds_it() {
         let (mut table, key) = (Table::default(), crate::testing::key("app", "a:1"));
         table.insert(&key, Slot::new(0, 0, Time::NEVER, Time::NEVER));
-        assert!(!table.reindex(&mut Reindex::new("5f0c9a7e3b1d4c28"), 1));
+        assert!(!table.reindex(&mut Reindex::new("5f0c9a7e3b1d4c28", 1), 1));
         assert_eq!(table.hash(&key), 1_461_314_181_319_323_164);
         for flipped in [0, 1 << 20] {
             table.for_each_with_hash(table.hash(&key) ^ flipped, |slot| slot.value += 1);
