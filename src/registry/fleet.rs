@@ -139,8 +139,8 @@ impl Fleet {
         self.holds.close(key, session, self.directory.record(key), grace, now)
     }
 
-    /// Moves each of these instances' deadlines to what `later` makes of it and of its timeout. An instance that an open
-    /// stream keeps alive is left out: its deadline says when the other replicas need a renewal.
+    /// Moves each of these instances' deadlines to what `later` makes of it and of its timeout. One
+    /// that an open stream keeps alive is left out: its deadline says when others need a renewal.
     pub fn extend_deadlines(
         &mut self,
         numbers: Range<usize>,
@@ -175,7 +175,8 @@ impl Fleet {
                 && keys().map(audience).sum::<usize>() > VISITS_PER_HOLD
     }
 
-    /// Keeps what is applied next from every reader, until [`Self::carry_on`] shows it.
+    /// Keeps what is applied next from every reader, until [`Self::carry_on`] shows it. If a round
+    /// has reached some watchers already, those are told at once.
     pub fn gather(&mut self, now: Time) {
         self.watchers.set_time(now);
         self.watchers.gather(self.directory.current());
@@ -190,7 +191,7 @@ impl Fleet {
 
     /// Does one hold's worth of what large changes have left to do.
     pub fn carry_on(&mut self) {
-        if self.directory.has_unsettled_host() && self.watchers.gather(self.directory.current()) {
+        if self.directory.has_unsettled_host() {
             self.directory.settle_host(&mut self.watchers);
         } else if self.watchers.has_round() && !self.loading {
             self.watchers.tell_some();

@@ -503,7 +503,6 @@ impl Mirror for Roster {
         self.finish().await;
         self.in_steps(|replica, fleet, now| replica.resume(fleet, allowance, now)).await;
         self.set_staleness(false);
-        self.finish().await;
     }
 
     fn cut_off(&self) {

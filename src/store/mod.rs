@@ -153,7 +153,8 @@ pub trait Mirror: Send + Sync {
     /// Applies one whole revision, which is the new version of what it writes.
     fn apply(&self, revision: u64, writes: Vec<Write>);
 
-    /// Returns once every reader is shown the last revision. It must have, before the next is applied.
+    /// Returns once every reader has been shown what the other methods did. It must come between
+    /// any two revisions.
     async fn finish(&self);
 
     /// Applies what some replica gave to [`Store::beat`].
@@ -168,7 +169,8 @@ pub trait Mirror: Send + Sync {
     /// That has lasted too long to keep from callers.
     fn cut_off(&self);
 
-    /// Everything that was missed has been applied. `allowance` is as in [`Load`].
+    /// Everything that was missed has been applied. `allowance` is as in [`Load`]. This and
+    /// `reload` end the outage in their last step, so no `cut_off` can come after that.
     async fn resume(&self, allowance: Duration);
 
     /// Reports a stored record that does not decode. It stays where it is.

@@ -345,8 +345,12 @@ impl Directory {
         }
     }
 
-    /// Takes the next revision if a list has changed. sled reserves revisions for no more than that.
+    /// Takes the next revision if a list has changed. sled reserves revisions for no more than that,
+    /// so a host's drain takes one, when all its addresses show it.
     pub fn advance_revision(&mut self) {
+        if self.has_unsettled_host() {
+            return;
+        }
         let changed = self.list_changes != self.list_changes_at_revision;
         self.set_revision(self.current.revision + u64::from(changed));
     }

@@ -52,12 +52,9 @@ impl Local {
         fleet.load(load, now, |fleet| entries.for_each(|entry| fleet.restore(entry, now, how)));
     }
 
-    /// See [`Fleet::carry_on`]. A host's drain takes one revision, since the store reserves no more.
     pub fn carry_on(fleet: &mut Fleet) {
         fleet.carry_on();
-        if !fleet.directory().has_unsettled_host() {
-            fleet.directory_mut().advance_revision();
-        }
+        fleet.directory_mut().advance_revision();
     }
 
     /// Renews a known instance in memory. True when that is all that the call needs.

@@ -148,6 +148,25 @@ async fn a_host_with_thousands_of_addresses_is_drained_in_one_revision() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn streams_that_open_while_a_host_is_being_drained_take_no_revision() {
+    let rig = Rig::new();
+    rig.registry.register_all((0..1000).map(|n| beat("app", &format!("h:{n}"))).collect()).await;
+    let (before, mut streams) = (rig.revision().await, Vec::new());
+    let attach = async {
+        loop {
+            let call = beat("app", &format!("h:{}", streams.len() % 1000));
+            streams.push(rig.attach(call).await.unwrap());
+            yield_now().await;
+        }
+    };
+    tokio::select! {
+        drained = rig.change(Command::DrainHost(Host::new("h").unwrap())) => assert!(drained.unwrap()),
+        () = attach => {}
+    }
+    assert_eq!(rig.revision().await, before + 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_replica_tells_a_crowd_of_a_revision_in_turns_and_newcomers_miss_nothing() {
     let [replica] = Replica::cluster();
     let mut watchers = crowd(&replica, "app", 2000).await;

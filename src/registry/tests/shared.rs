@@ -191,6 +191,7 @@ impl Link {
     pub async fn reload(&self) {
         let (load, entries) = self.read_all();
         self.mirror.reload(load, entries).await;
+        self.mirror.finish().await;
         self.follow_from(load.revision);
     }
 
@@ -202,6 +203,7 @@ impl Link {
             one.apply(revision, &*self.mirror).await;
         }
         self.mirror.resume(Duration::ZERO).await;
+        self.mirror.finish().await;
         self.follow_from(revision);
     }
 

@@ -201,10 +201,9 @@ impl Watchers {
         }
     }
 
-    /// Keeps the changes after `current` from every reader, for a [`Round`]. False if it is too late
-    /// for that, since an earlier round has reached some watchers and is not over.
-    pub fn gather(&mut self, current: &Snapshot) -> bool {
-        self.round.get_or_insert_with(|| Round::new(current.clone(), self.now)).next() == 0
+    /// Begins a [`Round`] for the changes that follow `current`, unless there is one.
+    pub fn gather(&mut self, current: &Snapshot) {
+        self.round.get_or_insert_with(|| Round::new(current.clone(), self.now));
     }
 
     /// Has the round that is being gathered end every watcher.

@@ -147,12 +147,14 @@ impl Follower {
                 mirror.cut_off();
                 contact.send_replace(Contact::CutOff);
                 tracing::warn!("cut off from etcd");
+                mirror.finish().await;
                 std::future::pending().await
             };
             session = tokio::select! {
                 session = self.reconnect() => session,
                 session = give_up => session,
             };
+            self.mirror.finish().await;
         }
     }
 
