@@ -70,6 +70,17 @@ async fn all_pages(to: &Connection, mut request: ListGroupRequest) {
     }
 }
 
+async fn xds_endpoints(to: &Connection, name: &str) {
+    #[derive(Clone, prost::Message)]
+    struct Request(#[prost(string, tag = "3")] String, #[prost(string, tag = "4")] String);
+    #[derive(Clone, prost::Message)]
+    struct Reply(#[prost(bytes, tag = "2")] Vec<u8>);
+    let path = "/envoy.service.discovery.v3.AggregatedDiscoveryService/StreamAggregatedResources";
+    let kind = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment";
+    let mut stream = to.start(path, &Request(name.into(), kind.into()), false).await.unwrap();
+    assert!(stream.next::<Reply>().await.0.len() > 10 * LARGE);
+}
+
 pub async fn run() {
     let server = Server::livelist("--dead-timeout 1h", Cores::Apart).await;
     let to = Connection::open(&server.address).await;
@@ -87,6 +98,8 @@ pub async fn run() {
     measure("150 lists of an app of 100,000, each with a selector", &server, join_all(lists)).await;
     let lists = (0..4).map(|_| all_pages(&to, ListGroupRequest::default()));
     measure("4 lists of the whole group", &server, join_all(lists)).await;
+    let clients = (0..4).map(|_| xds_endpoints(&to, "large"));
+    measure("4 xDS clients of an app of 100,000", &server, join_all(clients)).await;
     let watch = async |_| {
         let request =
             WatchGroupRequest { selector: selecting("", 0, 1).selector, ..Default::default() };

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
 use parking_lot::Mutex;
 use prost::{
     Message,
@@ -19,8 +19,6 @@ use crate::{
     registry::{Delta, List, Update},
 };
 
-/// The number of `addresses` in AddressList.
-const ADDRESSES_FIELD: u32 = 3;
 /// The number of `apps` in both ListGroupResponse and WatchGroupResponse.
 const APPS_FIELD: u32 = 1;
 /// A list shorter than this is copied, which costs less than a frame of its own.
@@ -30,38 +28,29 @@ fn addresses(keys: &[InstanceKey]) -> Vec<String> {
     keys.iter().map(|key| key.address().to_owned()).collect()
 }
 
-fn encoded(list: &List) -> &Bytes {
-    list.encoded(|list| {
-        let (group, appname) = (list.app().group().into(), list.app().appname().into());
-        let mut buffer = Vec::with_capacity(list.bytes());
-        // Encoding fails only for want of room, and the buffer grows at need.
-        let _ = AddressList { group, appname, ..AddressList::default() }.encode(&mut buffer);
-        for address in list.instances().iter().map(InstanceKey::address) {
-            encode_key(ADDRESSES_FIELD, WireType::LengthDelimited, &mut buffer);
-            encode_varint(address.len() as u64, &mut buffer);
-            buffer.put_slice(address.as_bytes());
-        }
-        buffer.into()
-    })
-}
-
 /// Frames `rest` as if its `apps` were `lists`, each stamped with `revision`.
 pub fn frame(lists: &[Arc<List>], revision: u64, rest: &impl Message) -> Framed {
-    let stamp = AddressList { revision, ..AddressList::default() };
-    let stamp = if lists.is_empty() { Vec::new() } else { stamp.encode_to_vec() };
-    let entry_len = |list: &Arc<List>| encoded(list).len() + stamp.len();
-    let entries = lists.iter().map(entry_len).map(|len| 1 + prost::length_delimiter_len(len) + len);
+    // One value serves as each list's head in turn, so that a page of many allocates nothing more.
+    let mut head = AddressList { revision, ..AddressList::default() };
+    let entry_len = |head: &mut AddressList, list: &List| {
+        list.app().group().clone_into(&mut head.group);
+        list.app().appname().clone_into(&mut head.appname);
+        head.encoded_len() + list.encoded().len()
+    };
+    let entries = lists.iter().map(|list| entry_len(&mut head, list));
+    let entries = entries.map(|len| 1 + prost::length_delimiter_len(len) + len);
     let len = rest.encoded_len() + entries.sum::<usize>();
     let shared: usize =
-        lists.iter().map(|list| encoded(list).len()).filter(|len| *len >= SHARE_FROM).sum();
+        lists.iter().map(|list| list.encoded().len()).filter(|len| *len >= SHARE_FROM).sum();
 
+    // Encoding fails only for want of room, and the buffer grows at need.
     let (Framed(mut pieces), mut buffer) = (Framed::default(), begin_frame(len, len - shared));
     let _ = rest.encode(&mut buffer);
     for list in lists {
         encode_key(APPS_FIELD, WireType::LengthDelimited, &mut buffer);
-        encode_varint(entry_len(list) as u64, &mut buffer);
-        buffer.put_slice(&stamp);
-        match encoded(list) {
+        encode_varint(entry_len(&mut head, list) as u64, &mut buffer);
+        let _ = head.encode(&mut buffer);
+        match list.encoded() {
             bytes if bytes.len() < SHARE_FROM => buffer.put_slice(bytes),
             bytes => pieces.extend([buffer.split().freeze(), bytes.clone()]),
         }

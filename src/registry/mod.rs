@@ -41,8 +41,8 @@ pub use self::{
     error::Error,
     journal::Cursor,
     read::{
-        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Reporter,
-        Update, Watch,
+        AppSummary, Delta, Details, Encoder, EventFilter, EventPage, First, Inspector, List, Page,
+        Reporter, Update, Watch,
     },
     roster::Roster,
     settings::Settings,

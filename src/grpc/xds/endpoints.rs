@@ -15,11 +15,12 @@ use super::wire::*;
 use crate::{
     address::Target,
     grpc::reply::{Framed, begin_frame},
-    model::limits,
-    registry::List,
+    model::{AppKey, limits},
+    registry::Encoder,
 };
 
-/// The number of `resources` in DiscoveryResponse, and of `value` in Any.
+/// The number of `resources` in DiscoveryResponse, `value` in Any, and `endpoints` in
+/// ClusterLoadAssignment.
 const NESTED_FIELD: u32 = 2;
 
 /// An error says why xDS clients are not sent the address.
@@ -35,31 +36,42 @@ pub fn socket(address: &str) -> Result<SocketAddr, &'static str> {
     }
 }
 
-/// All of a ClusterLoadAssignment but its name. It is made once for all of the list's clients.
-pub fn encoded(list: &List) -> &Bytes {
-    list.encoded_for_xds(|list| {
-        let (mut seen, mut lb_endpoints, mut bytes) = (BTreeSet::new(), Vec::new(), 0);
-        let (mut left_out, mut first) = (0, None);
-        for address in list.instances().iter().map(|key| key.address()) {
-            let room =
-                if bytes < limits::MESSAGE_BYTES { Ok(()) } else { Err("the list is too long") };
-            match room.and_then(|()| socket(address)) {
-                Ok(socket) if seen.insert(socket) => {
-                    let socket_address = SocketAddress {
-                        address: socket.ip().to_string(),
-                        port_value: socket.port().into(),
-                    };
-                    let address = Some(Address { socket_address: Some(socket_address) });
-                    bytes += 2 + lb_endpoints
-                        .push_mut(LbEndpoint { endpoint: Some(Endpoint { address }) })
-                        .encoded_len();
-                }
-                Ok(_) => {}
-                Err(cause) => (left_out, first) = (left_out + 1, first.or(Some((address, cause)))),
+/// Makes all of a ClusterLoadAssignment but its name.
+#[derive(Default)]
+pub struct Endpoints {
+    seen: BTreeSet<SocketAddr>,
+    /// The encoded `lb_endpoints` of its one locality.
+    encoded: Vec<u8>,
+    left_out: usize,
+    first_left_out: Option<(String, &'static str)>,
+}
+
+impl Encoder for Endpoints {
+    fn add(&mut self, address: &str) {
+        let full = self.encoded.len() >= limits::MESSAGE_BYTES;
+        match if full { Err("the list is too long") } else { socket(address) } {
+            Ok(socket) if self.seen.insert(socket) => {
+                let socket_address = SocketAddress {
+                    address: socket.ip().to_string(),
+                    port_value: socket.port().into(),
+                };
+                let address = Some(Address { socket_address: Some(socket_address) });
+                let lb_endpoints = vec![LbEndpoint { endpoint: Some(Endpoint { address }) }];
+                // Encoding fails only for want of room, and the buffer grows at need.
+                let _ = LocalityLbEndpoints { lb_endpoints, ..Default::default() }
+                    .encode(&mut self.encoded);
+            }
+            Ok(_) => {}
+            Err(cause) => {
+                self.left_out += 1;
+                self.first_left_out.get_or_insert_with(|| (address.into(), cause));
             }
         }
-        if let Some((address, cause)) = first {
-            let (group, app) = (list.app().group(), list.app().appname());
+    }
+
+    fn finish(self, app: &AppKey) -> Bytes {
+        if let Some((address, cause)) = self.first_left_out {
+            let (group, app, left_out) = (app.group(), app.appname(), self.left_out);
             tracing::warn!(
                 group,
                 app,
@@ -69,13 +81,21 @@ pub fn encoded(list: &List) -> &Bytes {
                 "xDS clients are not sent every address"
             );
         }
+        if self.seen.is_empty() {
+            return Bytes::new();
+        }
         // Without a weight, clients accept the list and send it nothing.
         let load_balancing_weight = Some(UInt32Value { value: 1 });
-        let locality =
-            LocalityLbEndpoints { locality: Some(Empty {}), lb_endpoints, load_balancing_weight };
-        let endpoints = Vec::from_iter((!seen.is_empty()).then_some(locality));
-        ClusterLoadAssignment { cluster_name: String::new(), endpoints }.encode_to_vec().into()
-    })
+        let rest = LocalityLbEndpoints {
+            locality: Some(Empty {}),
+            lb_endpoints: Vec::new(),
+            load_balancing_weight,
+        };
+        let mut head = Vec::new();
+        encode_key(NESTED_FIELD, WireType::LengthDelimited, &mut head);
+        encode_varint((rest.encoded_len() + self.encoded.len()) as u64, &mut head);
+        [head, rest.encode_to_vec(), self.encoded].concat().into()
+    }
 }
 
 /// Frames `response` as if its one resource were the ClusterLoadAssignment of `name`. As in
@@ -92,4 +112,39 @@ pub fn frame(response: &DiscoveryResponse, name: &str, encoded: Bytes) -> Framed
     let mut buffer = begin_frame(head.len() + encoded.len(), head.len());
     buffer.extend_from_slice(&head);
     Framed([buffer.freeze(), encoded].into_iter().filter(|piece| !piece.is_empty()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn encode(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Bytes {
+        let mut endpoints = Endpoints::default();
+        addresses.into_iter().for_each(|address| endpoints.add(address.as_ref()));
+        endpoints.finish(&AppKey::new("G", "app").unwrap())
+    }
+
+    #[test]
+    fn each_usable_socket_is_sent_once_in_one_weighted_locality() {
+        let encoded = encode(["10.0.0.1:9", "http://10.0.0.1:9/", "name:9", "[::1]:8"]);
+        let endpoint = |(address, port_value): (&str, u32)| {
+            let socket_address = Some(SocketAddress { address: address.into(), port_value });
+            LbEndpoint { endpoint: Some(Endpoint { address: Some(Address { socket_address }) }) }
+        };
+        let locality = LocalityLbEndpoints {
+            locality: Some(Empty {}),
+            lb_endpoints: [("10.0.0.1", 9), ("::1", 8)].map(endpoint).into(),
+            load_balancing_weight: Some(UInt32Value { value: 1 }),
+        };
+        assert_eq!(ClusterLoadAssignment::decode(encoded).unwrap().endpoints, [locality]);
+        assert_eq!(encode(["name:9"]), "");
+    }
+
+    #[test]
+    fn a_list_too_long_for_a_message_is_cut() {
+        let addresses = (0..100_000)
+            .map(|n| format!("[fd00:1111:2222:3333:4444:5555:{:x}:{:x}]:9", n >> 16, n & 0xffff));
+        let over = encode(addresses).len() - limits::MESSAGE_BYTES;
+        assert!(over < 100, "{over}");
+    }
 }

@@ -13,16 +13,17 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{
-    StreamExt, TryStreamExt,
+    FutureExt, StreamExt, TryStreamExt,
     stream::{self, AbortHandle, SelectAll},
 };
 use tonic::Status;
 
-pub use self::{endpoints::socket, wire::DiscoveryRequest};
 use self::{
+    endpoints::Endpoints,
     name::Name,
     wire::{Any, CLUSTER, DiscoveryResponse, ENDPOINTS, LISTENER},
 };
+pub use self::{endpoints::socket, wire::DiscoveryRequest};
 use super::{
     reply::{Framed, Messages},
     request::{Caller, Requests},
@@ -190,12 +191,12 @@ impl Session {
             Profile { name: self.client.clone(), origin, ..Profile::new(scope, Form::WholeLists) };
         let updates = stream::once(async move { registry.watch(profile).await }).flatten();
         let mut last = None;
-        let changes = updates.try_filter_map(move |update| {
-            let encoded = update.lists.first().map(|list| endpoints::encoded(list).clone());
-            ready(Ok(
-                encoded.filter(|encoded| last.replace(encoded.clone()).as_ref() != Some(encoded))
-            ))
-        });
+        let changes = updates
+            .try_filter_map(|mut update| ready(Ok(update.lists.pop())))
+            .and_then(|list| list.encoded_for_xds(Endpoints::default()).map(Ok))
+            .try_filter(move |encoded| {
+                ready(last.replace(encoded.clone()).as_ref() != Some(encoded))
+            });
         Ok(place.fill(changes.boxed()))
     }
 }

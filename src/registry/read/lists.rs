@@ -5,8 +5,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 use parking_lot::Mutex;
+use prost::encoding::{WireType, encode_key, encode_varint};
 use quick_cache::{Lifecycle, Weighter, unsync::Cache};
 
 use super::pace::{Lane, Pace};
@@ -21,13 +22,22 @@ use crate::{
 const CACHE_BYTES: u64 = 16 << 20;
 /// The list of an app with more addresses than this is built in the lane.
 const SHORT: usize = 256;
+/// The number of `addresses` in the API's AddressList.
+const ADDRESSES_FIELD: u32 = 3;
+
+/// Makes another form of a list, an address at a time.
+pub trait Encoder: Send + 'static {
+    fn add(&mut self, address: &str);
+    fn finish(self, app: &AppKey) -> Bytes;
+}
 
 /// One state of an app's list under one selector.
 pub struct List {
     app: AppKey,
     instances: Vec<InstanceKey>,
-    bytes: usize,
-    encoded: OnceLock<Bytes>,
+    encoded: Bytes,
+    /// The lane in which a long list was built.
+    lane: Option<Lane>,
     encoded_for_xds: OnceLock<Bytes>,
     fingerprint: OnceLock<u64>,
 }
@@ -40,15 +50,23 @@ impl PartialEq for List {
 }
 
 impl List {
-    async fn build(key: &AppKey, app: &App, selector: &Labels) -> Arc<Self> {
-        let (mut instances, mut bytes, mut pace) = (Vec::new(), overhead(key), Pace::default());
+    async fn build(key: &AppKey, app: &App, selector: &Labels, lane: Option<Lane>) -> Arc<Self> {
+        let (mut instances, mut bytes, mut pace) = (Vec::new(), 0, Pace::default());
         for selected in app.select(selector) {
             pace.visit(1).await;
             bytes += selected.map_or(0, InstanceKey::list_bytes);
             instances.extend(selected.cloned());
         }
-        let (encoded, encoded_for_xds, fingerprint) = Default::default();
-        Arc::new(Self { app: key.clone(), instances, bytes, encoded, encoded_for_xds, fingerprint })
+        let mut encoded = Vec::with_capacity(bytes);
+        for address in instances.iter().map(InstanceKey::address) {
+            pace.visit(1).await;
+            encode_key(ADDRESSES_FIELD, WireType::LengthDelimited, &mut encoded);
+            encode_varint(address.len() as u64, &mut encoded);
+            encoded.put_slice(address.as_bytes());
+        }
+        let (app, encoded) = (key.clone(), encoded.into());
+        let (encoded_for_xds, fingerprint) = Default::default();
+        Arc::new(Self { app, instances, encoded, lane, encoded_for_xds, fingerprint })
     }
 
     pub fn app(&self) -> &AppKey {
@@ -59,19 +77,34 @@ impl List {
         &self.instances
     }
 
-    /// At least the size of its encoding.
+    /// At least what it adds to a message.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        overhead(&self.app) + self.encoded.len()
     }
 
-    /// What `encode` makes of the list. Only the first call runs it.
-    pub fn encoded(&self, encode: fn(&Self) -> Bytes) -> &Bytes {
-        self.encoded.get_or_init(|| encode(self))
+    /// The addresses, as the field of an AddressList that holds them.
+    pub fn encoded(&self) -> &Bytes {
+        &self.encoded
     }
 
-    /// The same for xDS, which has an encoding of its own.
-    pub fn encoded_for_xds(&self, encode: fn(&Self) -> Bytes) -> &Bytes {
-        self.encoded_for_xds.get_or_init(|| encode(self))
+    /// What the first caller's `encoder` makes of the list. A long one waits for its lane.
+    pub async fn encoded_for_xds(self: Arc<Self>, mut encoder: impl Encoder) -> Bytes {
+        let lane = self.lane.clone().filter(|_| self.encoded_for_xds.get().is_none());
+        let encode = async move {
+            if let Some(encoded) = self.encoded_for_xds.get() {
+                return encoded.clone();
+            }
+            let mut pace = Pace::default();
+            for key in &self.instances {
+                pace.visit(1).await;
+                encoder.add(key.address());
+            }
+            self.encoded_for_xds.get_or_init(|| encoder.finish(&self.app)).clone()
+        };
+        match lane {
+            Some(lane) => lane.run(encode).await,
+            None => encode.await,
+        }
     }
 
     pub(super) fn fingerprint(&self) -> u64 {
@@ -97,7 +130,7 @@ struct Policy;
 impl Weighter<Name, Stamped> for Policy {
     fn weight(&self, name: &Name, (_, list): &Stamped) -> u64 {
         let keys = size_of::<InstanceKey>() * list.instances.capacity();
-        (256 + name.selector.bytes() + list.bytes + keys) as u64
+        (256 + name.selector.bytes() + list.bytes() + keys) as u64
     }
 }
 
@@ -106,7 +139,7 @@ impl Lifecycle<Name, Stamped> for Policy {
 
     /// Dropping a list that is being sent frees nothing, and its next reader would make a copy.
     fn is_pinned(&self, _: &Name, (_, list): &Stamped) -> bool {
-        list.encoded.get().is_some_and(|bytes| !bytes.is_unique())
+        !list.encoded.is_empty() && !list.encoded.is_unique()
     }
 }
 
@@ -136,15 +169,15 @@ impl Lists {
         let name =
             Name { app: key.clone(), selector: selector.clone(), manual: app.pin().is_some() };
         if app.candidates() <= SHORT {
-            return self.get_or_build(name, &app).await;
+            return self.get_or_build(name, &app, None).await;
         }
         if let Some(list) = self.cached(&name, &app) {
             return list;
         }
         // Readers who miss together line up here, and all but the first then find the list cached.
         let lane = if selector.is_empty() { &self.long_lists } else { &self.long_selections };
-        let lists = self.clone();
-        Box::pin(lane.run(async move { lists.get_or_build(name, &app).await })).await
+        let (lists, in_lane) = (self.clone(), Some(lane.clone()));
+        Box::pin(lane.run(async move { lists.get_or_build(name, &app, in_lane).await })).await
     }
 
     /// As [`Self::get`], for a reader of a whole group. With a selector, its short lists are
@@ -156,7 +189,7 @@ impl Lists {
         selector: &Labels,
     ) -> Arc<List> {
         if app.candidates() <= SHORT && !selector.is_empty() {
-            return List::build(key, app, selector).await;
+            return List::build(key, app, selector, None).await;
         }
         self.get(key, app.clone(), selector).await
     }
@@ -166,11 +199,11 @@ impl Lists {
         cache.get(name).filter(|(stamp, _)| *stamp == app.stamp()).map(|(_, list)| list.clone())
     }
 
-    async fn get_or_build(&self, name: Name, app: &App) -> Arc<List> {
+    async fn get_or_build(&self, name: Name, app: &App, lane: Option<Lane>) -> Arc<List> {
         if let Some(list) = self.cached(&name, app) {
             return list;
         }
-        let list = Box::pin(List::build(&name.app, app, &name.selector)).await;
+        let list = Box::pin(List::build(&name.app, app, &name.selector, lane)).await;
         let mut cache = self.cache.lock();
         // A reader with an old snapshot must not push out a newer list. An app that is gone has the
         // stamp 0, and is newer all the same.

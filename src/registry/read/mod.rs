@@ -16,7 +16,7 @@ pub use self::{
     events::{EventFilter, EventPage},
     export::export,
     inspect::Inspector,
-    lists::List,
+    lists::{Encoder, List},
     pages::{Page, Pages},
     rows::{AppSummary, Details, First},
     watch::{Delta, Reporter, Update, Watch},

@@ -1,9 +1,14 @@
 //! No caller can stall the rest, or make the registry hold memory without bound.
 
+use std::sync::atomic::AtomicUsize;
+
 use futures_util::{StreamExt, TryStreamExt, future::join_all};
 
 use super::*;
-use crate::model::{AppFilter, AppKey, InstanceKey, ManualList, limits};
+use crate::{
+    model::{AppFilter, AppKey, InstanceKey, ManualList, limits},
+    registry::Encoder,
+};
 
 /// A registry whose memory has `entries`. They are not on its disk, which saves the test time.
 fn loaded(entries: impl Iterator<Item = Entry>) -> Rig {
@@ -60,6 +65,26 @@ async fn every_long_read_lets_others_run_after_each_few_thousand_visits() {
     // Readers take turns, so ten of them do no more between two pauses than one.
     let crowd = join_all((0..10).map(|_| registry.list(nothing(""), None, 9)));
     assert!(pauses_in(crowd).await >= 10 * SIZE / 4000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_list_is_encoded_for_xds_once_and_in_slices() {
+    struct Counter(Arc<AtomicUsize>);
+    impl Encoder for Counter {
+        fn add(&mut self, _: &str) {
+            self.0.fetch_add(1, Relaxed);
+        }
+
+        fn finish(self, _: &AppKey) -> bytes::Bytes {
+            self.0.load(Relaxed).to_string().into()
+        }
+    }
+    let rig = loaded((0..40_000).map(|n| instance("large", n)));
+    let (list, added) = (rig.page(scope("large")).await.lists.remove(0), Arc::default());
+    let encode = || list.clone().encoded_for_xds(Counter(Arc::clone(&added)));
+    assert!(pauses_in(join_all((0..10).map(|_| encode()))).await >= 10);
+    assert_eq!(encode().await, "40000");
+    assert_eq!(added.load(Relaxed), 40_000);
 }
 
 #[tokio::test(start_paused = true)]
