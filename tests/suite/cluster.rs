@@ -4,13 +4,16 @@
 use std::time::Duration;
 
 use etcd_client::{Certificate, ConnectOptions, Identity, Permission, TlsOptions};
-use futures_util::{FutureExt, future::try_join_all};
+use futures_util::{
+    FutureExt,
+    future::{join_all, try_join_all},
+};
 use livelist::{
     client::{Client, Query},
     proto::RegisterRequest,
 };
 use rustix::process::Signal;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::Code;
 
 use crate::harness::*;
@@ -216,6 +219,28 @@ async fn replicas_compact_history_unless_told_not_to() {
         oldest().await.is_err_and(|e| e.to_string().contains("compacted"))
     })
     .await;
+}
+
+#[tokio::test]
+async fn replicas_share_one_compaction_in_each_period_and_go_on_when_one_dies() {
+    const PERIOD: Duration = Duration::from_secs(1);
+    let etcd = Etcd::start(1).await;
+    let flags = format!("{} --etcd-compact {PERIOD:?}", etcd.flag());
+    let mut nodes = join_all((0..5).map(|_| Node::start(&flags))).await;
+    let done = async || {
+        etcd.metric(0, "etcd_debugging_mvcc_index_compaction_pause_duration_milliseconds_count")
+            .await
+    };
+    // Each replica takes its first turn without looking.
+    sleep(2 * PERIOD).await;
+    let (started, before) = (Instant::now(), done().await);
+    eventually("eight compactions", async || done().await >= before + 8.0).await;
+    assert!(started.elapsed() > 5 * PERIOD, "eight in {:?}", started.elapsed());
+    while nodes.len() > 1 {
+        nodes.pop();
+        let before = done().await;
+        eventually("another replica's turn", async || done().await > before).await;
+    }
 }
 
 #[tokio::test]

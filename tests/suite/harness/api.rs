@@ -212,3 +212,10 @@ pub async fn json_of(request: reqwest::RequestBuilder) -> serde_json::Value {
     );
     serde_json::from_slice(&reply.bytes().await.unwrap()).unwrap()
 }
+
+/// The value of one metric in the page that `request` asks for.
+pub async fn metric_of(request: reqwest::RequestBuilder, name: &str) -> f64 {
+    let text = request.send().await.unwrap().text().await.unwrap();
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+}

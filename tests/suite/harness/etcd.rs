@@ -3,7 +3,7 @@
 use etcd_client::Client;
 use tempfile::TempDir;
 
-use super::{Process, command, eventually, free_address};
+use super::{Process, command, eventually, free_address, http_client, metric_of};
 
 pub struct Etcd {
     /// Each member's client address.
@@ -52,6 +52,11 @@ impl Etcd {
 
     pub async fn client(&self, member: usize) -> Client {
         Client::connect([&self.addresses[member]], None).await.unwrap()
+    }
+
+    pub async fn metric(&self, member: usize, name: &str) -> f64 {
+        let url = format!("http://{}/metrics", self.addresses[member]);
+        metric_of(http_client().build().unwrap().get(url), name).await
     }
 
     pub async fn leader(&self) -> Option<usize> {

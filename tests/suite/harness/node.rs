@@ -5,7 +5,7 @@ use std::{ops::Deref, process::Command};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Api, Process, eventually, free_address};
+use super::{Api, Process, eventually, free_address, metric_of};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_livelist");
 
@@ -143,8 +143,6 @@ impl Node {
     }
 
     pub async fn metric(&self, name: &str) -> f64 {
-        let text = self.request("GET", "/metrics").send().await.unwrap().text().await.unwrap();
-        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
-        value.unwrap_or_else(|| panic!("no {name} in {text}")).parse().unwrap()
+        metric_of(self.request("GET", "/metrics"), name).await
     }
 }
