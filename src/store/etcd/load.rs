@@ -3,9 +3,9 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::{Context, ensure};
-use etcd_client::{Compare, CompareOp, EventType, GetOptions, KeyValue, Txn, TxnOp};
+use etcd_client::{Compare, CompareOp, EventType, GetOptions, GetResponse, KeyValue, Txn, TxnOp};
 use prost::Message;
-use tokio::time::timeout;
+use tokio::{task::coop::consume_budget, time::timeout, try_join};
 
 use super::link::{Link, revision};
 use crate::{
@@ -23,7 +23,6 @@ const FIRST_PAGE_KEYS: usize = 50_000;
 const PAGE_WITHIN: Duration = Duration::from_secs(30);
 
 /// Every entry with its version, as of one revision.
-#[derive(Default)]
 pub struct Everything {
     pub entries: Vec<(Entry, u64)>,
     pub revision: i64,
@@ -63,37 +62,67 @@ pub async fn agree_on_epoch(link: &Link, seen: (&str, i64)) -> anyhow::Result<St
     }
 }
 
+/// Decodes each page while etcd makes the next.
 pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::Result<Everything> {
+    let first = read_page(link, link.prefix.clone().into(), FIRST_PAGE_KEYS, 0).await?;
+    let revision = revision(first.header())?;
+    let entries = Vec::with_capacity(first.count().try_into()?);
+    let (mut all, mut next) = (Everything { entries, revision, raised_at: None }, Some(first));
+    while let Some(page) = next {
+        (next, ()) =
+            try_join!(read_after(link, &page, revision), all.add(link, mirror, epoch, page.kvs()))?;
+    }
+    all.entries
+        .sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
+    Ok(all)
+}
+
+/// A `revision` of 0 is the newest.
+async fn read_page(
+    link: &Link,
+    from: Vec<u8>,
+    keys: usize,
+    revision: i64,
+) -> anyhow::Result<GetResponse> {
     // '0' is the character after '/'.
     let end = format!("{}0", link.prefix.trim_end_matches('/'));
-    let (mut all, mut from) = (Everything::default(), link.prefix.clone().into_bytes());
-    let mut keys = FIRST_PAGE_KEYS;
-    loop {
-        let options =
-            GetOptions::new().with_range(&*end).with_limit(keys as i64).with_revision(all.revision);
-        let page = timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??;
-        if all.revision == 0 {
-            all.revision = revision(page.header())?;
-        }
-        for stored in page.kvs() {
+    let options = GetOptions::new().with_range(end).with_limit(keys as i64).with_revision(revision);
+    Ok(timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??)
+}
+
+async fn read_after(
+    link: &Link,
+    page: &GetResponse,
+    revision: i64,
+) -> anyhow::Result<Option<GetResponse>> {
+    let Some(last) = page.kvs().last().filter(|_| page.more()) else { return Ok(None) };
+    let size = |one: &KeyValue| size_of::<KeyValue>() + one.key().len() + one.value().len();
+    let bytes: usize = page.kvs().iter().map(size).sum();
+    let keys = (page.kvs().len() * PAGE_BYTES).div_ceil(bytes);
+    read_page(link, [last.key(), b"\0"].concat(), keys, revision).await.map(Some)
+}
+
+impl Everything {
+    async fn add(
+        &mut self,
+        link: &Link,
+        mirror: &dyn Mirror,
+        epoch: &str,
+        page: &[KeyValue],
+    ) -> anyhow::Result<()> {
+        for stored in page {
+            let version = stored.mod_revision() as u64;
             if link.name(stored) == META_KEY.as_bytes() {
                 let meta = Meta::decode(stored.value())?;
                 meta.check_format("etcd")?;
                 ensure!(meta.epoch() == epoch, "a new epoch has begun");
                 link.format.store(meta.format(), Relaxed);
-                all.raised_at =
-                    (meta.format() == NEWEST_FORMAT).then_some(stored.mod_revision() as u64);
+                self.raised_at = (meta.format() == NEWEST_FORMAT).then_some(version);
             } else if let Some(Write::Put(entry)) = link.decode(mirror, stored, EventType::Put) {
-                all.entries.push((entry, stored.mod_revision() as u64));
+                self.entries.push((entry, version));
             }
+            consume_budget().await;
         }
-        let Some(last) = page.kvs().last().filter(|_| page.more()) else { break };
-        from = [last.key(), b"\0"].concat();
-        let size = |one: &KeyValue| size_of::<KeyValue>() + one.key().len() + one.value().len();
-        let bytes: usize = page.kvs().iter().map(size).sum();
-        keys = (keys * PAGE_BYTES).div_ceil(bytes);
+        Ok(())
     }
-    all.entries
-        .sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
-    Ok(all)
 }
