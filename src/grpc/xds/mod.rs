@@ -13,7 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{
-    FutureExt, StreamExt, TryStreamExt,
+    StreamExt, TryStreamExt,
     stream::{self, AbortHandle, SelectAll},
 };
 use tonic::Status;
@@ -33,7 +33,7 @@ use crate::{
     auth::Right,
     metrics::Metrics,
     model::{Field, Scope, limits, watcher_name},
-    registry::{Error, Form, Profile, Registry},
+    registry::{Error, Form, Profile, Registry, Update},
 };
 
 /// With [`limits::BATCH`] names this long, a reply still fits a message.
@@ -189,14 +189,14 @@ impl Session {
         let (registry, origin) = (self.service.registry.clone(), Some(self.caller.origin));
         let profile =
             Profile { name: self.client.clone(), origin, ..Profile::new(scope, Form::WholeLists) };
-        let updates = stream::once(async move { registry.watch(profile).await }).flatten();
+        let encode = |mut update: Update| async move {
+            Some(update.lists.pop()?.encoded_for_xds(Endpoints::default()).await)
+        };
+        let lists = stream::once(async move { registry.watch(profile).await.converted(encode) });
         let mut last = None;
-        let changes = updates
-            .try_filter_map(|mut update| ready(Ok(update.lists.pop())))
-            .and_then(|list| list.encoded_for_xds(Endpoints::default()).map(Ok))
-            .try_filter(move |encoded| {
-                ready(last.replace(encoded.clone()).as_ref() != Some(encoded))
-            });
+        let changes = lists.flatten().try_filter_map(|encoded| ready(Ok(encoded))).try_filter(
+            move |encoded| ready(last.replace(encoded.clone()).as_ref() != Some(encoded)),
+        );
         Ok(place.fill(changes.boxed()))
     }
 }

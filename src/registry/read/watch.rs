@@ -1,12 +1,13 @@
 //! Makes a watcher's messages: first the initial state, page by page, and then the changes.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
 };
 
-use futures_util::{FutureExt, Stream, future::BoxFuture};
+use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
 
 use super::{lists::List, pages::Pages};
 use crate::{
@@ -137,26 +138,47 @@ impl Watch {
         self.making = Some(with_lists(self.place.clone(), update, lists));
         self.poll_update(cx)
     }
+
+    fn poll_message(&mut self, cx: &mut Context) -> Poll<Result<Update, Error>> {
+        loop {
+            let update = ready!(self.poll_update(cx))?;
+            let is_empty = update.lists.is_empty() && update.deltas.is_empty();
+            if !(self.synced && is_empty && update.stale == self.stale) {
+                (self.synced, self.stale) = (update.synced, update.stale);
+                return Poll::Ready(Ok(update));
+            }
+            self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
+        }
+    }
+
+    fn count_as_sent(&self) {
+        self.roster.advance_watcher(self.id, |progress, now| match self.synced {
+            true => progress.message_sent(now),
+            false => progress.skip_message(),
+        });
+    }
+
+    /// The messages in another form. Each counts as sent only when `convert` has finished with it,
+    /// so that a slow conversion does not use up the watcher's time to settle.
+    pub fn converted<T, F: Future<Output = T>>(
+        self,
+        convert: fn(Update) -> F,
+    ) -> impl Stream<Item = Result<T, Error>> {
+        stream::try_unfold(self, move |mut watch| async move {
+            let message = convert(poll_fn(|cx| watch.poll_message(cx)).await?).await;
+            watch.count_as_sent();
+            Ok(Some((message, watch)))
+        })
+    }
 }
 
 impl Stream for Watch {
     type Item = Result<Update, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
-        loop {
-            let update = ready!(self.poll_update(cx))?;
-            let is_empty = update.lists.is_empty() && update.deltas.is_empty();
-            if self.synced && is_empty && update.stale == self.stale {
-                self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
-                continue;
-            }
-            (self.synced, self.stale) = (update.synced, update.stale);
-            self.roster.advance_watcher(self.id, |progress, now| match update.synced {
-                true => progress.message_sent(now),
-                false => progress.skip_message(),
-            });
-            return Poll::Ready(Some(Ok(update)));
-        }
+        let update = ready!(self.poll_message(cx))?;
+        self.count_as_sent();
+        Poll::Ready(Some(Ok(update)))
     }
 }
 

@@ -14,6 +14,7 @@ in_both_modes! {
     with_no_watcher_of_the_app_it_ends_at_once,
     a_confirming_watcher_is_done_when_it_has_applied_the_removal_and_let_go,
     any_other_watcher_is_done_a_second_after_its_message,
+    a_message_that_is_slow_to_convert_is_sent_only_after_that,
     a_watcher_that_connects_meanwhile_is_waited_for,
     changes_that_cancel_out_need_no_confirmation,
     later_changes_do_not_prolong_a_wait,
@@ -107,6 +108,17 @@ async fn any_other_watcher_is_done_a_second_after_its_message(a: &Node, b: &Node
     let (waited, _) =
         tokio::join!(wait(a, 30), async { (pass(3).await, unread(&mut watch).await) });
     assert_eq!((waited, started.elapsed().as_secs()), (Waited::default(), 4));
+}
+
+async fn a_message_that_is_slow_to_convert_is_sent_only_after_that(a: &Node, b: &Node) {
+    a.register("a").await.unwrap();
+    let watch = b.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
+    let mut messages = Box::pin(watch.converted(|_| pass(5)));
+    messages.next().await;
+    a.change(Command::Drain(key("app", "a"))).await.unwrap();
+    let started = Instant::now();
+    let (waited, _) = tokio::join!(wait(a, 30), messages.next());
+    assert_eq!((waited, started.elapsed().as_secs()), (Waited::default(), 6));
 }
 
 async fn a_watcher_that_connects_meanwhile_is_waited_for(a: &Node, b: &Node) {
