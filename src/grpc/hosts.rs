@@ -79,7 +79,7 @@ impl HostService {
             addresses: addresses as u32,
             operator_reason: remark.reason().into(),
             token_name: remark.token_name().into(),
-            caller: remark.caller(),
+            caller: remark.caller().into(),
         };
         Ok(ListHostDrainsResponse {
             hosts: self.registry.inspect().host_drains().await.into_iter().map(row).collect(),

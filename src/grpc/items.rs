@@ -15,7 +15,7 @@ fn item(kind: &str, app: &AppKey, address: &str) -> Item {
 
 fn with_remark(remark: &Remark, item: Item) -> Item {
     let (reason, token_name) = (remark.reason().into(), remark.token_name().into());
-    Item { reason, token_name, caller: remark.caller(), ..item }
+    Item { reason, token_name, caller: remark.caller().into(), ..item }
 }
 
 fn remark(item: &Item) -> Result<Remark, Invalid> {

@@ -30,7 +30,7 @@ pub fn instance(details: Details) -> Instance {
         not_for_xds: xds::socket(details.key.address()).err().unwrap_or_default().into(),
         operator_reason: details.remark.reason().into(),
         token_name: details.remark.token_name().into(),
-        caller: details.remark.caller(),
+        caller: details.remark.caller().into(),
         drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
         drained_alone: details.drained_alone,
         ..Instance::default()
@@ -61,6 +61,6 @@ pub fn event(event: &model::Event) -> Event {
         last_heartbeat: event.last_heartbeat.text(),
         operator_reason: event.remark.reason().into(),
         token_name: event.remark.token_name().into(),
-        caller: event.remark.caller(),
+        caller: event.remark.caller().into(),
     }
 }

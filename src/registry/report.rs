@@ -13,9 +13,8 @@ pub fn report(event: &Event, metrics: &Metrics) {
         metrics.departure(departure);
         last_heartbeat = Some(event.last_heartbeat.text());
     }
-    let caller = event.remark.caller();
     let [operator_reason, token_name, caller] =
-        [event.remark.reason(), event.remark.token_name(), &caller]
+        [event.remark.reason(), event.remark.token_name(), event.remark.caller()]
             .map(|text| Some(text).filter(|text| !text.is_empty()));
     tracing::info!(
         group,

@@ -198,7 +198,7 @@ fn encode_remark(remark: &Remark) -> Option<RemarkValue> {
     (!remark.is_empty()).then(|| RemarkValue {
         reason: remark.reason().into(),
         token_name: remark.token_name().into(),
-        caller: remark.caller(),
+        caller: remark.caller().into(),
     })
 }
 
