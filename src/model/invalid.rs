@@ -56,6 +56,13 @@ impl Field {
     }
 
     pub(super) fn check_printable(self, text: &str) -> Result<(), Invalid> {
-        self.check(!text.chars().any(char::is_control), "must not contain a control character")
+        let printable = is_plain(text) || !text.chars().any(char::is_control);
+        self.check(printable, "must not contain a control character")
     }
+}
+
+/// Whether it is all ASCII, with no space, comma or control character. Every heartbeat has its names
+/// checked, and nearly all are plain. With no early exit, the compiler checks many bytes at once.
+pub(super) fn is_plain(text: &str) -> bool {
+    text.bytes().fold(true, |plain, byte| plain & byte.is_ascii_graphic() & (byte != b','))
 }

@@ -8,7 +8,7 @@ use std::{
 use arcstr::ArcStr;
 
 use super::{
-    invalid::{Field, Invalid},
+    invalid::{Field, Invalid, is_plain},
     limits,
 };
 
@@ -42,7 +42,7 @@ pub(super) fn group(text: &str) -> Result<Cow<'_, str>, Invalid> {
 
 fn address(text: &str) -> Result<&str, Invalid> {
     let text = name(Field::Address, text, limits::ADDRESS_BYTES)?;
-    let several = text.contains(|c: char| c == ',' || c.is_whitespace());
+    let several = !is_plain(text) && text.contains(|c: char| c == ',' || c.is_whitespace());
     Field::Address.check(!several, "must not contain a comma or whitespace")?;
     Ok(text)
 }
@@ -133,7 +133,8 @@ impl InstanceKey {
     }
 
     fn part(&self, index: usize) -> &str {
-        self.0.splitn(3, '/').nth(index).unwrap_or_default()
+        // For names this short, a set of characters is found faster than a single one.
+        self.0.splitn(3, ['/']).nth(index).unwrap_or_default()
     }
 
     /// What the address adds to its app's encoded list: a tag, a length and the text.
@@ -218,6 +219,16 @@ mod tests {
         assert_eq!(key.as_str(), "EXECUTOR/Billing/http://A:1/x");
         assert_eq!(key.app_str(), "EXECUTOR/Billing");
         assert_eq!(key.address(), "http://A:1/x");
+    }
+
+    #[test]
+    fn each_character_is_judged_alike_in_a_plain_name_and_in_any_other() {
+        for (c, rest) in ('\0'..='\u{3000}').flat_map(|c| [(c, 'z'), (c, 'é')]) {
+            let text = format!("a{c}{rest}");
+            assert_eq!(watcher_name(&text).is_err(), c.is_control(), "{c:?}");
+            let refused = c.is_control() || c.is_whitespace() || c == ',';
+            assert_eq!(address(&text).is_err(), refused, "{c:?}");
+        }
     }
 
     #[test]
