@@ -10,7 +10,10 @@ use std::{
 };
 
 use livelist::proto::{ListInstancesRequest, ListInstancesResponse};
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::{
+    fs::{Advice, fadvise},
+    thread::{CpuSet, sched_setaffinity},
+};
 use tempfile::TempDir;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -44,6 +47,14 @@ fn move_to_core(core: usize) {
     let mut cores = CpuSet::new();
     cores.set(core);
     sched_setaffinity(None, &cores).expect("the benchmark needs cores 0 and 1");
+}
+
+/// The kernel maps more of a program that has just been written, by a varying amount. Read from
+/// the disk, as a deployed one is, it takes the same memory each time.
+fn drop_from_page_cache(program: &str) {
+    let file = File::open(program).unwrap();
+    file.sync_data().unwrap();
+    fadvise(file, 0, None, Advice::DontNeed).unwrap();
 }
 
 fn disk_bytes(path: &Path) -> u64 {
@@ -103,6 +114,7 @@ impl Server {
     }
 
     pub async fn build_of_livelist(binary: &str, flags: &str, cores: Cores) -> Self {
+        drop_from_page_cache(binary);
         let (address, http) = (free_address(), free_address());
         let args = format!("serve --listen {address} --http-listen {http} --data-dir data {flags}");
         let mut server = Self::spawn(binary, &args, address, http, cores);
