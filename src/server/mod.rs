@@ -273,8 +273,7 @@ async fn open_registry(
     let settings = settings(config);
     let (registry, from) = if config.etcd.is_empty() {
         let roster = Roster::local(settings, metrics.clone());
-        let (dir, mirror) = (config.data_dir.clone(), roster.clone());
-        let store = tokio::task::spawn_blocking(move || SledStore::open(&dir, &*mirror)).await??;
+        let store = SledStore::start(config.data_dir.clone(), roster.clone()).await?;
         (Registry::start(roster, Arc::new(store)), config.data_dir.display().to_string())
     } else {
         let roster = Roster::replica(settings, metrics.clone());

@@ -3,6 +3,7 @@
 mod database;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 use std::{
     fs::{self, File, TryLockError},
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use self::database::Database;
+use self::{database::Database, thread::DiskThread};
 use super::{
     Load, Mirror, Store, StoreError, Txn, Verdict, Write, codec,
     meta::{FIRST_FORMAT, META_KEY, Meta, NEWEST_FORMAT},
@@ -29,6 +30,7 @@ const NOTE_ALIVE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct SledStore {
     writer: Arc<Mutex<Option<Writer>>>,
+    thread: DiskThread,
     closed: CancellationToken,
 }
 
@@ -45,6 +47,13 @@ struct Writer {
 }
 
 impl SledStore {
+    /// As [`Self::open`], on a thread of its own that then makes every write.
+    pub async fn start(dir: PathBuf, mirror: Arc<dyn Mirror>) -> anyhow::Result<Self> {
+        let thread = DiskThread::new()?;
+        let store = thread.run(move || Self::open(&dir, &*mirror)).await??;
+        Ok(Self { thread, ..store })
+    }
+
     /// Opens or creates the store in `dir`, and loads it into `mirror`. It blocks.
     pub fn open(dir: &Path, mirror: &dyn Mirror) -> Result<Self, StoreError> {
         let lock = lock(dir)?;
@@ -98,7 +107,8 @@ impl SledStore {
             alive,
             _lock: lock,
         };
-        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), closed: CancellationToken::new() })
+        let (thread, closed) = Default::default();
+        Ok(Self { writer: Arc::new(Mutex::new(Some(writer))), thread, closed })
     }
 }
 
@@ -219,7 +229,7 @@ impl Store for SledStore {
             writes += 1;
         }
         let writer = self.writer.clone();
-        let commit = tokio::task::spawn_blocking(move || match &mut *writer.lock() {
+        let commit = self.thread.run(move || match &mut *writer.lock() {
             Some(writer) => writer.commit(batch, writes, format),
             None => Err(StoreError("the store is closed".into())),
         });
@@ -232,9 +242,7 @@ impl Store for SledStore {
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while self.closed.run_until_cancelled(ticks.tick()).await.is_some() {
             let writer = writer.clone();
-            let _ =
-                tokio::task::spawn_blocking(move || writer.lock().as_ref().map(Writer::note_alive))
-                    .await;
+            let _ = self.thread.run(move || writer.lock().as_ref().map(Writer::note_alive)).await;
         }
     }
 
@@ -242,9 +250,7 @@ impl Store for SledStore {
         self.closed.cancel();
         let writer = self.writer.clone();
         // Every commit is synced, so nothing is lost if closing fails.
-        let _ = tokio::task::spawn_blocking(move || {
-            writer.lock().take().as_ref().map(Writer::note_alive)
-        })
-        .await;
+        let _ =
+            self.thread.run(move || writer.lock().take().as_ref().map(Writer::note_alive)).await;
     }
 }

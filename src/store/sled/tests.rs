@@ -133,3 +133,22 @@ async fn a_long_outage_is_known_from_when_the_server_last_ran() {
     fs::write(dir.path().join("alive"), earlier.encode_to_vec()).unwrap();
     assert_eq!(load(dir.path()).unwrap().allowance, Duration::from_secs(150));
 }
+
+#[tokio::test]
+async fn disk_work_stays_on_one_thread_and_a_stop_does_not_wait_for_it() {
+    let thread = DiskThread::new().unwrap();
+    let work = || {
+        std::thread::sleep(Duration::from_millis(1));
+        std::thread::current().id()
+    };
+    let ids = futures_util::future::try_join_all((0..20).map(|_| thread.run(work))).await.unwrap();
+    assert!(ids.iter().all(|id| *id == ids[0]));
+
+    let (started, has_started) = tokio::sync::oneshot::channel();
+    let (release, released) = std::sync::mpsc::channel();
+    let hanging = thread.run(move || started.send(()).map(|()| released.recv()));
+    has_started.await.unwrap();
+    drop(thread);
+    release.send(()).unwrap();
+    assert_eq!(hanging.await.unwrap(), Ok(Ok(())));
+}
