@@ -13,6 +13,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     // By default it keeps freed memory for seconds, and for good if the server then falls idle.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+    // Pages that other threads have emptied are found ten times sooner. sled's threads empty many.
+    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1000);
+    // New objects go to the fullest of this many pages, so that the emptier ones can be given back.
+    mimalloc::option_set(mimalloc::sys::mi_option_page_max_candidates, 32);
     let command = cli::Command::from_environment();
     // On one core, a worker thread only adds hand-overs. The other commands need no more than one.
     let parallel =
