@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tonic::{Status, body::Body, codec::CompressionEncoding::Gzip, service::Routes};
+use tonic_health::pb::health_server::HealthServer;
 use tower::ServiceExt;
 
 use super::health::{Health, REQUEST_BYTES};
@@ -38,12 +39,12 @@ static REFLECTION: LazyLock<Result<Routes, tonic_reflection::server::Error>> =
     });
 
 pub struct Open {
-    health: Routes,
+    health: HealthServer<Health>,
 }
 
 impl Open {
     pub fn new(health: &Health) -> Self {
-        Self { health: Routes::new(health.service()).prepare() }
+        Self { health: health.service() }
     }
 
     pub async fn answer(
@@ -59,11 +60,13 @@ impl Open {
         let is_stream = request.uri().path() != CHECK;
         let place = is_stream.then(|| peer.open_streams.clone().try_acquire_owned());
         let place = place.transpose().map_err(full)?;
-        let routes = match request.uri().path().starts_with("/grpc.reflection.") {
-            true => REFLECTION.as_ref().map_err(|error| Status::internal(error.to_string()))?,
-            false => &self.health,
+        let Ok(response) = if request.uri().path().starts_with("/grpc.reflection.") {
+            let routes =
+                REFLECTION.as_ref().map_err(|error| Status::internal(error.to_string()))?;
+            routes.clone().oneshot(request).await
+        } else {
+            self.health.clone().oneshot(request).await
         };
-        let Ok(response) = routes.clone().oneshot(request).await;
         // The body keeps the place for as long as the stream lasts.
         Ok(response.map(|body| Body::new(body.map_err(move |status| (&place, status).1))))
     }

@@ -26,6 +26,7 @@ mod tests;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures_util::future::BoxFuture;
 use tokio::{
     net::{TcpListener, TcpSocket},
     time::{Instant, timeout_at},
@@ -92,7 +93,14 @@ impl std::fmt::Debug for Server {
 impl Server {
     /// Binds the listeners, restores the store, and serves in tasks of the current runtime.
     pub async fn start(config: Config) -> Result<Self, Error> {
-        Self::assemble(config, open_registry).await.map_err(Error)
+        Self::starting(config).await.map_err(Error)
+    }
+
+    /// An async function is compiled in the crate that awaits it. The box keeps the server's code
+    /// together in this one, so that fewer pages of the program are in memory.
+    #[inline(never)]
+    fn starting(config: Config) -> BoxFuture<'static, anyhow::Result<Self>> {
+        Box::pin(Self::assemble(config, open_registry))
     }
 
     async fn assemble(
