@@ -17,7 +17,7 @@ use crate::store::meta::{META_KEY, Meta};
 
 /// The default is 1 GiB, and the roster already holds everything. A write reads its page, so less
 /// makes registrations slower. Each MiB here takes about four of memory.
-const CACHE_BYTES: u64 = 6656 << 10;
+const CACHE_BYTES: u64 = 8704 << 10;
 
 pub struct Database {
     db: sled::Db,
