@@ -205,6 +205,33 @@ async fn a_crowd_of_watchers_with_a_selector_cuts_no_replica_off() {
 }
 
 #[tokio::test]
+async fn a_start_whose_load_is_cut_short_serves_only_what_etcd_then_holds() {
+    let etcd = Etcd::start(1).await;
+    let (first, member) = (Node::start(&etcd.flag()).await, &etcd.addresses[0]);
+    let large = |n| RegisterRequest {
+        labels: [("padding".into(), "x".repeat(2000))].into(),
+        ..instance(&format!("app-{n:03}"), A)
+    };
+    first.batch((0..500).map(large).collect()).await.unwrap();
+    // The first app is in the half that has been read, and leaves before the next try.
+    let address = free_address();
+    let disturb = async {
+        forward_only(500_000, &address, member).await;
+        assert!(first.deregister(instance("app-000", A)).await.unwrap());
+        Proxy::at(&address, member).await
+    };
+    let flag = format!("--etcd {address}");
+    let (_proxy, second) = tokio::join!(disturb, Node::start(&flag));
+
+    assert_eq!(second.list("app-000").await, NONE);
+    for n in 1..500 {
+        assert_eq!(second.list(&format!("app-{n:03}")).await, [A]);
+    }
+    assert_eq!(second.events("app-001").await, ["joined grpc"]);
+    assert!(second.add("app-499", B).await);
+}
+
+#[tokio::test]
 async fn replicas_compact_history_unless_told_not_to() {
     let etcd = Etcd::start(1).await;
     let client = etcd.client(0).await;

@@ -19,8 +19,9 @@ use tokio::{
 use tonic::Code;
 
 use super::{
+    epoch::agree_on_epoch,
     link::{Contact, HEAD_KEY, Head, Link, Skipped, describe, has_code, patiently},
-    load::{Everything, agree_on_epoch, read_all},
+    load::Contents,
     settings::Settings,
     upkeep::{READERS, Reads, canary, compact, serve_reads},
 };
@@ -228,22 +229,36 @@ impl Follower {
             self.mirror.resume(link.alive.allowance(WallTime::now())).await;
             tracing::info!(endpoint, "resumed etcd's watch");
         } else {
-            self.skipped.lock().clear();
-            let Everything { entries, revision, raised_at } =
-                read_all(&link, &*self.mirror, &epoch).await?;
-            let allowance = link.alive.allowance(WallTime::now());
-            let load = Load { epoch: &epoch, revision: revision as u64, raised_at, allowance };
-            if self.seen.epoch.is_empty() {
-                self.mirror.load(load, &mut entries.into_iter());
-            } else {
-                self.mirror.reload(load, entries).await;
-            }
-            self.seen = Seen { epoch, revision, head: None };
+            self.load(&link, epoch).await?;
             tracing::info!(endpoint, "loaded everything from etcd");
         }
         applied.send_replace(self.seen.revision);
         self.contact.send_replace(Contact::Up(link.clone()));
         Ok(Session { link, events, applied, reads })
+    }
+
+    /// Nobody is served during the first load, so it can fill the mirror while it reads.
+    async fn load(&mut self, link: &Arc<Link>, epoch: String) -> anyhow::Result<()> {
+        self.skipped.lock().clear();
+        let contents = Contents::now(link.clone(), self.mirror.clone(), &epoch).await?;
+        let seen = Seen { epoch: epoch.clone(), revision: contents.revision(), head: None };
+        let (revision, raised_at) = (contents.revision() as u64, contents.raised_at());
+        let allowance = link.alive.allowance(WallTime::now());
+        if self.seen.epoch.is_empty() {
+            let mirror = self.mirror.clone();
+            let filled = contents.read(move |entries| {
+                mirror.load(Load { epoch: &epoch, revision, raised_at, allowance }, entries);
+            });
+            // A failure may leave part of the entries in the mirror, so the next try is a reload.
+            self.seen = seen;
+            filled.await.inspect_err(|_| self.mirror.lost_contact())
+        } else {
+            let entries = contents.read(|entries| entries.collect()).await?;
+            let load = Load { epoch: &epoch, revision, raised_at, allowance };
+            self.mirror.reload(load, entries).await;
+            self.seen = seen;
+            Ok(())
+        }
     }
 
     /// Applies what was missed, up to the `newest` revision.

@@ -1,128 +1,200 @@
-//! Finds the epoch, and reads everything that etcd holds under the prefix.
+//! Reads everything that etcd holds under the prefix, as of one revision.
+//!
+//! For each page, etcd 3.4 walks its index to the end of the range, and writes wait meanwhile. So
+//! the keys are read in many short ranges. etcd cannot say where to cut them, but the recent events
+//! name a sample of the apps. A poor sample makes a load slower, and never wrong.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
-use etcd_client::{Compare, CompareOp, EventType, GetOptions, GetResponse, KeyValue, Txn, TxnOp};
+use etcd_client::{EventType, GetOptions, KeyValue};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use prost::Message;
-use tokio::{task::coop::consume_budget, time::timeout, try_join};
+use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
 
-use super::link::{Link, revision};
+use super::link::{Link, patiently, revision};
 use crate::{
-    model::Entry,
+    model::{Entry, Event},
     store::{
-        Mirror, StoreError, Write,
+        Entries, Mirror, Write,
         meta::{META_KEY, Meta, NEWEST_FORMAT},
     },
 };
 
-/// For each page, etcd 3.4 walks its index to the end of the range. So small pages make a load
-/// quadratic, and each page asks for as many keys as would have made the last one this large.
-const PAGE_BYTES: usize = 48 << 20;
+/// The keys of the events. '0' is the character after '/'.
+const EVENTS: Range<&str> = "/events/".."/events0";
+const MOST_CUTS: usize = 64;
+/// etcd makes one page while another is on its way.
+const READS_AT_ONCE: usize = 2;
 const FIRST_PAGE_KEYS: usize = 50_000;
+/// Small pages would make a long range quadratic. So each page after its first asks for as many keys
+/// as would have made the last one this large.
+const PAGE_BYTES: usize = 48 << 20;
 const PAGE_WITHIN: Duration = Duration::from_secs(30);
 
-/// Every entry with its version, as of one revision.
-pub struct Everything {
-    pub entries: Vec<(Entry, u64)>,
-    pub revision: i64,
-    /// See [`Load`](crate::store::Load).
-    pub raised_at: Option<u64>,
-}
-
-/// Begins a new epoch on a new prefix, in another cluster, and after a restored snapshot,
-/// which shows as an etcd that has not reached the revision that was `seen` in the same epoch.
-/// A new epoch keeps the format, and the link learns it.
-pub async fn agree_on_epoch(link: &Link, seen: (&str, i64)) -> anyhow::Result<String> {
-    let key = link.key(META_KEY);
-    loop {
-        let reply = link.kv.clone().get(&*key, None).await?;
-        let header = reply.header().context("a reply has no header")?;
-        let stored = reply.kvs().first();
-        if let Some(stored) = stored {
-            let foreign =
-                |_| StoreError(format!("{key} in etcd is not ours: choose another --etcd-prefix"));
-            let meta = Meta::decode(stored.value()).map_err(foreign)?;
-            meta.check_format("etcd")?;
-            link.format.store(meta.format(), Relaxed);
-            let rewound = meta.epoch() == seen.0 && header.revision() < seen.1;
-            if meta.cluster == header.cluster_id() && !rewound {
-                return Ok(meta.epoch().to_owned());
-            }
-        }
-        let mut meta = Meta::default().in_format(link.format.load(Relaxed)).in_new_epoch();
-        meta.cluster = header.cluster_id();
-        let unchanged = Compare::mod_revision(
-            &*key,
-            CompareOp::Equal,
-            stored.map_or(0, KeyValue::mod_revision),
-        );
-        let put = TxnOp::put(&*key, meta.encode_to_vec(), None);
-        link.kv.clone().txn(Txn::new().when([unchanged]).and_then([put])).await?;
-    }
-}
-
-/// Decodes each page while etcd makes the next.
-pub async fn read_all(link: &Link, mirror: &dyn Mirror, epoch: &str) -> anyhow::Result<Everything> {
-    let first = read_page(link, link.prefix.clone().into(), FIRST_PAGE_KEYS, 0).await?;
-    let revision = revision(first.header())?;
-    let entries = Vec::with_capacity(first.count().try_into()?);
-    let (mut all, mut next) = (Everything { entries, revision, raised_at: None }, Some(first));
-    while let Some(page) = next {
-        (next, ()) =
-            try_join!(read_after(link, &page, revision), all.add(link, mirror, epoch, page.kvs()))?;
-    }
-    all.entries
-        .sort_by_key(|(entry, version)| matches!(entry, Entry::Events(..)).then_some(*version));
-    Ok(all)
-}
-
-/// A `revision` of 0 is the newest.
-async fn read_page(
-    link: &Link,
-    from: Vec<u8>,
-    keys: usize,
+/// The store at one revision.
+#[derive(Clone)]
+pub struct Contents {
+    link: Arc<Link>,
+    mirror: Arc<dyn Mirror>,
     revision: i64,
-) -> anyhow::Result<GetResponse> {
-    // '0' is the character after '/'.
-    let end = format!("{}0", link.prefix.trim_end_matches('/'));
-    let options = GetOptions::new().with_range(end).with_limit(keys as i64).with_revision(revision);
-    Ok(timeout(PAGE_WITHIN, link.kv.clone().get(from, Some(options))).await??)
+    raised_at: Option<u64>,
 }
 
-async fn read_after(
-    link: &Link,
-    page: &GetResponse,
-    revision: i64,
-) -> anyhow::Result<Option<GetResponse>> {
-    let Some(last) = page.kvs().last().filter(|_| page.more()) else { return Ok(None) };
-    let size = |one: &KeyValue| size_of::<KeyValue>() + one.key().len() + one.value().len();
-    let bytes: usize = page.kvs().iter().map(size).sum();
-    let keys = (page.kvs().len() * PAGE_BYTES).div_ceil(bytes);
-    read_page(link, [last.key(), b"\0"].concat(), keys, revision).await.map(Some)
-}
-
-impl Everything {
-    async fn add(
-        &mut self,
-        link: &Link,
-        mirror: &dyn Mirror,
+impl Contents {
+    /// The link learns the format. `mirror` is told of the records that do not decode.
+    pub async fn now(
+        link: Arc<Link>,
+        mirror: Arc<dyn Mirror>,
         epoch: &str,
-        page: &[KeyValue],
+    ) -> anyhow::Result<Self> {
+        let reply =
+            patiently(async { Ok(link.kv.clone().get(link.key(META_KEY), None).await?) }).await?;
+        let stored = reply.kvs().first().context("a new epoch is beginning")?;
+        let meta = Meta::decode(stored.value())?;
+        meta.check_format("etcd")?;
+        ensure!(meta.epoch() == epoch, "a new epoch has begun");
+        link.format.store(meta.format(), Relaxed);
+        let raised_at = (meta.format() == NEWEST_FORMAT).then_some(stored.mod_revision() as u64);
+        Ok(Self { link, mirror, revision: revision(reply.header())?, raised_at })
+    }
+
+    pub fn revision(&self) -> i64 {
+        self.revision
+    }
+
+    /// See [`Load`](crate::store::Load).
+    pub fn raised_at(&self) -> Option<u64> {
+        self.raised_at
+    }
+
+    /// Runs `take` on a thread of its own, and gives it the entries as they arrive. Events come
+    /// last, oldest first. After an error, `take` may have run with only some of the entries.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        take: impl FnOnce(Entries) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let events = self.link.key(EVENTS.start)..self.link.key(EVENTS.end);
+        let stored: Vec<_> = self.pages(events).try_concat().await?;
+        let mut events = Vec::from_iter(stored.iter().filter_map(|stored| self.decode(stored)));
+        events.sort_by_key(|(_, version)| *version);
+        let ranges = ranges(&self.link.prefix, &events);
+
+        let ((sender, mut pages), this) = (mpsc::channel(READS_AT_ONCE), self.clone());
+        let taken = spawn_blocking(move || {
+            let stored = std::iter::from_fn(|| pages.blocking_recv()).flatten();
+            take(&mut stored.filter_map(|stored| this.decode(&stored)).chain(events))
+        });
+        let sent = self.send_pages(ranges, sender).await;
+        let taken = taken.await?;
+        sent.map(|()| taken)
+    }
+
+    async fn send_pages(
+        &self,
+        ranges: Vec<Range<String>>,
+        to: mpsc::Sender<Vec<KeyValue>>,
     ) -> anyhow::Result<()> {
-        for stored in page {
-            let version = stored.mod_revision() as u64;
-            if link.name(stored) == META_KEY.as_bytes() {
-                let meta = Meta::decode(stored.value())?;
-                meta.check_format("etcd")?;
-                ensure!(meta.epoch() == epoch, "a new epoch has begun");
-                link.format.store(meta.format(), Relaxed);
-                self.raised_at = (meta.format() == NEWEST_FORMAT).then_some(version);
-            } else if let Some(Write::Put(entry)) = link.decode(mirror, stored, EventType::Put) {
-                self.entries.push((entry, version));
-            }
-            consume_budget().await;
+        let ranges = stream::iter(ranges).map(|range| self.pages(range).boxed());
+        let mut pages = pin!(ranges.flatten_unordered(READS_AT_ONCE));
+        while let Some(page) = pages.try_next().await? {
+            to.send(page).await?;
         }
         Ok(())
+    }
+
+    fn pages(&self, range: Range<String>) -> impl Stream<Item = anyhow::Result<Vec<KeyValue>>> {
+        let options = GetOptions::new().with_range(range.end).with_revision(self.revision);
+        stream::try_unfold(Some((range.start.into_bytes(), FIRST_PAGE_KEYS)), move |next| {
+            let (mut kv, options) = (self.link.kv.clone(), options.clone());
+            async move {
+                let Some((from, keys)) = next else { return Ok(None) };
+                let call = kv.get(from, Some(options.with_limit(keys as i64)));
+                let mut reply = timeout(PAGE_WITHIN, call).await??;
+                let next = page_after(reply.kvs()).filter(|_| reply.more());
+                Ok(Some((reply.take_kvs(), next)))
+            }
+        })
+    }
+
+    fn decode(&self, stored: &KeyValue) -> Option<(Entry, u64)> {
+        if self.link.name(stored) == META_KEY.as_bytes() {
+            return None;
+        }
+        match self.link.decode(&*self.mirror, stored, EventType::Put)? {
+            Write::Put(entry) => Some((entry, stored.mod_revision() as u64)),
+            _ => None,
+        }
+    }
+}
+
+/// Where the next page starts, and how many keys to ask for.
+fn page_after(page: &[KeyValue]) -> Option<(Vec<u8>, usize)> {
+    let from = [page.last()?.key(), b"\0"].concat();
+    let size = |one: &KeyValue| size_of::<KeyValue>() + one.key().len() + one.value().len();
+    Some((from, (page.len() * PAGE_BYTES).div_ceil(page.iter().map(size).sum())))
+}
+
+/// Ranges that hold each key under `prefix` once, except those of the `events`.
+fn ranges(prefix: &str, events: &[(Entry, u64)]) -> Vec<Range<String>> {
+    let events = events.iter().flat_map(|(entry, _)| match entry {
+        Entry::Events(_, events) => &events[..],
+        _ => &[],
+    });
+    let apps: BTreeSet<_> = events.filter_map(Event::app).collect();
+    let cuts = apps.iter().step_by(apps.len() / MOST_CUTS + 1).map(|app| app.as_str());
+    let starts: BTreeSet<_> = cuts.chain(["", EVENTS.start, EVENTS.end]).collect();
+    let key = |name: &&str| [prefix, name].concat();
+    let ends = starts.iter().skip(1).map(key).chain([format!("{}0", prefix.trim_end_matches('/'))]);
+    let ranges = starts.iter().zip(ends).filter(|(start, _)| **start != EVENTS.start);
+    ranges.map(|(start, end)| key(start)..end).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{
+        model::{AppKey, EventKind, WallTime},
+        testing::seeded,
+    };
+
+    fn ranges_after_events_of(apps: &[(String, String)]) -> Vec<Range<String>> {
+        let apps = apps.iter().map(|(group, appname)| AppKey::new(group, appname).unwrap());
+        let events = apps.map(|app| Event::of_app(WallTime(1), EventKind::Unpinned, app));
+        ranges("/p/", &[(Entry::Events(1, events.collect()), 1)])
+    }
+
+    #[test]
+    fn the_ranges_share_out_the_apps_of_the_events() {
+        let apps = Vec::from_iter((0..1000).map(|n| ("G".to_owned(), n.to_string())));
+        let ranges = ranges_after_events_of(&apps);
+        let keys = || apps.iter().map(|(_, appname)| format!("/p/G/{appname}/a:1"));
+        let most = ranges.iter().map(|range| keys().filter(|key| range.contains(key)).count());
+        assert_eq!((ranges.len(), most.max()), (65, Some(16)));
+    }
+
+    proptest! {
+        #![proptest_config(seeded(200))]
+
+        #[test]
+        fn every_key_of_ours_but_an_event_is_in_one_range(
+            apps in prop::collection::vec(("[-0Gé]{1,2}", "[-0aé]{1,3}"), 0..200),
+            keys in prop::collection::vec("/p[-/0](/events[-/0]|/pin/|)[-/0Gaé]{0,6}", 50),
+        ) {
+            let ranges = ranges_after_events_of(&apps);
+            for key in keys {
+                let is_wanted = key.starts_with("/p/") && !key.starts_with("/p//events/");
+                let found = ranges.iter().filter(|range| range.contains(&key)).count();
+                prop_assert_eq!(found, usize::from(is_wanted), "{}", key);
+            }
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The store that replicas share. Writes are guarded transactions, and reach every replica's
 //! mirror, the writer's own too, only through etcd's watch.
 
+mod epoch;
 mod follower;
 mod link;
 mod load;

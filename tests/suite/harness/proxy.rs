@@ -1,8 +1,9 @@
-//! A TCP proxy that can stop forwarding without closing anything.
+//! TCP proxies that fail on demand.
 
 use tokio::{io::copy_bidirectional, net::TcpStream, sync::watch, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
+/// It can stop forwarding without closing anything.
 pub struct Proxy {
     pub address: String,
     forwarding: watch::Sender<bool>,
@@ -47,4 +48,19 @@ async fn forward(
         result = copy_bidirectional(&mut near, &mut far) => return result.map(drop),
     }
     std::future::pending().await
+}
+
+/// Forwards one connection, and closes it once `target` has sent so many `bytes`.
+#[cfg(feature = "etcd")]
+pub async fn forward_only(bytes: u64, address: &str, target: &str) {
+    use tokio::io::{AsyncReadExt, copy};
+
+    let (mut near, _) = super::listen(address).await.accept().await.unwrap();
+    let mut far = TcpStream::connect(target).await.unwrap();
+    let ((mut requests, mut to_near), (replies, mut to_far)) = (near.split(), far.split());
+    let mut replies = replies.take(bytes);
+    tokio::select! {
+        _ = copy(&mut requests, &mut to_far) => panic!("the client left first"),
+        sent = copy(&mut replies, &mut to_near) => assert_eq!(sent.unwrap(), bytes),
+    }
 }
