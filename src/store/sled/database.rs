@@ -16,7 +16,7 @@ use sled::IVec;
 use crate::store::meta::{META_KEY, Meta};
 
 /// The default is 1 GiB, and the roster already holds everything. A write reads its page, so less
-/// makes registrations slower. Each MiB here takes about four of memory.
+/// makes registrations slower. Each MiB here takes several MiB of memory.
 const CACHE_BYTES: u64 = 8704 << 10;
 
 pub struct Database {
