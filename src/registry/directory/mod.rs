@@ -362,7 +362,7 @@ impl Directory {
     /// If the epoch is a new one, the instances must then be [renumbered](Self::renumber).
     pub fn set_epoch(&mut self, epoch: &str) -> Option<Reindex> {
         let old = std::mem::replace(&mut self.current.epoch, epoch.into());
-        (*old != *epoch).then(|| Reindex::new(epoch, self.instances.len()))
+        (*old != *epoch).then(|| Reindex::new(epoch))
     }
 
     /// See [`Table::reindex`].

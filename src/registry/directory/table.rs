@@ -117,9 +117,8 @@ struct Index {
 }
 
 impl Index {
-    fn new(hasher: SipHasher13, capacity: usize) -> Self {
-        let shards = (0..SHARDS).map(|_| HashTable::with_capacity(capacity / SHARDS));
-        Self { shards: shards.collect(), hasher }
+    fn new(hasher: SipHasher13) -> Self {
+        Self { shards: vec![HashTable::new(); SHARDS].into(), hasher }
     }
 
     fn add<K: TableKey, V>(&mut self, entries: &Entries<K, V>, number: u32) {
@@ -136,11 +135,10 @@ pub struct Reindex {
 }
 
 impl Reindex {
-    /// Tables with the same `seed` give a key the same hash. It has room for `entries` from the start,
-    /// since shards that fill evenly would otherwise all grow within a few holds of the lock.
-    pub fn new(seed: &str, entries: usize) -> Self {
+    /// Tables with the same `seed` give a key the same hash.
+    pub fn new(seed: &str) -> Self {
         let hasher = SipHasher13::new_with_keys(SipHasher13::new().hash(seed.as_bytes()), 0);
-        Self { index: Index::new(hasher, entries + entries / 16), done: 0 }
+        Self { index: Index::new(hasher), done: 0 }
     }
 }
 
@@ -157,15 +155,21 @@ pub struct Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        let index = Index::new(SipHasher13::new_with_keys(fastrand::u64(..), fastrand::u64(..)), 0);
+        let index = Index::new(SipHasher13::new_with_keys(fastrand::u64(..), fastrand::u64(..)));
         let (tags, bounds, queue) = Default::default();
         Self { entries: Entries(Vec::new()), index, tags, bounds, queue }
     }
 }
 
 /// A hash table uses the lowest and highest bits, so the shard is chosen by others.
+///
+/// The shares are uneven on purpose: the first shard gets twice as many keys as the last. Shards that
+/// filled evenly would all double within a few holds of the lock.
 fn shard(hash: u64) -> usize {
-    (hash >> 32) as usize % SHARDS
+    const ONE: u64 = 1 << 16;
+    // As x goes from 1 to 2, its square goes from 1 to 4, and ends twice as steep as it starts.
+    let x = ONE + (hash >> 32) % ONE;
+    ((x * x - ONE * ONE) * SHARDS as u64 / (3 * ONE * ONE)) as usize
 }
 
 impl<K: TableKey, V> Table<K, V> {
@@ -335,12 +339,28 @@ mod tests {
     fn an_instances_number_is_fixed_and_finds_it() {
         let (mut table, key) = (Table::default(), crate::testing::key("app", "a:1"));
         table.insert(&key, Slot::new(0, 0, Time::NEVER, Time::NEVER));
-        assert!(!table.reindex(&mut Reindex::new("5f0c9a7e3b1d4c28", 1), 1));
+        assert!(!table.reindex(&mut Reindex::new("5f0c9a7e3b1d4c28"), 1));
         assert_eq!(table.hash(&key), 1_461_314_181_319_323_164);
         for flipped in [0, 1 << 20] {
             table.for_each_with_hash(table.hash(&key) ^ flipped, |slot| slot.value += 1);
         }
         assert_eq!(table.get(&key).unwrap().value, 1);
+    }
+
+    #[test]
+    fn the_shards_grow_at_different_times() {
+        let mut table = Table { index: Reindex::new("seed").index, ..Table::default() };
+        for batch in 0..250u32 {
+            let before = Vec::from_iter(table.index.shards.iter().map(HashTable::capacity));
+            for key in batch * 1000..(batch + 1) * 1000 {
+                table.insert(&key, Slot::new((), 0, Time::NEVER, Time::NEVER));
+            }
+            let shards = table.index.shards.iter().zip(before);
+            let moved: usize =
+                shards.filter(|(shard, old)| shard.capacity() > *old).map(|(_, old)| old).sum();
+            assert!(moved < 6000, "batch {batch} moved {moved} entries");
+        }
+        assert!(table.index.shards.iter().all(|shard| !shard.is_empty()));
     }
 
     #[test]
