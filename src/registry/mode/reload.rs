@@ -13,7 +13,6 @@ use crate::{
 
 /// The work of one hold. A manual list counts as its addresses.
 const ENTRIES_PER_HOLD: usize = 512;
-const KEYS_PER_HOLD: usize = 4096;
 
 enum Stage {
     Begin,
@@ -47,7 +46,7 @@ impl<'a> Reload<'a> {
                     fleet.begin_load(self.load.epoch, now).map_or(Stage::Put, Stage::Renumber);
             }
             Stage::Renumber(reindex) => {
-                if !fleet.directory_mut().renumber(reindex, KEYS_PER_HOLD) {
+                if !fleet.directory_mut().renumber(reindex, ENTRIES_PER_HOLD) {
                     self.stage = Stage::Put;
                 }
             }
