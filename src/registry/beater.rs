@@ -11,7 +11,7 @@ use crate::store::Store;
 
 /// The time from one write to the next, unless enough heartbeats are waiting. Each write costs
 /// every etcd member a sync, however few it holds.
-const EVERY: Duration = Duration::from_millis(25);
+const EVERY: Duration = Duration::from_millis(50);
 
 /// Once `stop` is cancelled, it ends when nothing is waiting.
 pub async fn run(roster: Arc<Roster>, store: Arc<dyn Store>, stop: CancellationToken) {
