@@ -51,14 +51,16 @@ async fn heartbeats() {
             1.0 => load::heartbeats(server, INSTANCES).await.per_second,
             _ => load::batches(server).await.per_second * size,
         };
-        for _ in 0..3 {
+        // Single rounds differ by a third on a shared host.
+        for _ in 0..15 {
             let built_in = *sled.push_mut(rate(&servers[0]).await);
             ratios.push(*etcd.push_mut(rate(&servers[1]).await) / built_in);
         }
         println!(
-            "  {name}: {:.0} and {:.0}; by round, {ratios:.2?} of it",
+            "  {name}: {:.0} and {:.0}, or {:.3} of it; by round, {ratios:.2?}",
             median(etcd),
-            median(sled)
+            median(sled),
+            median(ratios.clone())
         );
     }
 }
