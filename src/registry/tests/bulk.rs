@@ -52,7 +52,8 @@ async fn single_heartbeats_share_their_writes() {
         replica.register("a").await.unwrap();
     }))
     .await;
-    assert_eq!(replica.cluster.revision() - before, 41);
+    // The first goes out at once, and the rest every 50 ms.
+    assert_eq!(replica.cluster.revision() - before, 21);
 }
 
 #[tokio::test(start_paused = true)]
