@@ -171,7 +171,7 @@ impl Grpc {
             }
             _ => (Some(self.auth.bearer(&headers)?), &self.large_requests),
         };
-        let mut requests = Requests::new(body, &headers, budget.clone());
+        let mut requests = Requests::new(body, &headers, budget.clone())?;
         let (first, _room) = requests.first(rpc.is_two_way()).await?;
         let grant = grant.map_or_else(|| self.xds_grant(first.clone(), origin), Ok)?;
         let _call = peer.call();

@@ -2,13 +2,18 @@
 
 use std::sync::{Arc, LazyLock};
 
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, codec::CompressionEncoding::Gzip, service::Routes};
 use tonic_health::pb::health_server::HealthServer;
 use tower::ServiceExt;
 
-use super::health::{Health, REQUEST_BYTES};
+use super::{
+    health::{Health, REQUEST_BYTES},
+    reply::begin_frame,
+    request::Requests,
+};
 use crate::{
     net::{OPEN_STREAMS_PER_CONNECTION, Peer},
     proto,
@@ -38,6 +43,16 @@ static REFLECTION: LazyLock<Result<Routes, tonic_reflection::server::Error>> =
         Ok(Routes::new(v1).add_service(v1alpha).prepare())
     });
 
+/// tonic's own services would take the first of several messages, so ours checks the request first.
+async fn with_one_message(request: http::Request<Incoming>) -> Result<http::Request<Body>, Status> {
+    let (parts, body) = request.into_parts();
+    let no_large_requests = Arc::new(Semaphore::new(0));
+    let (message, _) = Requests::new(body, &parts.headers, no_large_requests)?.first(false).await?;
+    let mut frame = begin_frame(message.len(), message.len());
+    frame.extend_from_slice(&message);
+    Ok(http::Request::from_parts(parts, Body::new(Full::new(frame.freeze()))))
+}
+
 pub struct Open {
     health: HealthServer<Health>,
 }
@@ -64,8 +79,10 @@ impl Open {
             let routes =
                 REFLECTION.as_ref().map_err(|error| Status::internal(error.to_string()))?;
             routes.clone().oneshot(request).await
+        } else if request.uri().path().starts_with("/grpc.health.") {
+            self.health.clone().oneshot(with_one_message(request).await?).await
         } else {
-            self.health.clone().oneshot(request).await
+            return Err(Status::unimplemented("no such method"));
         };
         // The body keeps the place for as long as the stream lasts.
         Ok(response.map(|body| Body::new(body.map_err(move |status| (&place, status).1))))

@@ -11,7 +11,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
 };
-use tonic::{Status, body::Body};
+use tonic::{Status, body::Body, metadata::MetadataValue};
 
 use super::reply::PREFIX;
 use crate::{
@@ -96,15 +96,29 @@ fn admit(bytes: usize, budget: &Arc<Semaphore>) -> Result<Option<OwnedSemaphoreP
         .transpose()
 }
 
-/// Unpacks one byte more than a request may have, at most.
-fn unpack(message: &[u8], gzip: bool) -> Result<Bytes, Status> {
-    if !gzip {
-        let mut status = Status::unimplemented("a request may be compressed only with gzip");
-        status
-            .metadata_mut()
-            .insert("grpc-accept-encoding", tonic::metadata::MetadataValue::from_static("gzip"));
-        return Err(status);
+/// Whether the call's messages may be compressed. Any encoding but gzip is refused.
+fn is_gzip(headers: &HeaderMap) -> Result<bool, Status> {
+    match headers.get("grpc-encoding").map(|encoding| encoding.as_bytes()) {
+        None | Some(b"identity") => Ok(false),
+        Some(b"gzip") => Ok(true),
+        Some(_) => {
+            Err(accepting_gzip(Status::unimplemented("a request may be compressed only with gzip")))
+        }
     }
+}
+
+fn accepting_gzip(mut status: Status) -> Status {
+    status.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("gzip"));
+    status
+}
+
+/// gRPC's specification gives this code to a call with too few or too many messages.
+fn not_one_message() -> Status {
+    Status::unimplemented("this method takes exactly one request message")
+}
+
+/// Unpacks one byte more than a request may have, at most.
+fn unpack(message: &[u8]) -> Result<Bytes, Status> {
     let mut plain = Vec::new();
     let mut unpacked = MultiGzDecoder::new(message).take(limits::REQUEST_BYTES as u64 + 1);
     let broken = |error| Status::internal(format!("the request is not gzip: {error}"));
@@ -125,9 +139,22 @@ pub struct Requests {
 pub type Admitted = (Bytes, Option<OwnedSemaphorePermit>);
 
 impl Requests {
-    pub fn new(body: Incoming, headers: &HeaderMap, budget: Arc<Semaphore>) -> Self {
-        let gzip = headers.get("grpc-encoding").is_some_and(|encoding| encoding == "gzip");
-        Self { body, buffer: BytesMut::new(), gzip, budget }
+    pub fn new(
+        body: Incoming,
+        headers: &HeaderMap,
+        budget: Arc<Semaphore>,
+    ) -> Result<Self, Status> {
+        Ok(Self { body, buffer: BytesMut::new(), gzip: is_gzip(headers)?, budget })
+    }
+
+    /// Waits until another message has begun to arrive. False at the end of the request.
+    async fn has_more(&mut self) -> Result<bool, Status> {
+        while self.buffer.is_empty() {
+            if http_body::Body::is_end_stream(&self.body) || !self.receive().await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// False at the end of the request.
@@ -151,10 +178,14 @@ impl Requests {
                 if self.buffer.len() >= PREFIX + declared {
                     self.buffer.advance(PREFIX);
                     let message = self.buffer.split_to(declared).freeze();
-                    if compressed == 0 {
-                        return Ok((message, room));
-                    }
-                    let plain = unpack(&message, self.gzip)?;
+                    let plain = match compressed {
+                        0 => return Ok((message, room)),
+                        1 if self.gzip => unpack(&message)?,
+                        _ => {
+                            let cause = "a message's compressed flag does not fit grpc-encoding";
+                            return Err(accepting_gzip(Status::internal(cause)));
+                        }
+                    };
                     return admit(plain.len(), &self.budget).map(|room| (plain, room));
                 }
             }
@@ -167,12 +198,14 @@ impl Requests {
     /// Reads the first message. Unless `more` are to follow, it reads the request to its end.
     pub async fn first(&mut self, more: bool) -> Result<Admitted, Status> {
         in_time(async {
+            if !self.has_more().await? {
+                return Err(not_one_message());
+            }
             let message = self.message().await?;
-            // Leaving the end unread would make HTTP/2 reset the stream after the reply.
-            while !more
-                && !http_body::Body::is_end_stream(&self.body)
-                && matches!(self.body.frame().await, Some(Ok(_)))
-            {}
+            // Leaving the end unread would also make HTTP/2 reset the stream after the reply.
+            if !more && self.has_more().await? {
+                return Err(not_one_message());
+            }
             Ok(message)
         })
         .await
@@ -185,10 +218,8 @@ impl Requests {
             self.buffer = BytesMut::new();
         }
         tokio::task::coop::consume_budget().await;
-        while self.buffer.is_empty() {
-            if !self.receive().await? {
-                return Ok(None);
-            }
+        if !self.has_more().await? {
+            return Ok(None);
         }
         decode(in_time(self.message()).await?.0).map(Some)
     }

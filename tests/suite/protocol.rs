@@ -17,12 +17,21 @@ async fn raw(
     request: http::request::Builder,
     rpc: &str,
 ) -> http::Response<h2::RecvStream> {
+    send_raw(node, request, &format!("livelist.v1.Registry/{rpc}"), &[0; 5]).await
+}
+
+async fn send_raw(
+    node: &Node,
+    request: http::request::Builder,
+    path: &str,
+    bytes: &[u8],
+) -> http::Response<h2::RecvStream> {
     let socket = TcpStream::connect(&node.grpc).await.unwrap();
     let (mut sender, connection) = h2::client::handshake(socket).await.unwrap();
     tokio::spawn(connection);
-    let request = request.uri(format!("http://localhost/livelist.v1.Registry/{rpc}"));
+    let request = request.uri(format!("http://localhost/{path}"));
     let (reply, mut body) = sender.send_request(request.body(()).unwrap(), false).unwrap();
-    body.send_data(vec![0; 5].into(), true).unwrap();
+    body.send_data(bytes.to_vec().into(), true).unwrap();
     reply.await.unwrap()
 }
 
@@ -79,7 +88,12 @@ async fn health_knows_each_service_and_keeps_a_watch_of_any_other_name_open() {
     let node = Node::start("").await;
     let mut health = HealthClient::new(node.0.clone());
     let named = |service: &str| HealthCheckRequest { service: service.into() };
-    for service in ["", "livelist.v1.Registry", "livelist.v1.Liveness", "livelist.v1.Admin"] {
+    let paths = std::fs::read_dir("proto/livelist/v1").unwrap().map(|entry| entry.unwrap().path());
+    let files = protox::compile(paths, ["proto"]).unwrap().file;
+    let services = files.iter().flat_map(|file| &file.service);
+    let services = Vec::from_iter(services.map(|one| format!("livelist.v1.{}", one.name())));
+    assert_eq!(services.len(), 7);
+    for service in services.iter().chain([&String::new()]) {
         assert_eq!(
             health.check(named(service)).await.unwrap().get_ref().status(),
             ServingStatus::Serving
@@ -134,4 +148,35 @@ async fn an_http_body_that_is_too_large_or_too_slow_gets_its_own_status() {
     socket.write_all(head.as_bytes()).await.unwrap();
     socket.read_exact(&mut status).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 408");
+}
+
+#[tokio::test]
+async fn a_request_that_breaks_grpcs_framing_gets_the_code_of_the_specification() {
+    let node = Node::start("").await;
+    let (plain, compressed) = (&[0; 5][..], &[1, 0, 0, 0, 0][..]);
+    let paths =
+        ["Registry/ListGroup", "Registry/WatchGroup"].map(|rpc| format!("livelist.v1.{rpc}"));
+    for path in paths.iter().map(String::as_str).chain(["grpc.health.v1.Health/Check"]) {
+        for (encoding, bytes, code, names_gzip) in [
+            (None, compressed, Code::Internal, true),
+            (Some("identity"), compressed, Code::Internal, true),
+            (Some("gzip"), &[2, 0, 0, 0, 0], Code::Internal, true),
+            (Some("snappy"), compressed, Code::Unimplemented, true),
+            (Some("snappy"), plain, Code::Unimplemented, true),
+            (None, &[0; 10], Code::Unimplemented, false),
+            (None, &[], Code::Unimplemented, false),
+        ] {
+            let request = http::Request::post("/").header("content-type", "application/grpc");
+            let request =
+                encoding.iter().fold(request, |to, name| to.header("grpc-encoding", *name));
+            let reply = send_raw(&node, request, path, bytes).await;
+            let found = tonic::Status::from_header_map(reply.headers()).map(|status| status.code());
+            let accepted = reply.headers().get("grpc-accept-encoding");
+            assert_eq!(
+                (found, accepted.is_some_and(|names| names == "gzip")),
+                (Some(code), names_gzip),
+                "{path} {encoding:?} {bytes:?}"
+            );
+        }
+    }
 }
