@@ -38,6 +38,16 @@ pub fn roots(pem: &[u8]) -> anyhow::Result<RootCertStore> {
     Ok(roots)
 }
 
+fn private_key(pem: &[u8]) -> anyhow::Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(pem).context("it holds no PEM private key")?;
+    ensure!(
+        provider().key_provider.load_private_key(key.clone_key()).is_ok(),
+        "this kind of key is not supported (P-521 is one such): use ECDSA on P-256 or P-384, \
+         Ed25519, or RSA of 2048 to 4096 bits"
+    );
+    Ok(key)
+}
+
 /// A certificate chain and its private key, as PEM.
 #[derive(Clone, PartialEq)]
 pub struct Identity {
@@ -48,9 +58,7 @@ pub struct Identity {
 impl Identity {
     fn read(cert_path: &Path, key_path: &Path) -> anyhow::Result<Self> {
         let (cert, chain) = read(cert_path, certificates)?;
-        let parse =
-            |pem: &[u8]| PrivateKeyDer::from_pem_slice(pem).context("it holds no PEM private key");
-        let (key, private) = read(key_path, parse)?;
+        let (key, private) = read(key_path, private_key)?;
         CertifiedKey::from_der(chain, private, &provider()).with_context(|| {
             format!("{} and {} do not make a pair", cert_path.display(), key_path.display())
         })?;

@@ -1,6 +1,6 @@
 //! `livelist xds-bootstrap`.
 
-use std::{io, path::Path};
+use std::{io, path};
 
 use anyhow::ensure;
 use clap::Args;
@@ -27,7 +27,8 @@ impl Bootstrap {
         let mut config = json!({});
         let fields = ["ca_certificate_file", "certificate_file", "private_key_file"];
         for (field, path) in fields.into_iter().zip(self.remote.tls_files()) {
-            if let Some(path) = path.map(Path::canonicalize).transpose()? {
+            // A link stays a link, since Kubernetes renews a certificate by moving one.
+            if let Some(path) = path.map(path::absolute).transpose()? {
                 config[field] = path.display().to_string().into();
             }
         }
@@ -53,7 +54,7 @@ impl Bootstrap {
             .collect::<io::Result<Vec<_>>>()?;
         if servers.len() > 1 {
             tell(
-                "warning: xDS clients do not fail over between several servers: give one name that resolves to them all",
+                "warning: an xDS client goes to a later server only while it lacks a list. For failover, give one name that resolves to them all",
             );
         }
         // Node's client needs the locality, even an empty one.

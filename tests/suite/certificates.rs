@@ -95,3 +95,27 @@ async fn the_health_listener_needs_no_certificate_and_serves_nothing_else() {
         assert_eq!(request.send().await.unwrap().status(), status);
     }
 }
+
+#[tokio::test]
+async fn a_key_of_an_unsupported_kind_is_named_as_the_cause() {
+    let (files, node) = (certificates(), Node::new("").await);
+    // rcgen cannot make one. This is the PKCS #8 form of a P-521 key whose secret number is 1.
+    let key = format!("MGACAQAwEAYHKoZIzj0CAQYFK4EEACMESTBHAgEBBEI{}E=", "A".repeat(87));
+    let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PRIVATE KEY-----"));
+    fs::write(&files.key, format!("{begin}\n{key}\n{end}\n")).unwrap();
+    for args in
+        [format!("{} {}", node.serve_args(), serving(&files)), format!("list {}", calling(&files))]
+    {
+        node.cli(&args).await.fails_with("kind of key is not supported (P-521");
+    }
+}
+
+#[tokio::test]
+async fn an_xds_bootstrap_names_a_link_and_not_what_it_points_to() {
+    let (files, node) = (certificates(), Node::new("").await);
+    let dir = node.dir.path().canonicalize().unwrap();
+    std::os::unix::fs::symlink(&files.ca, dir.join("link")).unwrap();
+    let mut bootstrap = node.command("xds-bootstrap --ca link");
+    bootstrap.current_dir(&dir);
+    assert!(run(bootstrap).await.ok().contains(&format!("{:?}", dir.join("link"))));
+}
