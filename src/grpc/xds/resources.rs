@@ -46,8 +46,9 @@ pub fn cluster(name: &str) -> Any {
         ["least_request.v3.LeastRequest", "round_robin.v3.RoundRobin"].map(policy).into();
     let by_requests =
         Name::parse(name).is_ok_and(|name| name.balancing == Balancing::LeastRequests);
-    // By default a client drops its calls past 1,024 in flight.
-    let unlimited = Thresholds { max_requests: Some(UInt32Value { value: u32::MAX }) };
+    // By default a client drops its calls past 1,024 in flight. grpc-java before 1.68.3 reads the
+    // limit as a signed number.
+    let unlimited = Thresholds { max_requests: Some(UInt32Value { value: i32::MAX as u32 }) };
     let cluster = Cluster {
         name: name.into(),
         r#type: EDS,
@@ -58,4 +59,15 @@ pub fn cluster(name: &str) -> Any {
         load_balancing_policy: by_requests.then_some(LoadBalancingPolicy { policies }),
     };
     Any { type_url: CLUSTER.into(), value: cluster.encode_to_vec() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_limit_on_calls_is_the_largest_that_every_client_reads() {
+        let breakers = Cluster::decode(&*cluster("app").value).unwrap().circuit_breakers.unwrap();
+        assert_eq!(breakers.thresholds[0].max_requests.unwrap().value, (1 << 31) - 1);
+    }
 }
