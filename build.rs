@@ -3,6 +3,21 @@
 use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
+use protox::prost_reflect::prost_types::{
+    FieldDescriptorProto,
+    field_descriptor_proto::{Label, Type},
+};
+
+/// The attribute with which serde reads a field as protobuf's JSON mapping allows.
+fn json_attribute(field: &FieldDescriptorProto) -> String {
+    let is_single = field.label() != Label::Repeated && !field.proto3_optional();
+    let reader = match field.r#type() {
+        Type::Uint32 | Type::Uint64 | Type::Int32 if is_single => "number",
+        Type::Message if field.type_name().ends_with("Entry") => "labels",
+        _ => "nullable",
+    };
+    format!(r#"#[serde(alias = "{}", deserialize_with = "json::{reader}")]"#, field.json_name())
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -23,6 +38,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(".")
         .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
         .message_attribute(".", "#[serde(default, deny_unknown_fields)]");
+    for message in descriptors.file.iter().flat_map(|file| &file.message_type) {
+        for field in &message.field {
+            let path = format!(".livelist.v1.{}.{}", message.name(), field.name());
+            builder = builder.field_attribute(path, json_attribute(field));
+        }
+    }
     // An export line shows only the fields of its kind.
     for field in [
         "address",
@@ -39,7 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),
-            r#"#[serde(skip_serializing_if = "is_default")]"#,
+            r#"#[serde(skip_serializing_if = "json::is_default")]"#,
         );
     }
     builder.compile_fds(descriptors)?;

@@ -22,6 +22,12 @@ pub(crate) fn is_host(text: &str) -> bool {
     is_name(text) || number.parse::<Ipv6Addr>().is_ok() && is_name(zone)
 }
 
+/// Whether the host of an address is an IPv6 address with a zone, as in `[fe80::1%eth0]:9999`.
+/// A zone names a network interface of one machine.
+pub fn has_zone(address: &str) -> bool {
+    split(address).is_some_and(|(_, host, _)| host.contains('%'))
+}
+
 /// The scheme, the host and the port, as they are written.
 pub(crate) fn split(address: &str) -> Option<(&str, &str, Option<u16>)> {
     let (scheme, rest) = address.trim().split_once("://").unwrap_or(("", address.trim()));

@@ -1,6 +1,7 @@
 //! `livelist drain`, `undrain` and `hosts`.
 
 use clap::Args;
+use livelist::client::Error;
 use livelist::proto::{
     DrainHostRequest, DrainRequest, HostDrain, ListHostDrainsRequest, UndrainHostRequest,
     WaitResponse, admin_client::AdminClient, hosts_client::HostsClient,
@@ -8,7 +9,7 @@ use livelist::proto::{
 
 use super::{
     output::{json, remark, table, tell},
-    remote::{Remote, call},
+    remote::{Remote, call, check_host},
     steer::{Reason, Wait, report},
 };
 
@@ -43,6 +44,14 @@ impl Subject {
         }
     }
 
+    /// An address is unknown for a plainer reason if it names no host.
+    fn explain(&self, error: Error) -> anyhow::Error {
+        let unknown =
+            matches!(&error, Error::Refused(status) if status.code() == tonic::Code::NotFound);
+        let cause = check_host(&self.request().address).err().filter(|_| unknown);
+        cause.unwrap_or(error.into())
+    }
+
     pub async fn undrain(&self) -> anyhow::Result<()> {
         let (client, words) = (self.remote.client()?, ["undrained", "was not drained"]);
         if let Some(host) = &self.host {
@@ -51,7 +60,7 @@ impl Subject {
             return report(&self.remote, reply, reply.changed, words, host);
         }
         let request = self.request();
-        let reply = call!(client, AdminClient.undrain(request))?;
+        let reply = call!(client, AdminClient.undrain(request)).map_err(|e| self.explain(e))?;
         if reply.host_drained {
             tell(
                 "warning: its host is drained, so it stays off the list until `livelist undrain --host`",
@@ -88,13 +97,16 @@ impl Drain {
             return self.drain_host(host).await;
         }
         let (remote, request) = (&self.subject.remote, self.subject.request());
+        let client = remote.client()?;
         let reply = match self.wait.limit() {
-            Some(limit) => remote.client()?.drain_and_wait(request.clone(), limit).await?,
-            None => {
-                let reply = call!(remote.client()?, AdminClient.drain(request))?;
-                WaitResponse { changed: reply.changed, emptied: reply.emptied, wait: None }
-            }
+            Some(limit) => client.drain_and_wait(request.clone(), limit).await,
+            None => call!(client, AdminClient.drain(request)).map(|reply| WaitResponse {
+                changed: reply.changed,
+                emptied: reply.emptied,
+                wait: None,
+            }),
         };
+        let reply = reply.map_err(|error| self.subject.explain(error))?;
         if reply.emptied {
             warn_of_emptied(&request.appname);
         }

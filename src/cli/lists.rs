@@ -13,7 +13,7 @@ use livelist::{
 
 use super::{
     output::{json, say, table, tell},
-    remote::{Remote, call, selector},
+    remote::{Remote, call, check_distinct, selector},
 };
 
 #[derive(Args)]
@@ -45,6 +45,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn run(self) -> anyhow::Result<()> {
+        check_distinct("--selector", &self.lists.selector)?;
         let (client, query) = (self.lists.remote.client()?, self.lists.query());
         let query = self.name.into_iter().fold(query, Query::name);
         let view = if self.confirm { client.watch_confirming(query) } else { client.watch(query) };
@@ -100,7 +101,8 @@ impl Lists {
     }
 
     pub async fn list(&self) -> anyhow::Result<()> {
-        let (client, mut lists) = (self.remote.client()?, Vec::new());
+        check_distinct("--selector", &self.selector)?;
+        let (client, mut lists, mut stale) = (self.remote.client()?, Vec::new(), false);
         let mut request = ListGroupRequest {
             group: self.remote.group.clone(),
             appname: self.app().into(),
@@ -110,15 +112,14 @@ impl Lists {
         loop {
             let page = call!(client, RegistryClient.list_group(request))?;
             lists.extend(page.apps);
+            stale |= page.stale;
             request.page_token = page.next_page_token;
             if request.page_token.is_empty() {
-                if page.stale {
-                    tell(
-                        "warning: this replica is cut off from etcd, so these lists may be out of date",
-                    );
-                }
                 break;
             }
+        }
+        if stale {
+            tell("warning: this replica is cut off from etcd, so these lists may be out of date");
         }
         let mut rows = lists
             .iter()

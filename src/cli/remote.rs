@@ -1,6 +1,11 @@
 //! The flags that say which registry to call, and how.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::ensure;
 
 use clap::{Args, builder::BoolishValueParser};
 use livelist::client::{Client, Error};
@@ -93,6 +98,31 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("give it as NAME=VALUE")
+}
+
+/// Refuses a `flag` that was given twice for one label, since only one value could count.
+pub fn check_distinct(flag: &str, labels: &[(String, String)]) -> anyhow::Result<()> {
+    let mut names = HashSet::new();
+    for name in labels.iter().map(|(name, _)| name.trim()) {
+        ensure!(
+            names.insert(name),
+            "{flag} names the label {name:?} twice, and a label has one value"
+        );
+    }
+    Ok(())
+}
+
+/// Refuses a port with no host, such as `:9999` or `9999`. A server listens on that, but nobody
+/// can dial it.
+pub fn check_host(address: &str) -> anyhow::Result<()> {
+    let rest = address.trim().split_once("://").map_or(address.trim(), |(_, rest)| rest);
+    let authority = rest.split('/').next().unwrap_or_default();
+    let port = authority.strip_prefix(':').unwrap_or(authority);
+    ensure!(
+        port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()),
+        "the address {address:?} names no host: give one that schedulers can reach, such as 10.0.0.7:{port}"
+    );
+    Ok(())
 }
 
 /// What to do about an error, where that takes a flag which the client does not know of.

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{
     output::{json, say},
-    remote::{Remote, call},
+    remote::{Remote, call, check_host},
     watchers::why_not_done,
 };
 
@@ -112,6 +112,10 @@ impl Deregister {
                 ..WaitResponse::default()
             },
         };
+        // A stub may have registered such an address, which must then be removable.
+        if !reply.changed {
+            check_host(&address)?;
+        }
         let shown = wait.add_to(serde_json::json!({ "removed": reply.changed }), &reply.wait);
         report(&remote, shown, reply.changed, ["removed", "was not registered"], &address)?;
         wait.conclude(&remote, reply.wait, &address)
@@ -137,6 +141,7 @@ pub struct Pin {
 impl Pin {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { app: appname, addresses, reason, remote } = self;
+        addresses.iter().flat_map(|joined| joined.split(',')).try_for_each(check_host)?;
         let request =
             PinRequest { group: remote.group.clone(), appname, addresses, reason: reason.text() };
         let changed = call!(remote.client()?, AdminClient.pin(request))?.changed;

@@ -1,6 +1,7 @@
 //! `livelist export` and `livelist import`.
 
 use std::{
+    collections::HashMap,
     fs,
     io::{self, Read, Write},
     path::PathBuf,
@@ -111,6 +112,26 @@ fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Batch>> {
     Ok(batches)
 }
 
+/// Refuses two lines that say different things about one subject, of which only one could hold.
+fn check_subjects(batches: &[Batch]) -> anyhow::Result<()> {
+    let mut seen = HashMap::new();
+    for (item, line) in batches.iter().flat_map(|batch| batch.items.iter().zip(&batch.lines)) {
+        let group = item.group.trim().to_uppercase();
+        let group = if group == "EXECUTOR" { String::new() } else { group };
+        let (kind, appname) = (item.kind.trim(), item.appname.trim());
+        let subject = (kind, group, appname, item.address.trim(), item.host.trim().to_lowercase());
+        let Some((earlier, first)) = seen.insert(subject, (item, line)) else { continue };
+        let what = match kind {
+            "pin" => format!("manual lists for app {appname:?}"),
+            "instance" => format!("records of {:?} in app {appname:?}", item.address),
+            // Two drains of one subject have the same effect.
+            _ => continue,
+        };
+        ensure!(earlier == item, "line {first} and line {line} have different {what}: keep one");
+    }
+    Ok(())
+}
+
 /// Returns how many items changed something.
 async fn send(
     client: &Client,
@@ -149,6 +170,7 @@ impl Import {
         let untouched = || format!("nothing was imported from {file}");
         let batches = parse(&self.read().with_context(|| format!("cannot read {file}"))?)
             .with_context(untouched)?;
+        check_subjects(&batches).with_context(untouched)?;
         let items: usize = batches.iter().map(|batch| batch.items.len()).sum();
         if items == 0 {
             tell(format_args!(
@@ -189,17 +211,37 @@ mod tests {
         assert_eq!(parse(&utf16).unwrap(), plain);
     }
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+    #[test]
+    fn a_line_may_take_every_form_that_protobufs_json_allows() {
+        let plain = parse(br#"{"kind":"instance","ttl_seconds":60}"#).unwrap();
+        for fields in [
+            r#""ttl_seconds":"60""#,
+            r#""ttlSeconds":60.0"#,
+            r#""ttl_seconds":60,"labels":null,"addresses":null,"instanceId":null"#,
+        ] {
+            assert_eq!(
+                parse(format!(r#"{{"kind":"instance",{fields}}}"#).as_bytes()).unwrap(),
+                plain
+            );
+        }
+        assert_eq!(parse(br#"{"ttl_seconds":null}"#).unwrap()[0].items, [Item::default()]);
+    }
 
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(500) })]
         #[test]
-        fn arbitrary_files_parse_or_name_a_line(
-            bytes in prop_oneof![any::<Vec<u8>>(), r#"(\{|\}|"kind"|"labels"|:|,|"a"|\[|\]|\n|-1){0,12}"#.prop_map(String::into_bytes)],
+        fn a_spoilt_line_is_named_by_its_number_and_good_ones_are_all_kept(
+            before in prop::collection::vec(prop_oneof![Just(r#"{"kind":"drain"}"#), Just(""), Just(" \r")], 0..9),
+            spoilt in prop_oneof![
+                any::<Vec<u8>>().prop_map(|bytes| [b"?", &bytes[..]].concat()),
+                r#"\{"(ttl_seconds":(-1|1\.5|"x"|4294967296)|labels":\{"a":"1","a":"2"\}|kind":1|knd":"")\}"#.prop_map(String::into_bytes),
+            ],
         ) {
-            match parse(&bytes) {
-                Ok(batches) => prop_assert!(batches.iter().all(|batch| batch.items.len() == batch.lines.len())),
-                Err(error) => prop_assert!(error.to_string().starts_with("line ")),
-            }
+            let good: String = before.iter().flat_map(|line| [line, "\n"]).collect();
+            let kept = parse(good.as_bytes()).unwrap().into_iter().flat_map(|batch| batch.lines);
+            prop_assert!(kept.eq((1..).zip(&before).filter(|(_, line)| line.contains("kind")).map(|(n, _)| n)));
+            let error = parse(&[good.as_bytes(), &spoilt].concat()).unwrap_err().to_string();
+            prop_assert!(error.starts_with(&format!("line {}: ", before.len() + 1)), "{}", error);
         }
     }
 }

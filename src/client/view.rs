@@ -26,18 +26,23 @@ fn default_name() -> String {
 /// What to watch.
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Query(WatchGroupRequest);
+pub struct Query {
+    request: WatchGroupRequest,
+    /// A label that was asked to have two values.
+    contradiction: Option<String>,
+}
 
 impl Query {
     /// One app of the group `EXECUTOR`.
     pub fn app(appname: impl Into<String>) -> Self {
-        Self(WatchGroupRequest {
+        let request = WatchGroupRequest {
             appname: appname.into(),
             deltas: true,
             pulses: true,
             name: default_name(),
             ..Default::default()
-        })
+        };
+        Self { request, contradiction: None }
     }
 
     /// Every app of the group `EXECUTOR`, those that appear later included.
@@ -47,19 +52,24 @@ impl Query {
 
     /// Looks in another group.
     pub fn group(mut self, group: impl Into<String>) -> Self {
-        self.0.group = group.into();
+        self.request.group = group.into();
         self
     }
 
     /// What operators see this watcher as, in place of its program and host.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.0.name = name.into();
+        self.request.name = name.into();
         self
     }
 
-    /// Keeps only the instances that carry this label.
+    /// Keeps only the instances that carry this label. A watch that asks for two values of one
+    /// label is refused.
     pub fn select(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.0.selector.insert(name.into(), value.into());
+        let (name, value) = (name.into(), value.into());
+        if self.request.selector.insert(name.clone(), value.clone()).is_some_and(|old| old != value)
+        {
+            self.contradiction = Some(name);
+        }
         self
     }
 }
@@ -88,7 +98,14 @@ impl Client {
 
     pub(super) fn open(&self, query: Query, hands: Option<Arc<Hands>>) -> View {
         let (sender, state) = watch::channel(State::default());
-        tokio::spawn(Follower::new(self.route.clone(), query.0, sender, hands.clone()).run());
+        if let Some(name) = query.contradiction {
+            let cause =
+                format!("the query selects the label {name:?} twice, and a label has one value");
+            sender.send_modify(|state| {
+                (state.snapshot.problem, state.refused) = (Some(Error::Settings(cause)), true)
+            });
+        }
+        tokio::spawn(Follower::new(self.route.clone(), query.request, sender, hands.clone()).run());
         View { state, hands }
     }
 }

@@ -1,6 +1,6 @@
 //! `livelist.v1.Admin`, for grpcurl, the command line and the dashboard alike.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use prost::Message;
@@ -291,8 +291,13 @@ impl AdminService {
         let max = limits::BATCH;
         Field::Items
             .check(request.items.len() <= max, format_args!("must hold at most {max} entries"))?;
-        let command = |item: &Item| -> Result<Command, Status> {
+        let mut manual_lists = HashMap::new();
+        let mut command = |item: &Item| -> Result<Command, Status> {
             let entry = items::to_entry(item)?;
+            if let Entry::Pin(app, list, _) = &entry {
+                let agrees = manual_lists.entry(app.clone()).or_insert(list.clone()) == list;
+                Field::Items.check(agrees, "must not hold two manual lists for one app")?;
+            }
             match entry {
                 Entry::HostDrain(..) => caller.grant.permit_all(Right::Admin)?,
                 _ => drop(steerable(&caller, &item.group, &item.appname)?),

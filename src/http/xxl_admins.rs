@@ -72,6 +72,10 @@ impl XxlAdmins {
         token: Option<&str>,
         shared_token: Option<&str>,
     ) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            !urls.split(',').any(crate::address::has_zone),
+            "--xxl-admin: a URL cannot hold the zone of an IPv6 address"
+        );
         let apis = urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(api_of);
         let apis = apis.collect::<Option<Vec<_>>>().filter(|apis| !apis.is_empty()).context(
             "--xxl-admin must be a URL such as http://127.0.0.1:8080/xxl-job-admin, or several joined by commas",

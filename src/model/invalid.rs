@@ -31,7 +31,7 @@ pub enum Field {
     Text,
 }
 
-/// The text names the field and the rule, and never repeats the input.
+/// The text names the field and the rule, and repeats no input but a label's name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{field} {rule}")]
 pub struct Invalid {

@@ -16,6 +16,13 @@ pub struct Labels(ArcStr);
 
 impl Labels {
     pub fn new(field: Field, pairs: &BTreeMap<String, String>) -> Result<Self, Invalid> {
+        Self::from_pairs(field, pairs.iter().map(|(name, value)| (&**name, &**value)))
+    }
+
+    pub fn from_pairs<'a>(
+        field: Field,
+        pairs: impl ExactSizeIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, Invalid> {
         let (count, bytes) = (limits::LABELS, limits::LABEL_BYTES);
         field.check(pairs.len() <= count, format_args!("must have at most {count} entries"))?;
         let mut trimmed = BTreeMap::new();
@@ -24,7 +31,10 @@ impl Labels {
             field.check(!name.is_empty(), "must not have a blank name")?;
             field.check_printable(name)?;
             field.check_printable(value)?;
-            field.check(trimmed.insert(name, value).is_none(), "must not have a name twice")?;
+            if trimmed.insert(name, value).is_some() {
+                let name = &name[..name.floor_char_boundary(64)];
+                return Err(field.breaks(format_args!("must not name the label {name:?} twice")));
+            }
         }
         let total: usize = trimmed.iter().map(|(name, value)| name.len() + value.len()).sum();
         field.check(total <= bytes, format_args!("must be at most {bytes} bytes in all"))?;

@@ -209,13 +209,18 @@ pub struct Config {
 /// No host means every IPv4 interface. Of a name's addresses, an IPv4 one is preferred.
 fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
-    let host = if text.starts_with(':') { "0.0.0.0" } else { "" };
-    let found =
-        format!("{host}{text}").to_socket_addrs().map_err(|e| format!("give HOST:PORT ({e})"))?;
+    let (host, port) = text.rsplit_once(':').ok_or("give HOST:PORT")?;
+    let port: u16 = port.parse().map_err(|e| format!("give HOST:PORT (the port: {e})"))?;
+    // With no brackets, the resolver also takes an IPv6 address with a zone.
+    let host = if host.is_empty() { "0.0.0.0" } else { host.trim_matches(['[', ']']) };
+    let found = (host, port).to_socket_addrs().map_err(|e| format!("give HOST:PORT ({e})"))?;
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "the name has no address".into())
 }
 
 fn network(text: &str) -> Result<IpNet, &'static str> {
+    if text.contains('%') {
+        return Err("give an IPv6 address without its zone");
+    }
     let single = text.trim().parse::<IpAddr>().map(|ip| ip.to_canonical().into());
     single
         .or_else(|_| text.trim().parse())

@@ -1,5 +1,10 @@
 //! The commands, as people and scripts use them.
 
+use livelist::{
+    client::{Client, Query},
+    proto::ImportRequest,
+};
+
 use crate::harness::*;
 
 #[tokio::test]
@@ -170,4 +175,66 @@ async fn an_export_to_a_file_is_whole_or_leaves_the_old_one() {
     node.cli(&export).await.fails_with("cannot reach");
     assert_eq!(std::fs::read_to_string(file).unwrap(), whole);
     assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn a_label_that_is_given_twice_is_refused_by_name() {
+    let node = Node::start("").await;
+    for command in ["list --selector", "watch --selector", "register app a --label"] {
+        let flag = command.rsplit(' ').next().unwrap();
+        node.cli(&format!("{command} zone=a {flag} zone=b")).await.fails_with(r#""zone" twice"#);
+    }
+    let query = Query::app("app").select("zone", "a").select("zone", "b");
+    let refusal = Client::new(&node.grpc).unwrap().watch(query).synced().await.unwrap_err();
+    assert!(refusal.to_string().contains(r#""zone" twice"#));
+}
+
+#[tokio::test]
+async fn a_port_with_no_host_is_refused_unless_it_is_to_be_removed() {
+    let node = Node::start("").await;
+    for command in ["register", "pin", "deregister --wait", "drain", "undrain"] {
+        for address in [":24557", "24557", "http://:24557/"] {
+            node.cli(&format!("{command} app {address}")).await.fails_with("names no host");
+        }
+    }
+    node.cli(&format!("pin app {A},:1")).await.fails_with("names no host");
+    node.cli("pin app unix:///1 http://:::1/ 7a").await.ok();
+    node.add("other", ":1").await;
+    assert_eq!(node.cli("deregister other :1").await.ok(), "removed: :1\n");
+}
+
+#[tokio::test]
+async fn an_import_that_contradicts_itself_names_both_lines() {
+    let node = Node::start("").await;
+    let file = node.dir.path().join("import");
+    let import = async |lines: [&str; 2]| {
+        std::fs::write(&file, lines.map(|line| format!("{{{line}}}\n\n")).concat()).unwrap();
+        node.cli(&format!("import {}", file.display())).await
+    };
+    let pin = r#""kind":"pin","appname":"app","addresses":["a"],"reason":null"#;
+    let other = r#""kind":"pin","group":"executor","appname":"app","addresses":["b"]"#;
+    import([pin, other]).await.fails_with("line 1 and line 3 have different manual lists");
+    let instance = r#""kind":"instance","appname":"app","address":"a","ttl_seconds":"60""#;
+    import([instance, &instance.replace("60", "9")]).await.fails_with("line 1 and line 3");
+
+    let items = [pin, other].map(|line| serde_json::from_str(&format!("{{{line}}}")).unwrap());
+    let request = ImportRequest { items: items.into(), validate_only: false };
+    assert_eq!(node.admin().import(request).await.unwrap().get_ref().problems[0].index, 1);
+    assert_eq!(node.list("app").await, NONE);
+    assert!(import([pin, pin]).await.ok().starts_with("imported 1 of 2"));
+}
+
+#[tokio::test]
+async fn the_zone_of_an_ipv6_address_is_named_where_it_is_the_cause() {
+    let (node, url) = (Node::start("").await, "http://[fe80::1%lo]:1/");
+    node.add("app", url).await;
+    assert!(node.instances("app").await[0].not_for_xds.contains("has a zone"));
+    for args in [
+        format!("register app a --check {url}"),
+        format!("serve --xxl-admin {url}"),
+        "serve --trusted-proxies fe80::1%lo".into(),
+    ] {
+        let err = node.cli(&args).await.err;
+        assert!(err.contains("zone"), "{err}");
+    }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
-use livelist::address::Target;
+use livelist::address::{Target, has_zone};
 use reqwest::Url;
 use tokio::{
     net::TcpStream,
@@ -43,6 +43,9 @@ pub struct CheckFlags {
 }
 
 fn http_url(text: &str) -> Result<Url, &'static str> {
+    if has_zone(text) {
+        return Err("a URL cannot hold the zone of an IPv6 address: use --check-command");
+    }
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("give a URL such as http://127.0.0.1:8080/health")
 }

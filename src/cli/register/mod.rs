@@ -29,7 +29,7 @@ use self::{
 };
 use super::{
     output::tell,
-    remote::{Remote, label},
+    remote::{Remote, check_distinct, check_host, label},
 };
 
 /// What a command gets to fail by, when something else has its port already.
@@ -76,6 +76,8 @@ pub struct Register {
 
 impl Register {
     fn listing(&self) -> anyhow::Result<Listing> {
+        check_host(&self.address)?;
+        check_distinct("--label", &self.label)?;
         let executor = Executor::new(&self.app, &self.address).group(&self.remote.group);
         let executor =
             self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));

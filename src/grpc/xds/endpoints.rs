@@ -13,7 +13,7 @@ use prost::{
 
 use super::wire::*;
 use crate::{
-    address::Target,
+    address::{Target, has_zone},
     grpc::reply::{Framed, begin_frame},
     model::{AppKey, limits},
     registry::Encoder,
@@ -26,6 +26,9 @@ const NESTED_FIELD: u32 = 2;
 /// An error says why xDS clients are not sent the address.
 pub fn socket(address: &str) -> Result<SocketAddr, &'static str> {
     let target = Target::parse(address).ok_or("it names no host")?;
+    if has_zone(address) {
+        return Err("its IPv6 address has a zone, which xDS cannot carry");
+    }
     let ip =
         target.host().parse::<IpAddr>().map_err(|_| "its host is no IP address")?.to_canonical();
     let port = target.port().filter(|port| *port != 0).ok_or("it has no port")?;

@@ -1,6 +1,8 @@
-//! What a client dials: `[GROUP/]app[;label=value,...][;least-requests]`.
-
-use std::collections::BTreeMap;
+//! What a client dials: `app[;group.GROUP][;label=value,...][;least-requests]`, or `GROUP/app` in
+//! place of the first two.
+//!
+//! The name becomes the `:authority` of the client's calls. Clients write a `/` there as `%2F`, which
+//! executors on hyper refuse.
 
 use percent_encoding::percent_decode_str;
 
@@ -23,23 +25,25 @@ impl Name {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let text = percent_decode_str(text).decode_utf8_lossy();
         let (path, options) = text.split_once(';').unwrap_or((&text, ""));
-        let (group, appname) = path.split_once('/').unwrap_or(("", path));
+        let (mut group, appname) = path.split_once('/').unwrap_or(("", path));
         Field::Appname.check(!appname.trim().is_empty(), "must not be blank")?;
-        let (mut labels, mut balancing) = (BTreeMap::new(), Balancing::default());
+        let (mut labels, mut balancing) = (Vec::new(), Balancing::default());
         for option in options.split([';', ',']).filter(|option| !option.is_empty()) {
             match (option, option.split_once('=')) {
                 ("in-turn", _) => balancing = Balancing::InTurn,
                 ("least-requests", _) => balancing = Balancing::LeastRequests,
-                (_, Some((name, value))) if !name.ends_with('!') => {
-                    drop(labels.insert(name.into(), value.into()))
+                (_, Some((name, value))) if !name.ends_with('!') => labels.push((name, value)),
+                (_, None) if let Some(named) = option.strip_prefix("group.") => {
+                    Field::Name.check(group.is_empty(), "must not have two groups")?;
+                    group = named;
                 }
                 _ => {
-                    return Err(Field::Name
-                        .breaks("may go on only with label=value, in-turn or least-requests"));
+                    let options = "group.GROUP, label=value, in-turn or least-requests";
+                    return Err(Field::Name.breaks(format_args!("may go on only with {options}")));
                 }
             }
         }
-        let selector = Labels::new(Field::Selector, &labels)?;
+        let selector = Labels::from_pairs(Field::Selector, labels.into_iter())?;
         Ok(Self { scope: Scope { selector, ..Scope::new(group, appname)? }, balancing })
     }
 }
@@ -52,6 +56,7 @@ mod tests {
     fn a_name_gives_the_app_and_may_give_a_group_a_selector_and_the_balancing() {
         for (text, app, selector, balancing) in [
             ("billing", "EXECUTOR/billing", "", Balancing::InTurn),
+            ("billing;group.staging;group=a", "STAGING/billing", "group\ta\n", Balancing::InTurn),
             (
                 "staging/billing;zone=east,k=v",
                 "STAGING/billing",
@@ -71,7 +76,9 @@ mod tests {
                 (app, selector, balancing)
             );
         }
-        for text in ["", "G/", "a/b/c", "a;random", "a;zone!=east", "a;=b"] {
+        for text in
+            ["", "G/", "a/b/c", "a;random", "a;zone!=east", "a;=b", "a;k=1,k=2", "G/a;group.H"]
+        {
             assert!(Name::parse(text).is_err(), "{text}");
         }
     }

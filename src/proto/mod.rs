@@ -2,6 +2,8 @@
 //!
 //! Messages gain fields over time, so build them with `..Default::default()`.
 
+mod json;
+
 tonic::include_proto!("livelist.v1");
 
 /// The trailer that marks a status as livelist's own. Any other status may have been made by a
@@ -14,7 +16,3 @@ pub const REFUSAL_DEREGISTERED: &str = "deregistered";
 
 #[cfg(feature = "server")]
 pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
