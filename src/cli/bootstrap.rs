@@ -45,7 +45,7 @@ impl Bootstrap {
 
     pub fn run(self) -> anyhow::Result<()> {
         // This refuses wrong settings, such as a file that holds no certificate.
-        self.remote.client()?;
+        self.remote.offline_client()?;
         ensure!(!self.name.trim().is_empty(), "--name must not be blank");
         let servers = self
             .remote

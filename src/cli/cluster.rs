@@ -19,11 +19,12 @@ use tonic_health::pb::{
 use super::{
     output::{json, say, table, tell},
     remote::{Remote, call},
+    split::check_one_registry,
 };
 
 pub async fn replicas(remote: &Remote) -> anyhow::Result<()> {
     let ListReplicasResponse { replicas, storage_format } =
-        call!(remote.client()?, ClusterClient.list_replicas(ListReplicasRequest {}))?;
+        call!(remote.client().await?, ClusterClient.list_replicas(ListReplicasRequest {}))?;
     if storage_format == 1 {
         tell(
             "this cluster has storage format 1: once every replica is upgraded, run `livelist raise-format`",
@@ -61,7 +62,7 @@ pub struct RaiseFormat {
 impl RaiseFormat {
     pub async fn run(self) -> anyhow::Result<()> {
         let request = RaiseFormatRequest { force: self.force };
-        let reply = call!(self.remote.client()?, ClusterClient.raise_format(request))?;
+        let reply = call!(self.remote.client().await?, ClusterClient.raise_format(request))?;
         match (self.remote.json, reply.storage_format) {
             (true, _) => json([reply]),
             (false, format) if reply.changed => {
@@ -84,10 +85,9 @@ async fn check(remote: &Remote, server: &str) -> Result<(), Error> {
     remote.client_of(server)?.call(check).await.map(drop)
 }
 
-/// Succeeds if any of the servers is serving, and names those that are not.
+/// Succeeds if the servers are one registry and any is serving. It names those that are not.
 pub async fn health(remote: &Remote) -> anyhow::Result<()> {
-    // This refuses wrong settings, such as no server at all.
-    remote.client()?;
+    check_one_registry(&remote.offline_client()?).await?;
     let servers: Vec<_> = remote.servers().collect();
     let results = join_all(servers.iter().map(|server| check(remote, server))).await;
     let mut down: Vec<_> = servers

@@ -53,7 +53,7 @@ impl Subject {
     }
 
     pub async fn undrain(&self) -> anyhow::Result<()> {
-        let (client, words) = (self.remote.client()?, ["undrained", "was not drained"]);
+        let (client, words) = (self.remote.client().await?, ["undrained", "was not drained"]);
         if let Some(host) = &self.host {
             let request = UndrainHostRequest { host: host.clone(), reason: self.reason.text() };
             let reply = call!(client, HostsClient.undrain_host(request))?;
@@ -97,7 +97,7 @@ impl Drain {
             return self.drain_host(host).await;
         }
         let (remote, request) = (&self.subject.remote, self.subject.request());
-        let client = remote.client()?;
+        let client = self.wait.client(remote).await?;
         let reply = match self.wait.limit() {
             Some(limit) => client.drain_and_wait(request.clone(), limit).await,
             None => call!(client, AdminClient.drain(request)).map(|reply| WaitResponse {
@@ -118,7 +118,7 @@ impl Drain {
     async fn drain_host(&self, host: &str) -> anyhow::Result<()> {
         let Subject { remote, reason, .. } = &self.subject;
         let request = DrainHostRequest { host: host.into(), reason: reason.text(), wait_millis: 0 };
-        let reply = remote.client()?.drain_host(request, self.wait.limit()).await?;
+        let reply = self.wait.client(remote).await?.drain_host(request, self.wait.limit()).await?;
         reply.emptied_apps.iter().for_each(|app| warn_of_emptied(app));
         if reply.addresses == 0 {
             tell(
@@ -139,7 +139,8 @@ impl Drain {
 
 pub async fn hosts(remote: &Remote) -> anyhow::Result<()> {
     let hosts =
-        call!(remote.client()?, HostsClient.list_host_drains(ListHostDrainsRequest {}))?.hosts;
+        call!(remote.client().await?, HostsClient.list_host_drains(ListHostDrainsRequest {}))?
+            .hosts;
     let row = |drain: HostDrain| {
         [
             drain.host,

@@ -65,7 +65,7 @@ pub fn event_row(event: Event) -> [String; 5] {
 impl Events {
     pub async fn run(self) -> anyhow::Result<()> {
         let (client, text) =
-            (self.remote.client()?, |text: &Option<String>| text.clone().unwrap_or_default());
+            (self.remote.client().await?, |text: &Option<String>| text.clone().unwrap_or_default());
         let request = ListEventsRequest {
             group: self.remote.group.clone(),
             appname: text(&self.app),

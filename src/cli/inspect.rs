@@ -49,7 +49,7 @@ fn instance_row(instance: Instance) -> [String; 10] {
 
 impl Instances {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, mut all) = (self.remote.client()?, Vec::new());
+        let (client, mut all) = (self.remote.client().await?, Vec::new());
         let (group, appname) = (self.remote.group, self.app.unwrap_or_default());
         let mut request = ListInstancesRequest { group, appname, ..Default::default() };
         loop {
@@ -122,7 +122,7 @@ fn section<const N: usize>(
 impl Find {
     pub async fn run(self) -> anyhow::Result<()> {
         let request = FindRequest { text: self.text, limit: self.limit };
-        let found = call!(self.remote.client()?, SearchClient.find(request))?;
+        let found = call!(self.remote.client().await?, SearchClient.find(request))?;
         if self.remote.json {
             return Ok(json([found])?);
         }
@@ -149,7 +149,8 @@ impl Find {
 }
 
 pub async fn groups(remote: &Remote) -> anyhow::Result<()> {
-    let groups = call!(remote.client()?, AdminClient.get_overview(GetOverviewRequest {}))?.groups;
+    let groups =
+        call!(remote.client().await?, AdminClient.get_overview(GetOverviewRequest {}))?.groups;
     if remote.json {
         json(groups.iter().map(|group| serde_json::json!({ "group": group })))?;
     } else if groups.is_empty() {

@@ -46,7 +46,7 @@ pub struct Watch {
 impl Watch {
     pub async fn run(self) -> anyhow::Result<()> {
         check_distinct("--selector", &self.lists.selector)?;
-        let (client, query) = (self.lists.remote.client()?, self.lists.query());
+        let (client, query) = (self.lists.remote.client().await?, self.lists.query());
         let query = self.name.into_iter().fold(query, Query::name);
         let view = if self.confirm { client.watch_confirming(query) } else { client.watch(query) };
         self.lists.follow(view).await
@@ -102,7 +102,7 @@ impl Lists {
 
     pub async fn list(&self) -> anyhow::Result<()> {
         check_distinct("--selector", &self.selector)?;
-        let (client, mut lists, mut stale) = (self.remote.client()?, Vec::new(), false);
+        let (client, mut lists, mut stale) = (self.remote.client().await?, Vec::new(), false);
         let mut request = ListGroupRequest {
             group: self.remote.group.clone(),
             appname: self.app().into(),

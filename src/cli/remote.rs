@@ -11,6 +11,8 @@ use clap::{Args, builder::BoolishValueParser};
 use livelist::client::{Client, Error};
 use tonic::Code;
 
+use super::{output::tell, split::check_one_registry};
+
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Remote {
@@ -62,8 +64,18 @@ impl Remote {
         [&self.ca, &self.cert, &self.key].map(Option::as_deref)
     }
 
-    pub fn client(&self) -> anyhow::Result<Client> {
-        Ok(self.client_of(&self.server)?)
+    /// Checks the settings, and calls nobody.
+    pub fn offline_client(&self) -> Result<Client, Error> {
+        self.client_of(&self.server)
+    }
+
+    /// Warns if the servers are not one registry.
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        let client = self.offline_client()?;
+        if let Err(split) = check_one_registry(&client).await {
+            tell(format_args!("warning: {split}"));
+        }
+        Ok(client)
     }
 
     pub fn client_of(&self, servers: &str) -> Result<Client, Error> {
@@ -125,11 +137,20 @@ pub fn check_host(address: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// How the system, HTTP/2 and TLS each word a connection that the other end has closed.
+const HUNG_UP: [&str; 4] = ["closed", "reset by peer", "roken pipe", "handshake eof"];
+
 /// What to do about an error, where that takes a flag which the client does not know of.
 pub fn advice(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
         Some(Error::Unreachable { cause, .. }) if cause.contains("expired") => {
             ". Renew that certificate"
+        }
+        Some(Error::Unreachable { cause, .. })
+            if HUNG_UP.iter().any(|word| cause.contains(word)) =>
+        {
+            ". The server closed the connection: it may be at its --max-connections, or need TLS \
+             (--ca, --cert)"
         }
         Some(Error::Unreachable { .. }) => {
             ". Is `livelist serve` running? Check --server, and --ca if it uses TLS"

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::Args;
+use livelist::client::Client;
 use livelist::proto::{
     DeregisterRequest, PinRequest, UnpinRequest, WaitResponse, WaitResult,
     admin_client::AdminClient, registry_client::RegistryClient,
@@ -14,6 +15,7 @@ use serde_json::Value;
 use super::{
     output::{json, say},
     remote::{Remote, call, check_host},
+    split::check_one_registry,
     watchers::why_not_done,
 };
 
@@ -52,6 +54,15 @@ pub struct Wait {
 impl Wait {
     pub fn limit(&self) -> Option<Duration> {
         self.wait
+    }
+
+    /// A wait at one of several separate registries would say nothing of the others' watchers.
+    pub async fn client(&self, remote: &Remote) -> anyhow::Result<Client> {
+        if self.wait.is_none() {
+            return remote.client().await;
+        }
+        let client = remote.offline_client()?;
+        check_one_registry(&client).await.map(|()| client)
     }
 
     /// Adds the result to the JSON that is `shown`, if a wait was asked for.
@@ -105,10 +116,11 @@ impl Deregister {
             address: address.clone(),
             ..Default::default()
         };
+        let client = wait.client(&remote).await?;
         let reply = match wait.limit() {
-            Some(limit) => remote.client()?.deregister_and_wait(request, limit).await?,
+            Some(limit) => client.deregister_and_wait(request, limit).await?,
             None => WaitResponse {
-                changed: call!(remote.client()?, RegistryClient.deregister(request))?.removed,
+                changed: call!(client, RegistryClient.deregister(request))?.removed,
                 ..WaitResponse::default()
             },
         };
@@ -144,7 +156,7 @@ impl Pin {
         addresses.iter().flat_map(|joined| joined.split(',')).try_for_each(check_host)?;
         let request =
             PinRequest { group: remote.group.clone(), appname, addresses, reason: reason.text() };
-        let changed = call!(remote.client()?, AdminClient.pin(request))?.changed;
+        let changed = call!(remote.client().await?, AdminClient.pin(request))?.changed;
         let words = ["pinned", "had this list already"];
         report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
     }
@@ -166,7 +178,7 @@ impl Unpin {
     pub async fn run(self) -> anyhow::Result<()> {
         let Self { app: appname, reason, remote } = self;
         let request = UnpinRequest { group: remote.group.clone(), appname, reason: reason.text() };
-        let changed = call!(remote.client()?, AdminClient.unpin(request))?.changed;
+        let changed = call!(remote.client().await?, AdminClient.unpin(request))?.changed;
         let words = ["unpinned", "had no manual list"];
         report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
     }

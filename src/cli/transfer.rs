@@ -37,7 +37,7 @@ pub struct Export {
 
 impl Export {
     async fn write(&self, out: &mut impl Write) -> anyhow::Result<()> {
-        let mut stream = call!(self.remote.client()?, AdminClient.export(ExportRequest {}))?;
+        let mut stream = call!(self.remote.client().await?, AdminClient.export(ExportRequest {}))?;
         while let Some(message) =
             stream.message().await.map_err(Error::Refused).context("the export is incomplete")?
         {
@@ -166,7 +166,7 @@ impl Import {
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, file) = (self.remote.client()?, self.file.display());
+        let (client, file) = (self.remote.client().await?, self.file.display());
         let untouched = || format!("nothing was imported from {file}");
         let batches = parse(&self.read().with_context(|| format!("cannot read {file}"))?)
             .with_context(untouched)?;

@@ -63,7 +63,7 @@ fn row(watcher: Watcher) -> [String; 7] {
 
 impl Watchers {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, mut all) = (self.remote.client()?, Vec::new());
+        let (client, mut all) = (self.remote.client().await?, Vec::new());
         let (group, appname) = (self.remote.group, self.app.unwrap_or_default());
         let mut request = ListWatchersRequest { group, appname, ..Default::default() };
         loop {

@@ -1,6 +1,9 @@
 //! Makes connections from a client's settings.
 
-use std::time::Duration;
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 
 use tonic::{
     Request, Status,
@@ -9,7 +12,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity},
 };
 
-use super::error::Error;
+use super::{error::Error, resolver::Resolver};
 use crate::pem::{PemFiles, Pems};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -41,12 +44,43 @@ impl Interceptor for Bearer {
     }
 }
 
+/// One entry of the client's list of servers.
+#[derive(Clone)]
+pub struct Server {
+    /// As the user gave it.
+    pub name: String,
+    pub resolver: Arc<Resolver>,
+}
+
+impl Server {
+    /// The same server, but only at one of its name's addresses.
+    pub fn at(&self, address: SocketAddr) -> Self {
+        let resolver = Resolver::new(&address.ip().to_string(), address.port());
+        Self { name: self.name.clone(), resolver: resolver.into() }
+    }
+}
+
+/// Our end of a connection. It changes whenever the connection is made again.
+#[derive(Clone, Default)]
+pub struct LocalAddress(Arc<Mutex<Option<SocketAddr>>>);
+
+impl LocalAddress {
+    /// Empty until the connection has been made.
+    pub fn text(&self) -> String {
+        self.0.lock().map(|address| address.to_string()).unwrap_or_default()
+    }
+}
+
 pub struct Dialer {
     pub bearer: Bearer,
     pub files: PemFiles,
     /// What was given as text, for what `files` does not have.
     pub given: Pems,
     pub ping_interval: Duration,
+}
+
+fn wrong(server: &str, error: &anyhow::Error) -> Error {
+    Error::Settings(format!("server {server:?}: {error:#}"))
 }
 
 impl Dialer {
@@ -58,15 +92,33 @@ impl Dialer {
         }
     }
 
+    /// Checks one entry of the list of servers.
+    pub fn server(&self, name: &str) -> Result<Server, Error> {
+        let endpoint = self.endpoint(name).map_err(|error| wrong(name, &error))?;
+        let (uri, https) = (endpoint.uri(), endpoint.uri().scheme_str() == Some("https"));
+        let port = uri.port_u16().unwrap_or(if https { 443 } else { 80 });
+        let resolver = Resolver::new(uri.host().unwrap_or_default(), port).into();
+        Ok(Server { name: name.into(), resolver })
+    }
+
     /// It connects when first used.
-    pub fn dial(&self, server: &str) -> Result<Connection, Error> {
-        let wrong = |error| Error::Settings(format!("server {server:?}: {error:#}"));
-        let channel = self.endpoint(server).map_err(wrong)?.connect_lazy();
-        Ok(InterceptedService::new(channel, self.bearer.clone()))
+    pub fn dial(&self, server: &Server) -> Result<(Connection, LocalAddress), Error> {
+        let endpoint = self.endpoint(&server.name).map_err(|error| wrong(&server.name, &error))?;
+        let local = LocalAddress::default();
+        let shared = (server.resolver.clone(), local.clone());
+        let channel = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (resolver, local) = shared.clone();
+            async move {
+                let socket = resolver.connect().await?;
+                *local.0.lock() = Some(socket.local_addr()?);
+                Ok::<_, io::Error>(TokioIo::new(socket))
+            }
+        }));
+        Ok((InterceptedService::new(channel, self.bearer.clone()), local))
     }
 
     /// As [`Self::dial`], with what the PEM files hold by now.
-    pub fn dial_again(&self, server: &str) -> Result<Connection, Error> {
+    pub fn dial_again(&self, server: &Server) -> Result<(Connection, LocalAddress), Error> {
         self.files.refresh();
         self.dial(server)
     }

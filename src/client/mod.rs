@@ -55,13 +55,14 @@ mod hands;
 mod keeper;
 mod picker;
 mod registration;
+mod resolver;
 mod retry;
 mod route;
 mod snapshot;
 mod view;
 mod waits;
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 use tonic::Status;
@@ -83,7 +84,8 @@ use self::{
 /// The way to one registry, by one server or by several replicas. Clones share their connections.
 ///
 /// It connects when first used, to one of the servers at random, and stays there until that fails.
-/// It then goes on to the next, and comes back by a new connection.
+/// It then goes on to the next, and comes back by a new connection. If a server's name has several
+/// addresses, each new connection goes to the next one.
 #[derive(Clone)]
 pub struct Client {
     route: Arc<Route>,
@@ -107,7 +109,7 @@ impl Client {
         Builder::new(servers)
     }
 
-    /// Makes any call of the generated clients. It tries each server once, for up to 10 s.
+    /// Makes any call of the generated clients. It tries each address of each server, for up to 10 s.
     ///
     /// ```no_run
     /// use livelist::proto::{ListGroupRequest, registry_client::RegistryClient};
@@ -126,6 +128,11 @@ impl Client {
         self.call_with_extra(Duration::ZERO, call).await
     }
 
+    /// A connection of its own to each address of each server, for asking them all.
+    pub async fn connections(&self) -> Vec<(SocketAddr, Connection)> {
+        self.route.to_every_address().await
+    }
+
     /// As [`Self::call`], with `extra` time that all the servers share.
     async fn call_with_extra<T, F>(
         &self,
@@ -135,7 +142,7 @@ impl Client {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let (mut left, started) = (self.route.servers(), Instant::now());
+        let (mut attempts, started) = (0, Instant::now());
         loop {
             let picked = self.route.pick_for_call();
             let limit = extra.saturating_sub(started.elapsed()).saturating_add(CALL_TIMEOUT);
@@ -143,8 +150,8 @@ impl Client {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(status) => self.route.failed(&picked, status),
             };
-            left -= 1;
-            if left == 0 || error.is_final() {
+            attempts += 1;
+            if attempts >= self.route.attempts_for_all() || error.is_final() {
                 return Err(error);
             }
         }

@@ -1,13 +1,15 @@
 //! Which server the client is using, and by which connection.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tonic::Status;
 
 use super::{
-    dial::{Connection, Dialer},
+    dial::{Connection, Dialer, LocalAddress, Server},
     error::Error,
 };
 
@@ -19,8 +21,9 @@ const SHORTEST_LIFE: Duration = Duration::from_millis(500);
 const STREAMS_PER_CONNECTION: usize = 90;
 
 struct Way {
-    server: String,
+    server: Server,
     connection: Connection,
+    local: LocalAddress,
     made_at: Instant,
     /// Behind a balancer, a new connection may reach a better server than the one that failed.
     failed: bool,
@@ -29,10 +32,11 @@ struct Way {
 }
 
 impl Way {
-    fn new(server: &str, connection: Connection) -> Self {
+    fn new(server: &Server, (connection, local): (Connection, LocalAddress)) -> Self {
         Self {
-            server: server.into(),
+            server: server.clone(),
             connection,
+            local,
             made_at: Instant::now(),
             failed: false,
             streams: Arc::default(),
@@ -45,6 +49,7 @@ impl Way {
 pub struct Picked {
     turn: usize,
     pub connection: Connection,
+    pub local: LocalAddress,
     _stream: Option<Arc<()>>,
 }
 
@@ -57,7 +62,10 @@ pub struct Route {
 impl Route {
     pub fn new(servers: &str, dialer: Dialer) -> Result<Self, Error> {
         let named = servers.split(',').map(str::trim).filter(|server| !server.is_empty());
-        let ways = named.map(|server| Ok(Way::new(server, dialer.dial(server)?)));
+        let ways = named.map(|name| {
+            let server = dialer.server(name)?;
+            Ok(Way::new(&server, dialer.dial(&server)?))
+        });
         let ways: Vec<_> = ways.collect::<Result<_, Error>>()?;
         if ways.is_empty() {
             return Err(Error::Settings("no server is given: name one as HOST:PORT".into()));
@@ -68,6 +76,23 @@ impl Route {
 
     pub fn servers(&self) -> usize {
         self.ways.lock().1.len()
+    }
+
+    /// How many attempts it takes to have been to every address of every server.
+    pub fn attempts_for_all(&self) -> usize {
+        let ways = &self.ways.lock().1;
+        ways.len() * ways.iter().map(|way| way.server.resolver.address_count()).max().unwrap_or(1)
+    }
+
+    /// A connection of its own to each address of each server. A name that cannot be looked up has none.
+    pub async fn to_every_address(&self) -> Vec<(SocketAddr, Connection)> {
+        let servers = Vec::from_iter(self.ways.lock().1.iter().map(|way| way.server.clone()));
+        let found = join_all(servers.iter().map(|server| server.resolver.addresses())).await;
+        let each = servers.iter().zip(found).flat_map(|(server, addresses)| {
+            let dial = |address| Some((address, self.dialer.dial(&server.at(address)).ok()?.0));
+            addresses.into_iter().flatten().filter_map(dial)
+        });
+        each.collect()
     }
 
     pub fn pick_for_call(&self) -> Picked {
@@ -83,21 +108,29 @@ impl Route {
         let index = *turn % ways.len();
         let way = &mut ways[index];
         let full = for_stream && Arc::strong_count(&way.streams) > STREAMS_PER_CONNECTION;
+        // A single call goes through a name's addresses with no pause.
+        let may_replace = way.made_at.elapsed() >= SHORTEST_LIFE
+            || !for_stream && way.server.resolver.address_count() > 1;
         // Streams keep their old connection open for as long as they last.
-        if (full || way.failed && way.made_at.elapsed() >= SHORTEST_LIFE)
+        if (full || way.failed && may_replace)
             && let Ok(connection) = self.dialer.dial_again(&way.server)
         {
             *way = Way::new(&way.server, connection);
         }
         let _stream = for_stream.then(|| way.streams.clone());
-        Picked { turn: *turn, connection: way.connection.clone(), _stream }
+        Picked {
+            turn: *turn,
+            connection: way.connection.clone(),
+            local: way.local.clone(),
+            _stream,
+        }
     }
 
     /// Words a failure, and moves on if another server or connection may do better.
     pub fn failed(&self, picked: &Picked, status: Status) -> Error {
         let (turn, ways) = &mut *self.ways.lock();
         let index = picked.turn % ways.len();
-        let error = self.dialer.explain(Error::of(&ways[index].server, status));
+        let error = self.dialer.explain(Error::of(&ways[index].server.name, status));
         // Of all who saw this server fail, only the first moves on.
         if !error.is_final() && *turn == picked.turn {
             (ways[index].failed, *turn) = (true, turn.wrapping_add(1));

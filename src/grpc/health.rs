@@ -1,5 +1,7 @@
 //! `grpc.health.v1.Health`. Every service of ours has the server's one status.
 
+use std::sync::Arc;
+
 use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -9,6 +11,7 @@ use tonic_health::pb::{
 };
 
 use super::{reply::Messages, routes::SERVICES};
+use crate::{proto::EPOCH_HEADER, registry::Registry};
 
 /// For the services that need no token.
 pub const REQUEST_BYTES: usize = 4096;
@@ -16,13 +19,14 @@ pub const REQUEST_BYTES: usize = 4096;
 /// A failing disk leaves the server SERVING, since heartbeats and reads go on. Losing etcd does not.
 #[derive(Clone)]
 pub struct Health {
+    registry: Arc<Registry>,
     cut_off: watch::Receiver<bool>,
     stop: CancellationToken,
 }
 
 impl Health {
-    pub fn new(cut_off: watch::Receiver<bool>, stop: CancellationToken) -> Self {
-        Self { cut_off, stop }
+    pub fn new(registry: Arc<Registry>, stop: CancellationToken) -> Self {
+        Self { cut_off: registry.staleness(), registry, stop }
     }
 
     pub fn service(&self) -> health_server::HealthServer<Self> {
@@ -67,7 +71,13 @@ impl health_server::Health for Health {
     ) -> Result<Response<HealthCheckResponse>, Status> {
         match self.status(&request.get_ref().service) {
             ServingStatus::ServiceUnknown => Err(Status::not_found("no such service")),
-            status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
+            status => {
+                let mut reply = Response::new(HealthCheckResponse { status: status.into() });
+                if let Ok(epoch) = self.registry.epoch().parse() {
+                    reply.metadata_mut().insert(EPOCH_HEADER, epoch);
+                }
+                Ok(reply)
+            }
         }
     }
 

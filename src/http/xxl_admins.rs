@@ -1,7 +1,11 @@
 //! The xxl-job admins behind us. They share one database, so a call need reach only one.
 
 use std::{
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -11,7 +15,10 @@ use axum::{
     http::{self, HeaderMap, HeaderValue, Method, header},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use reqwest::Url;
+use reqwest::{
+    Url,
+    dns::{Addrs, Name, Resolve, Resolving},
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -36,7 +43,24 @@ pub struct Forward<'a> {
 
 pub type Answer = Result<http::Response<Bytes>, Refusal>;
 
+/// Gives a name's addresses in an order that moves on after each call that went unanswered. An admin
+/// that hangs still accepts connections, so a fixed order would never get past it.
+#[derive(Default)]
+struct Rotation(AtomicUsize);
+
+impl Resolve for Rotation {
+    fn resolve(&self, name: Name) -> Resolving {
+        let turn = self.0.load(Relaxed);
+        Box::pin(async move {
+            let sorted = BTreeSet::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
+            let (count, addresses) = (sorted.len(), Vec::from_iter(sorted).into_iter());
+            Ok(Box::new(addresses.cycle().skip(turn % count.max(1)).take(count)) as Addrs)
+        })
+    }
+}
+
 pub struct XxlAdmins {
+    rotation: Arc<Rotation>,
     /// Each ends in `/api/`.
     apis: Vec<Url>,
     /// The one that answered last, which is tried first.
@@ -91,12 +115,14 @@ impl XxlAdmins {
             // Spares a machine that has no root certificates from needing them.
             client = client.tls_certs_only([]);
         }
+        let rotation = Arc::<Rotation>::default();
         Ok(Self {
             apis,
+            rotation: rotation.clone(),
             preferred: AtomicUsize::new(0),
             token: header(token).context("--xxl-admin-token")?,
             shared_token: header(shared_token)?,
-            client: client.build()?,
+            client: client.dns_resolver(rotation).build()?,
         })
     }
 
@@ -120,6 +146,7 @@ impl XxlAdmins {
         let (started, first, count) =
             (Instant::now(), self.preferred.load(Relaxed), self.apis.len());
         let (mut pending, mut failure) = (FuturesUnordered::new(), None);
+        let turn = self.rotation.0.load(Relaxed);
         for tried in 1..=count {
             let (index, call) = ((first + tried - 1) % count, &call);
             pending.push(async move { (index, self.send_to(&self.apis[index], call).await) });
@@ -132,6 +159,8 @@ impl XxlAdmins {
                 failure = Some(answer);
             }
         }
+        // Of the calls that failed together, only the first moves on.
+        let _ = self.rotation.0.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed);
         failure.unwrap_or_else(|| Err(Refusal::AdminDown(format!("no reply within {limit:?}"))))
     }
 

@@ -14,5 +14,8 @@ pub const REFUSAL_REPLACED: &str = "replaced";
 /// This instance id has been deregistered.
 pub const REFUSAL_DEREGISTERED: &str = "deregistered";
 
+/// The header of a health check's reply that holds the epoch. Replicas of one registry share it.
+pub const EPOCH_HEADER: &str = "livelist-epoch";
+
 #[cfg(feature = "server")]
 pub(crate) const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

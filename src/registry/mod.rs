@@ -125,6 +125,10 @@ impl Registry {
         self.roster.staleness()
     }
 
+    pub fn epoch(&self) -> Arc<str> {
+        self.roster.read(|fleet, _| fleet.shown(None).epoch.clone())
+    }
+
     pub fn is_stale(&self) -> bool {
         *self.staleness().borrow()
     }

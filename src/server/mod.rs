@@ -130,7 +130,7 @@ impl Server {
 
         let registry = Arc::new(open(&config, &metrics, certificates.etcd.clone()).await?);
         tokio::spawn(stop.clone().run_until_cancelled_owned(certificates.clone().keep_current()));
-        let health = Health::new(registry.staleness(), stop.clone());
+        let health = Health::new(registry.clone(), stop.clone());
         tokio::spawn(
             stop.clone().run_until_cancelled_owned(stop_on_crash(registry.clone(), stop.clone())),
         );

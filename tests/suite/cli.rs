@@ -238,3 +238,30 @@ async fn the_zone_of_an_ipv6_address_is_named_where_it_is_the_cause() {
         assert!(err.contains("zone"), "{err}");
     }
 }
+
+#[tokio::test]
+async fn servers_that_are_different_registries_are_named_as_such() {
+    let (x, y) = (Node::start("").await, Node::start("").await);
+    let (both, split) = (format!("--server {},{}", x.grpc, y.grpc), "are different registries");
+    for command in ["health", "deregister app a --wait", "drain --host h --wait"] {
+        x.cli(&format!("{command} {both}")).await.fails_with(split);
+    }
+    assert!(x.cli(&format!("list {both}")).await.err.contains(split));
+    for command in ["register app a", "watch"] {
+        Process::spawn(x.command(&format!("{command} {both}"))).prints(split).await;
+    }
+    let twice = Proxy::to(&x.grpc).await;
+    assert_eq!(x.cli(&format!("health --server {},{}", x.grpc, twice.address)).await.err, "");
+}
+
+#[tokio::test]
+async fn a_command_that_meets_the_limit_of_connections_names_it() {
+    let node = Node::start("--max-connections 1").await;
+    let _takes_the_one = node.watch("app").await.unwrap();
+    // The close is worded differently for each moment at which it can arrive.
+    for _ in 0..20 {
+        node.cli("list")
+            .await
+            .fails_with("closed the connection: it may be at its --max-connections");
+    }
+}

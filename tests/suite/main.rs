@@ -12,6 +12,8 @@ mod harness;
 mod layout;
 mod lifecycle;
 mod limits;
+#[cfg(target_os = "linux")]
+mod names;
 mod on_call;
 mod protocol;
 mod proxies;

@@ -75,7 +75,7 @@ pub struct Register {
 }
 
 impl Register {
-    fn listing(&self) -> anyhow::Result<Listing> {
+    async fn listing(&self) -> anyhow::Result<Listing> {
         check_host(&self.address)?;
         check_distinct("--label", &self.label)?;
         let executor = Executor::new(&self.app, &self.address).group(&self.remote.group);
@@ -84,7 +84,7 @@ impl Register {
         let executor = self.grace.into_iter().fold(executor, Executor::grace);
         let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
         Ok(Listing::new(
-            self.remote.client()?,
+            self.remote.client().await?,
             executor,
             format!("{} in {}", self.address, self.app),
         ))
@@ -98,7 +98,7 @@ impl Register {
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         ensure!(self.stop_wait <= Duration::from_secs(3600), "--stop-wait must be at most 1h");
-        let (mut listing, children) = (self.listing()?, Children::new()?);
+        let (mut listing, children) = (self.listing().await?, Children::new()?);
         let checks =
             Checks::new(&self.checks, &self.address, !self.command.is_empty(), children.clone())?;
         let mut signals = Signals::listen(!self.command.is_empty())?;

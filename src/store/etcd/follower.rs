@@ -55,8 +55,10 @@ pub struct Follower {
     settings: Settings,
     mirror: Arc<dyn Mirror>,
     contact: watch::Sender<Contact>,
-    /// Counts up through the endpoints. etcd-client's own balancer keeps using dead ones.
+    /// Counts up through the members. etcd-client's own balancer keeps using dead ones.
     turn: usize,
+    /// The URL of the member in use.
+    endpoint: String,
     seen: Seen,
     skipped: Arc<Skipped>,
 }
@@ -93,12 +95,8 @@ impl Follower {
         mirror: Arc<dyn Mirror>,
         contact: watch::Sender<Contact>,
     ) -> Self {
-        let turn = fastrand::usize(..settings.endpoints.len());
-        Self { settings, mirror, contact, turn, seen: Seen::default(), skipped: Arc::default() }
-    }
-
-    fn endpoint(&self, turn: usize) -> &str {
-        self.settings.endpoints[turn % self.settings.endpoints.len()].trim()
+        let (turn, (endpoint, seen, skipped)) = (fastrand::u16(..).into(), Default::default());
+        Self { settings, mirror, contact, turn, endpoint, seen, skipped }
     }
 
     pub async fn first_session(&mut self) -> anyhow::Result<Session> {
@@ -137,7 +135,7 @@ impl Follower {
             self.contact.send_replace(Contact::Reconnecting);
             drop((events, applied));
             tracing::warn!(
-                endpoint = self.endpoint(self.turn),
+                endpoint = self.endpoint,
                 cause = describe(&error),
                 "lost etcd's member"
             );
@@ -178,10 +176,11 @@ impl Follower {
     /// after the last, so one that is frozen costs no more than that. A prefix with no head key is
     /// new, and gets the newest format.
     async fn find_member(&mut self, prefix: &str) -> anyhow::Result<(Client, Head)> {
+        let members = self.settings.members().await;
         let ask = async |later: usize| {
             sleep(RETRY * later as u32).await;
             let turn = self.turn + 1 + later;
-            let mut client = self.settings.connect(self.endpoint(turn)).await?;
+            let mut client = self.settings.connect(&members[turn % members.len()]).await?;
             let reply = client.get([prefix, HEAD_KEY].concat(), None).await?;
             let head = match reply.kvs().first() {
                 Some(head) => Head::decode(head.value()).unwrap_or_default(),
@@ -189,9 +188,9 @@ impl Follower {
             };
             Ok((turn, client, head))
         };
-        let members = (0..self.settings.endpoints.len()).map(|later| patiently(ask(later)).boxed());
-        let (turn, client, head) = select_ok(members).await?.0;
-        self.turn = turn;
+        let attempts = (0..members.len()).map(|later| patiently(ask(later)).boxed());
+        let (turn, client, head) = select_ok(attempts).await?.0;
+        (self.turn, self.endpoint) = (turn, members[turn % members.len()].url.clone());
         Ok((client, head))
     }
 
@@ -223,7 +222,7 @@ impl Follower {
             Ok((events, link.post(None).await?))
         })
         .await?;
-        let endpoint = self.endpoint(self.turn).to_owned();
+        let endpoint = self.endpoint.clone();
         if let Some(from) = from {
             self.resume(&link, &mut events, from, newest).await?;
             self.mirror.resume(link.alive.allowance(WallTime::now())).await;
