@@ -7,12 +7,12 @@ use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
 use tokio::{
     sync::mpsc,
-    time::{MissedTickBehavior, interval},
+    time::{Instant, MissedTickBehavior, interval},
 };
 use tonic::{Status, Streaming};
 
 use super::{
-    retry::{CALL_TIMEOUT, silence_limit, stream_ended, within},
+    retry::{patience, silence_limit, stream_ended, within},
     route::Picked,
 };
 use crate::proto::{
@@ -35,11 +35,9 @@ pub enum News {
     Ended(Status),
 }
 
-/// How long to wait for the answer to a call that is due every `period`. It leaves time to try
-/// other servers before the timeout.
-pub fn patience(period: Option<Duration>) -> Duration {
-    period
-        .map_or(CALL_TIMEOUT, |period| (period / 2).clamp(Duration::from_millis(500), CALL_TIMEOUT))
+/// When an instance leaves, if a call that is due every `period` is due now and none gets through.
+pub fn expiry(period: Option<Duration>) -> Option<Instant> {
+    period.map(|period| Instant::now() + 2 * period)
 }
 
 pub struct Attempt {
@@ -112,7 +110,9 @@ impl Attempt {
         let mut liveness = LivenessClient::new(self.picked.connection.clone());
         loop {
             ticks.tick().await;
-            if let Err(status) = within(patience(period), liveness.renew(request.clone())).await {
+            if let Err(status) =
+                within(patience(expiry(period)), liveness.renew(request.clone())).await
+            {
                 self.tell(News::Trouble(status)).await;
             }
         }

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures_util::{Stream, StreamExt, stream};
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
@@ -13,7 +13,7 @@ use tonic::{Code, Status, Streaming};
 use super::{
     Connection, Error, Snapshot,
     hands::Hands,
-    retry::{CALL_TIMEOUT, Pauses, silence_limit, stream_ended, within},
+    retry::{CALL_TIMEOUT, Pauses, patience, silence_limit, stream_ended, within},
     route::Route,
 };
 use crate::proto::{
@@ -39,6 +39,8 @@ pub struct Follower {
     id: u64,
     /// The number of the current stream.
     attempt: u64,
+    /// Waits count a watcher that they cannot reach for one timeout. It must be back before this.
+    counted_until: Option<Instant>,
 }
 
 impl Follower {
@@ -56,6 +58,7 @@ impl Follower {
             pauses: Pauses::new(),
             id: fastrand::u64(1..),
             attempt: 0,
+            counted_until: None,
         }
     }
 
@@ -85,7 +88,7 @@ impl Follower {
                 state.refused = error.is_final();
                 state.snapshot.problem.replace(error).is_none() || state.refused
             });
-            sleep(self.pauses.next()).await;
+            sleep(self.pauses.next(self.counted_until)).await;
         }
     }
 
@@ -129,7 +132,8 @@ impl Follower {
     async fn follow(&mut self, to: Connection) -> Result<Infallible, Status> {
         let over = CancellationToken::new();
         let _ends_the_requests = over.clone().drop_guard();
-        let (mut stream, fell_back) = within(CALL_TIMEOUT, self.open(to, over)).await?;
+        let (mut stream, fell_back) =
+            within(patience(self.counted_until), self.open(to, over)).await?;
         // Built apart, so that readers never see part of an initial state.
         let (mut next, mut silence, mut received) = (Snapshot::default(), None, 0);
         loop {
@@ -142,7 +146,7 @@ impl Follower {
                 ));
             }
             received += 1;
-            silence.get_or_insert(silence_limit(message.pulse_millis));
+            let silence = *silence.get_or_insert(silence_limit(message.pulse_millis));
             let stale = message.stale;
             let is_pulse = message.apps.is_empty()
                 && message.deltas.is_empty()
@@ -156,6 +160,8 @@ impl Follower {
                 self.state.send_modify(|state| state.snapshot = next.clone());
                 self.pauses = Pauses::new();
             }
+            // A timeout is at least nine pulses, unless it is only a few seconds.
+            self.counted_until = Instant::now().checked_add(silence.saturating_mul(18) / 5);
             self.hands.iter().for_each(|hands| hands.tell());
         }
     }

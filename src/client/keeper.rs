@@ -10,9 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use super::{
-    attempt::{Attempt, News, Standing, patience},
+    attempt::{Attempt, News, Standing, expiry},
     error::Error,
-    retry::{Pauses, within},
+    retry::{Pauses, patience, within},
     route::{Picked, Route},
 };
 use crate::proto::{
@@ -35,11 +35,13 @@ pub struct Keeper {
     pauses: Pauses,
     /// The time between heartbeats or renewals, once a server has told it.
     period: Option<Duration>,
+    /// About when the instance leaves, while attempts are failing.
+    expires_at: Option<Instant>,
 }
 
 impl Keeper {
     pub fn new(route: Arc<Route>, state: watch::Sender<State>) -> Self {
-        Self { route, state, pauses: Pauses::new(), period: None }
+        Self { route, state, pauses: Pauses::new(), period: None, expires_at: None }
     }
 
     /// Wakes the caller only when the news is of another kind.
@@ -53,14 +55,22 @@ impl Keeper {
 
     fn succeeded(&mut self, standing: Standing, period: Option<Duration>) {
         self.set(State::Registered(standing));
-        (self.pauses, self.period) = (Pauses::new(), period);
+        (self.pauses, self.period, self.expires_at) = (Pauses::new(), period, None);
     }
 
     /// Returns the pause before the next attempt. A short timeout leaves no room for a long one.
     fn trying(&mut self, error: Error) -> Duration {
         tracing::debug!(%error, "not registered; trying again");
         self.set(State::Trying(Some(error)));
-        self.pauses.next().min(self.period.map_or(Duration::MAX, |period| period / 4))
+        // The call that has failed may have waited out its patience first.
+        let first_failure = || expiry(self.period).map(|at| at - patience(Some(at)));
+        self.expires_at = self.expires_at.or_else(first_failure);
+        let pause = self.pauses.next(self.expires_at);
+        pause.min(self.period.map_or(Duration::MAX, |period| period / 4))
+    }
+
+    fn patience(&self) -> Duration {
+        patience(self.expires_at.or(expiry(self.period)))
     }
 
     pub async fn beat(mut self, request: RegisterRequest) {
@@ -82,7 +92,7 @@ impl Keeper {
         let mut registry = RegistryClient::new(picked.connection.clone());
         loop {
             let sent = Instant::now();
-            let reply = within(patience(self.period), registry.register(request.clone())).await?;
+            let reply = within(self.patience(), registry.register(request.clone())).await?;
             let RegisterResponse { heartbeat_millis, drained, off_manual_list, .. } =
                 reply.into_inner();
             let period = Duration::from_millis(heartbeat_millis.max(10).into());
@@ -98,7 +108,7 @@ impl Keeper {
         for number in 0.. {
             let picked = self.route.pick_for_stream();
             let attempt = Attempt { number, picked: picked.clone(), news: sender.clone() };
-            let task = tokio::spawn(attempt.run(request.clone(), patience(self.period)));
+            let task = tokio::spawn(attempt.run(request.clone(), self.patience()));
             attempts.push_back((number, AbortOnDropHandle::new(task)));
             if attempts.len() > OPEN_ATTEMPTS {
                 attempts.remove(1);

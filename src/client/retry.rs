@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -13,6 +13,14 @@ pub async fn within<T>(
     call: impl Future<Output = Result<T, Status>>,
 ) -> Result<T, Status> {
     timeout(limit, call).await.unwrap_or_else(|late| Err(Status::from_error(late.into())))
+}
+
+/// How long to wait for an answer before trying elsewhere, when some server must answer by
+/// `deadline`. A balancer may pick a frozen replica several times in a row, so the attempts come
+/// faster as the deadline nears. After it, there is nothing left to hurry for.
+pub fn patience(deadline: Option<Instant>) -> Duration {
+    let left = deadline.and_then(|deadline| deadline.checked_duration_since(Instant::now()));
+    left.map_or(CALL_TIMEOUT, |left| (left / 6).clamp(Duration::from_millis(500), CALL_TIMEOUT))
 }
 
 /// The silence after which a server that sends pulses counts as frozen. One that sends none is of
@@ -43,7 +51,27 @@ impl Pauses {
         )
     }
 
-    pub fn next(&mut self) -> Duration {
-        self.0.next().unwrap_or_default()
+    /// `deadline` is as for [`patience`].
+    pub fn next(&mut self, deadline: Option<Instant>) -> Duration {
+        self.0.next().unwrap_or_default().min(patience(deadline) / 4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn many_attempts_fit_before_a_deadline_and_they_slow_down_after_it() {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let (mut pauses, mut attempts) = (Pauses::new(), 0);
+        assert_eq!(patience(Some(deadline)), CALL_TIMEOUT);
+        while Instant::now() <= deadline {
+            tokio::time::sleep(patience(Some(deadline))).await;
+            tokio::time::sleep(pauses.next(Some(deadline))).await;
+            attempts += 1;
+        }
+        assert!((15..25).contains(&attempts), "{attempts}");
+        assert_eq!(patience(Some(deadline)), CALL_TIMEOUT);
     }
 }

@@ -8,9 +8,10 @@ use tokio::time::{Instant, sleep};
 
 const LONGEST: Duration = Duration::from_secs(10);
 
-/// The time between pulses, on a stream about instances that have this `timeout`.
+/// The time between pulses, on a stream about instances that have this `timeout`. A client that
+/// misses them has most of the timeout left to find another replica.
 pub fn period(timeout: Duration) -> Duration {
-    LONGEST.min(timeout / 3)
+    (timeout / 9).clamp(Duration::from_secs(1), LONGEST).min(timeout / 3)
 }
 
 pub enum Spoken<T> {
