@@ -138,7 +138,7 @@ pub fn check_host(address: &str) -> anyhow::Result<()> {
 }
 
 /// How the system, HTTP/2 and TLS each word a connection that the other end has closed.
-const HUNG_UP: [&str; 4] = ["closed", "reset by peer", "roken pipe", "handshake eof"];
+const HUNG_UP: [&str; 4] = ["closed", "reset", "roken pipe", "handshake eof"];
 
 /// What to do about an error, where that takes a flag which the client does not know of.
 pub fn advice(error: &anyhow::Error) -> &'static str {
