@@ -5,20 +5,19 @@
 
 use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
+use futures_util::stream;
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval},
 };
-use tonic::{Status, Streaming};
+use tonic::{Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic_prost::ProstCodec;
 
 use super::{
     retry::{patience, silence_limit, stream_ended, within},
     route::Picked,
 };
-use crate::proto::{
-    AttachRequest, AttachResponse, RenewRequest, liveness_client::LivenessClient,
-    registry_client::RegistryClient,
-};
+use crate::proto::{AttachRequest, AttachResponse, RenewRequest, liveness_client::LivenessClient};
 
 /// What the server's last reply said of why schedulers do not get the address.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,6 +65,18 @@ impl Attempt {
         answer.await
     }
 
+    /// The request states our end of the connection, which may not be made yet. The generated client
+    /// takes a finished request, so this one is made only when the connection asks for it.
+    async fn open(&self, request: AttachRequest) -> Result<Streaming<AttachResponse>, Status> {
+        let (mut grpc, local) =
+            (Grpc::new(self.picked.connection.clone()), self.picked.local.clone());
+        let request =
+            stream::once(async move { AttachRequest { local_address: local.text(), ..request } });
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        let path = PathAndQuery::from_static("/livelist.v1.Registry/Attach");
+        Ok(grpc.streaming(Request::new(request), path, ProstCodec::default()).await?.into_inner())
+    }
+
     async fn attach(
         &self,
         request: AttachRequest,
@@ -73,8 +84,7 @@ impl Attempt {
     ) -> Result<Infallible, Status> {
         let me = request.instance.clone().unwrap_or_default();
         let opening = async {
-            let mut registry = RegistryClient::new(self.picked.connection.clone());
-            let mut stream = registry.attach(request).await?.into_inner();
+            let mut stream = self.open(request).await?;
             let first = stream.message().await?.ok_or_else(stream_ended)?;
             Ok::<_, Status>((stream, first))
         };

@@ -108,6 +108,7 @@ impl Client {
                 renews: true,
                 pulses: true,
                 only_if_vacant,
+                local_address: String::new(),
             })),
             false => tokio::spawn(keeper.beat(request)),
         };

@@ -11,6 +11,7 @@ mod health;
 mod hosts;
 mod items;
 mod open;
+mod path;
 mod pulse;
 mod registry;
 mod reply;
@@ -54,7 +55,8 @@ use self::{
     xds::{DiscoveryRequest, XdsService},
 };
 pub use self::{
-    admin::Listener, health::Health, request::Caller, routes::Services, status::code_name,
+    admin::Listener, health::Health, path::has_forwarding_header, request::Caller,
+    routes::Services, status::code_name,
 };
 use crate::{
     auth::{Auth, Grant},
@@ -64,7 +66,7 @@ use crate::{
 };
 
 pub struct Settings {
-    pub attach_grace: Duration,
+    pub attach_grace: Option<Duration>,
     pub ping_interval: Duration,
     pub max_streams: usize,
     pub proxies: TrustedProxies,
@@ -175,8 +177,9 @@ impl Grpc {
         let (first, _room) = requests.first(rpc.is_two_way()).await?;
         let grant = grant.map_or_else(|| self.xds_grant(first.clone(), origin), Ok)?;
         let _call = peer.call();
-        let call =
-            self.services.call(rpc, Caller { grant, peer, origin, deadline }, first, requests);
+        let caller =
+            Caller { grant, peer, origin, forwarded: has_forwarding_header(&headers), deadline };
+        let call = self.services.call(rpc, caller, first, requests);
         match deadline {
             Some(deadline) => {
                 timeout_at(deadline, call).await.map_err(|_| request::deadline_passed())?

@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
+use tokio::time::sleep;
 use tonic::Status;
 
 use super::{
-    attach::Attached,
+    attach::{Attached, GRACE_BEHIND_A_PROXY, is_direct},
     frames,
     pulse::{self, Spoken, pulsed},
     reply::{Framed, Messages},
@@ -26,7 +27,7 @@ use crate::{
 pub struct RegistryService {
     registry: Arc<Registry>,
     streams: Streams,
-    attach_grace: Duration,
+    attach_grace: Option<Duration>,
     /// See [`Attached::recently`].
     recently: Duration,
 }
@@ -35,7 +36,7 @@ impl RegistryService {
     pub fn new(
         registry: Arc<Registry>,
         streams: Streams,
-        attach_grace: Duration,
+        attach_grace: Option<Duration>,
         ping_interval: Duration,
     ) -> Self {
         let recently = (ping_interval / 2).min(Duration::from_secs(1));
@@ -213,22 +214,27 @@ impl RegistryService {
             only_if_vacant: request.only_if_vacant,
             ..self.registration(&caller, &instance, Via::Attach)?
         };
+        let (direct, timeout) =
+            (is_direct(&caller, &request.local_address, &call.key)?, self.timeout(&instance));
         let grace = match request.grace_seconds {
             Some(grace) => Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()),
-            None => self.attach_grace,
+            None if direct => self.attach_grace.unwrap_or_default(),
+            None => self.attach_grace.unwrap_or(GRACE_BEHIND_A_PROXY),
         };
-        let life = if request.renews { Life::Renewals } else { Life::Stream };
+        let life = if direct && !request.renews { Life::Stream } else { Life::Renewals };
+        let ends_at = (!direct && !request.renews).then(|| Box::pin(sleep(timeout / 3)));
         let (place, key) = (self.streams.admit(&caller)?, call.key.clone());
         let (registry, recently) = (self.registry.clone(), self.recently);
         // A task of its own sees the registration through. If the executor dies meanwhile, the
         // stream is still made, and its drop removes the instance.
         let attaching = tokio::spawn(async move {
             let (outcome, attachment) = registry.attach(call, life).await?;
-            Ok((place, Attached { outcome: Some(outcome), attachment, grace, caller, recently }))
+            let outcome = Some(outcome);
+            Ok((place, Attached { outcome, attachment, grace, ends_at, caller, recently }))
         });
         let (place, attached) = attaching.await.unwrap_or(Err(Error::ShuttingDown))?;
 
-        let (registry, timeout) = (self.registry.clone(), self.timeout(&instance));
+        let registry = self.registry.clone();
         let period = request.pulses.then(|| pulse::period(timeout));
         let mut message = AttachResponse {
             renew_millis: if request.renews { timeout.as_millis() as u32 / 3 } else { 0 },

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tonic::{Status, body::Body, metadata::MetadataValue};
 
-use super::reply::PREFIX;
+use super::{path::Path, reply::PREFIX};
 use crate::{
     auth::Grant,
     model::{Invalid, Remark, Scope, limits},
@@ -31,10 +31,15 @@ pub struct Caller {
     pub peer: Arc<Peer>,
     /// The caller's own address, as far as it is known behind proxies.
     pub origin: IpAddr,
+    /// The call has a header that a proxy adds.
+    pub forwarded: bool,
     pub deadline: Option<Instant>,
 }
 
 impl Caller {
+    pub fn path(&self, local_address: &str) -> Result<Path, Invalid> {
+        Path::of((self.peer.ip, self.peer.port).into(), self.forwarded, local_address)
+    }
     pub fn remark(&self, reason: &str) -> Result<Remark, Invalid> {
         Remark::new(reason, &self.grant.name(), Some(self.origin))
     }

@@ -39,9 +39,11 @@ impl From<Error> for Status {
             | Error::Reattached
             | Error::NewEpoch
             | Error::Contended => Code::Aborted,
-            Error::Lapsed | Error::CutOff | Error::ShuttingDown | Error::Store(_) => {
-                Code::Unavailable
-            }
+            Error::Lapsed
+            | Error::Unproven
+            | Error::CutOff
+            | Error::ShuttingDown
+            | Error::Store(_) => Code::Unavailable,
         };
         let status = Self::new(code, error.to_string());
         match error {

@@ -29,6 +29,7 @@ pub enum Field {
     Caller,
     Host,
     Text,
+    LocalAddress,
 }
 
 /// The text names the field and the rule, and repeats no input but a label's name.

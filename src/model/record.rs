@@ -34,7 +34,7 @@ impl Session {
 pub enum Life {
     /// Its open stream.
     Stream,
-    /// Its renewals. The stream only shows when it crashes.
+    /// Its renewals, or its attaching again. The stream only shows when it crashes.
     Renewals,
 }
 

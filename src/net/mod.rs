@@ -141,7 +141,7 @@ impl Connections {
             let tls = tls.as_ref().map(|(tls, alpn)| tls.acceptor(*alpn));
             let (this, protocol) = (self.clone(), protocol.clone());
             self.tasks.spawn(async move {
-                let peer = Arc::new(Peer::new(address.ip().to_canonical()));
+                let peer = Arc::new(Peer::new(address));
                 let io = tokio::select! {
                     io = secure(socket, &peer, tls) => io,
                     () = this.dismissed(&peer) => return,

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, ErrorKind, IoSlice},
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     pin::Pin,
     sync::{
         Arc,
@@ -25,6 +25,7 @@ pub const OPEN_STREAMS_PER_CONNECTION: usize = 16;
 
 pub struct Peer {
     pub ip: IpAddr,
+    pub port: u16,
     /// Room for long-lived streams.
     pub streams: Arc<Semaphore>,
     pub open_streams: Arc<Semaphore>,
@@ -50,11 +51,12 @@ impl Drop for Call {
 }
 
 impl Peer {
-    pub fn new(ip: IpAddr) -> Self {
+    pub fn new(address: SocketAddr) -> Self {
         let (last_read, last_call, calls, hung_up, dismissed) = Default::default();
         let streams = Arc::new(Semaphore::new(STREAMS_PER_CONNECTION));
         Self {
-            ip,
+            ip: address.ip().to_canonical(),
+            port: address.port(),
             streams,
             open_streams: Arc::new(Semaphore::new(OPEN_STREAMS_PER_CONNECTION)),
             opened: Instant::now(),

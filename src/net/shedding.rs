@@ -77,7 +77,7 @@ mod tests {
         let (state, cut_off) = watch::channel(true);
         let (shedding, started) = (Shedding::new(cut_off, Duration::from_secs(90)), Instant::now());
         let lifetime = async |timeout| {
-            let peer = Peer::new([127, 0, 0, 1].into());
+            let peer = Peer::new(([127, 0, 0, 1], 1).into());
             peer.speaks_for(Duration::from_secs(timeout));
             shedding.is_due(&peer).await;
             started.elapsed().as_secs()

@@ -38,6 +38,8 @@ pub enum Error {
     Reattached,
     #[error("the registry lost track of this stream: attach again")]
     Lapsed,
+    #[error("through a proxy, an open stream shows no life: attach again, or promise renewals")]
+    Unproven,
     #[error("the reader fell too far behind: watch again")]
     Behind,
     #[error("too much changed while the export was being read: export again, and read it faster")]

@@ -54,9 +54,9 @@ pub struct Config {
     #[arg(long, env = "LIVELIST_MONITOR_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
     pub monitor_interval: Duration,
 
-    /// How long an instance stays after its executor closes an Attach stream
-    #[arg(long, env = "LIVELIST_ATTACH_GRACE", value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
-    pub attach_grace: Duration,
+    /// How long an instance stays after its executor closes an Attach stream [default: 0s on a direct connection, 5s on any other]
+    #[arg(long, env = "LIVELIST_ATTACH_GRACE", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub attach_grace: Option<Duration>,
 
     /// How long after a change a watcher that does not confirm is taken to have applied it
     #[arg(long, env = "LIVELIST_SETTLE", value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
@@ -286,7 +286,7 @@ impl Config {
                 "{flag} must be from 100ms to 1day"
             );
         }
-        ensure!(self.attach_grace <= day, "--attach-grace must be at most 1day");
+        ensure!(self.attach_grace <= Some(day), "--attach-grace must be at most 1day");
         ensure!(self.settle <= day, "--settle must be at most 1day");
         let name = self.replica_name.as_deref().map(watcher_name).transpose();
         name.context("--replica-name")?;

@@ -19,6 +19,8 @@ on_both_stores! {
     a_late_heartbeat_cannot_undo_a_deregister,
     an_attached_instance_lives_as_long_as_its_stream,
     attaching_again_leaves_no_gap,
+    only_a_direct_connection_has_no_grace,
+    behind_a_proxy_a_stub_shows_its_life_by_attaching_again,
     a_drain_holds_until_it_is_undone,
     a_manual_list_replaces_the_automatic_one,
     an_executor_is_told_why_it_gets_no_work,
@@ -158,14 +160,15 @@ async fn a_late_heartbeat_cannot_undo_a_deregister(fleet: Fleet) {
 
 async fn an_attached_instance_lives_as_long_as_its_stream(fleet: Fleet) {
     let (a, b) = fleet.pair();
-    let closed = a.attach(with_ttl(A, 3), None).await.unwrap();
-    let mut removed = a.attach(with_ttl(B, 3), None).await.unwrap();
-    drop(a.attach(with_ttl(C, 3), Some(3600)).await.unwrap());
+    let closed = a.attach(with_ttl(OWN[0], 3), None).await.unwrap();
+    let mut removed = a.attach(with_ttl(OWN[1], 3), None).await.unwrap();
+    drop(a.attach(with_ttl(OWN[2], 3), Some(3600)).await.unwrap());
     sleep_ms(4000).await;
-    assert_eq!(b.list("app").await, [A, B, C]);
+    assert_eq!(b.list("app").await, OWN);
+
     drop(closed);
-    b.comes_to_list("app", &[B, C]).await;
-    b.deregister(instance("app", B)).await.unwrap();
+    b.comes_to_list("app", &OWN[1..]).await;
+    b.deregister(instance("app", OWN[1])).await.unwrap();
     assert_eq!(ending(&mut removed).await, Code::FailedPrecondition);
     assert_eq!(
         b.events("app").await[2..],
@@ -182,6 +185,45 @@ async fn attaching_again_leaves_no_gap(fleet: Fleet) {
     let _within_the_grace = b.attach(with_id(B, "1"), None).await.unwrap();
     sleep_ms(2500).await;
     assert_eq!(a.events("app").await, ["joined attach", "joined attach"]);
+}
+
+async fn only_a_direct_connection_has_no_grace(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    let proxy = Proxy::to(&a.grpc).await;
+    let ours =
+        |server: &str, address| Client::new(server).unwrap().attach(Executor::new("app", address));
+    let mut clients = [ours(&a.grpc, "direct:1"), ours(&proxy.address, "127.0.0.1:4")];
+    for client in &mut clients {
+        client.registered().await.unwrap();
+    }
+    let mut forwarded = tonic::Request::new(AttachRequest {
+        instance: Some(instance("app", OWN[1])),
+        ..Default::default()
+    });
+    forwarded.metadata_mut().insert("x-forwarded-for", "127.0.0.1".parse().unwrap());
+    let stubs = [
+        a.attach(instance("app", OWN[0]), None).await.unwrap(),
+        a.registry().attach(forwarded).await.unwrap().into_inner(),
+        a.attach(instance("app", A), None).await.unwrap(),
+        a.attach(instance("app", B), Some(0)).await.unwrap(),
+    ];
+    drop((clients, stubs));
+    b.comes_to_list("app", &[OWN[1], "127.0.0.1:4", A]).await;
+    assert!(a.instances("app").await.iter().all(|one| (1..=5000).contains(&one.millis_left)));
+    b.comes_to_list("app", &[]).await;
+    assert_eq!(b.events("app").await[6..], ["left disconnected"; 6]);
+}
+
+async fn behind_a_proxy_a_stub_shows_its_life_by_attaching_again(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    // Its connection stays open and answers pings, as a proxy's does for a frozen executor.
+    let _frozen = a.attach(with_ttl(A, 3), None).await.unwrap();
+    for node in [a, b].repeat(3) {
+        let mut live = node.attach(with_ttl(B, 3), None).await.unwrap();
+        assert_eq!(ending(&mut live).await, Code::Unavailable);
+    }
+    assert_eq!(b.list("app").await, [B]);
+    assert_eq!(b.events("app").await[2..], ["left expired"]);
 }
 
 async fn a_drain_holds_until_it_is_undone(mut fleet: Fleet) {

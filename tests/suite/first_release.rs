@@ -16,18 +16,18 @@ async fn clients_work(server: &str, client: &str) {
     let spawn = |args: &str| Process::spawn(cli(&format!("{args} --token secret")));
     run(cli("register app a")).await.fails_with("needs a token");
     run(cli("register app a --token wrong")).await.fails_with("token is wrong");
-    let (watch, mut stays, mut dies) =
-        (spawn("watch app"), spawn("register app a"), spawn("register app b"));
-    watch.prints("[a, b]").await;
+    let register = |n: usize| spawn(&format!("register app {}", OWN[n]));
+    let (watch, mut stays, mut dies) = (spawn("watch app"), register(0), register(1));
+    watch.prints(&OWN[..2].join(", ")).await;
     sleep_ms(9000).await;
-    assert_eq!(stays.output(), "livelist: registered a in app\n");
+    assert_eq!(stays.output(), format!("livelist: registered {} in app\n", OWN[0]));
     assert!(!watch.output().contains("still trying"));
     node.stop().await;
     node.up_by(command(server, &node.serve_args())).await;
     sleep_ms(4000).await;
     dies.kill();
-    eventually("b to leave", async || watch.output().ends_with("[a]\n")).await;
-    let mut successor = spawn("register app a");
+    eventually("it to leave", async || watch.output().ends_with(&format!("[{}]\n", OWN[0]))).await;
+    let mut successor = register(0);
     assert_eq!(stays.exit_code().await, Some(1));
     successor.prints("registered").await;
     successor.signal(Signal::TERM);

@@ -153,9 +153,7 @@ async fn keeps_its_promises(mut node: Node, server: &str, disturb: impl Future) 
 }
 
 async fn through(kind: Kind) {
-    let grace = PAGE.split_once("--attach-grace ").unwrap().1.split(' ').next().unwrap();
-    let flags =
-        format!("--dead-timeout {TIMEOUT:?} --attach-grace {grace} --trusted-proxies 127.0.0.1");
+    let flags = format!("--dead-timeout {TIMEOUT:?} --trusted-proxies 127.0.0.1");
     let node = Node::start(&flags).await;
     let mut front = Front::start(kind, &node, str::to_owned).await;
 
@@ -233,6 +231,20 @@ async fn with_no_flag_set_quiet_streams_stay_open_and_a_crash_is_noticed() {
         watch.prints("[]").await;
         assert_eq!((watch.output().lines().count(), events.output().lines().count()), (2, 2));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_stub_that_freezes_behind_nginx_leaves_and_a_live_one_stays() {
+    let node = Node::start("--dead-timeout 6s").await;
+    let front = Front::start(Kind::Nginx, &node, str::to_owned).await;
+    let stub = Api::new(&front.grpc, None).await;
+    let _frozen = stub.attach(instance("app", OWN[0]), None).await.unwrap();
+    for _ in 0..6 {
+        ending(&mut stub.attach(instance("app", OWN[1]), None).await.unwrap()).await;
+    }
+    assert_eq!(node.list("app").await, [OWN[1]]);
+    assert_eq!(node.events("app").await[2..], ["left expired"]);
 }
 
 #[tokio::test]

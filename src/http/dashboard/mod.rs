@@ -14,7 +14,7 @@ use tonic::Status;
 
 use super::{app::App, body::read_body, browsers::TOKEN_HEADER, refusal::Refusal};
 use crate::{
-    grpc::{Caller, Services},
+    grpc::{Caller, Services, has_forwarding_header},
     net::Peer,
 };
 
@@ -76,7 +76,8 @@ async fn call(
         None => app.auth.bearer(request.headers())?,
     };
     let origin = app.proxies.origin(peer.ip, request.headers());
-    let caller = Caller { grant, peer, origin, deadline: None };
+    let forwarded = has_forwarding_header(request.headers());
+    let caller = Caller { grant, peer, origin, forwarded, deadline: None };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
     let (_call, Services { admin, waiting, watching, hosts, search, cluster, .. }) =
         (caller.peer.call(), &*app.services);

@@ -18,4 +18,6 @@ pub use self::{api::*, certificates::*, fleet::*, node::*, process::*, proxy::*,
 pub const A: &str = "http://a.example.com:9999/";
 pub const B: &str = "http://b.example.com:9999/";
 pub const C: &str = "http://c.example.com:9999/";
+/// Addresses on the host from which the tests call, so that a stub's connection counts as direct.
+pub const OWN: [&str; 3] = ["127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"];
 pub const NONE: [&str; 0] = [];
