@@ -88,6 +88,7 @@ impl WatchService {
         request: WatchGroupRequest,
     ) -> Result<Messages<Framed>, Status> {
         let (profile, place) = (profile(&caller, &request)?, self.streams.admit(&caller)?);
+        caller.peer.watches(self.registry.settings().dead_timeout);
         Ok(self.messages(self.registry.watch(profile).await, request.pulses, place))
     }
 

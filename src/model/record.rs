@@ -19,13 +19,17 @@ pub enum Via {
     Import = 3,
 }
 
-/// Names one Attach stream, on any replica.
+/// Names one Attach stream, on any replica. Its upper half is that of its server's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Session(pub NonZeroU64);
 
 impl Session {
-    pub fn random() -> Self {
-        Self(NonZeroU64::MIN.saturating_add(fastrand::u64(..)))
+    pub fn new_at(server: u64) -> Self {
+        Self(NonZeroU64::MIN | (server >> 32 << 32) | u64::from(fastrand::u32(..)))
+    }
+
+    pub fn is_at(self, server: u64) -> bool {
+        self.0.get() >> 32 == server >> 32
     }
 }
 

@@ -88,7 +88,13 @@ impl Peer {
         self.timeout.fetch_min(timeout.as_millis() as u64, SeqCst);
     }
 
-    /// None if nothing has been registered here.
+    /// Notes that a watcher depends on the connection. It misses changes from the start of a cut-off,
+    /// so it is moved sooner than an instance with this timeout.
+    pub fn watches(&self, timeout: Duration) {
+        self.speaks_for(timeout / 2);
+    }
+
+    /// None if nothing has been registered or watched here.
     pub(super) fn shortest_timeout(&self) -> Option<Duration> {
         Some(self.timeout.load(SeqCst))
             .filter(|millis| *millis < u64::MAX)

@@ -3,7 +3,8 @@
 //! A stock gRPC client keeps an open connection however often its calls fail, so its instance
 //! would expire while other replicas stand ready. Once the connection is closed, a balancer can
 //! take it elsewhere. A client with its own list of addresses starts again from the top, and moves
-//! on only if that connection fails too. So an executor's next connection is turned away, once.
+//! on only if that connection fails too. So the next connection of an executor or a watcher is turned
+//! away, once. A replica that knows of no other has nowhere to send them, and keeps its connections.
 
 use std::{collections::HashMap, future::pending, net::IpAddr, time::Duration};
 
@@ -19,13 +20,19 @@ const HOSTS: usize = 100_000;
 pub struct Shedding {
     cut_off: watch::Receiver<bool>,
     dead_timeout: Duration,
+    has_other_replica: Box<dyn Fn() -> bool + Send + Sync>,
     /// How many connections to turn away from each host, and the cut-off in which they were counted.
     owed: Mutex<(HashMap<IpAddr, usize>, watch::Receiver<bool>)>,
 }
 
 impl Shedding {
-    pub fn new(cut_off: watch::Receiver<bool>, dead_timeout: Duration) -> Self {
-        Self { owed: Mutex::new((HashMap::new(), cut_off.clone())), cut_off, dead_timeout }
+    pub fn new(
+        cut_off: watch::Receiver<bool>,
+        dead_timeout: Duration,
+        has_other_replica: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let owed = Mutex::new((HashMap::new(), cut_off.clone()));
+        Self { owed, cut_off, dead_timeout, has_other_replica: Box::new(has_other_replica) }
     }
 
     fn with_owed<T>(&self, work: impl FnOnce(&mut HashMap<IpAddr, usize>) -> T) -> T {
@@ -44,7 +51,9 @@ impl Shedding {
         while cut_off.wait_for(|cut_off| *cut_off).await.is_ok() {
             let shortest = peer.shortest_timeout().unwrap_or(Duration::MAX).min(self.dead_timeout);
             let patience = shortest.max(SHORTEST_TIMEOUT).mul_f64((1.0 + fastrand::f64()) / 8.0);
-            if timeout(patience, cut_off.wait_for(|cut_off| !*cut_off)).await.is_err() {
+            if timeout(patience, cut_off.wait_for(|cut_off| !*cut_off)).await.is_err()
+                && (self.has_other_replica)()
+            {
                 return self.with_owed(|owed| {
                     if peer.shortest_timeout().is_some() && owed.len() < HOSTS {
                         *owed.entry(peer.ip).or_default() += 1;
@@ -75,7 +84,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn connections_go_one_by_one_and_only_in_a_cut_off_that_lasts() {
         let (state, cut_off) = watch::channel(true);
-        let (shedding, started) = (Shedding::new(cut_off, Duration::from_secs(90)), Instant::now());
+        let (shedding, started) =
+            (Shedding::new(cut_off, Duration::from_secs(90), || true), Instant::now());
         let lifetime = async |timeout| {
             let peer = Peer::new(([127, 0, 0, 1], 1).into());
             peer.speaks_for(Duration::from_secs(timeout));

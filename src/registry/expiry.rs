@@ -55,7 +55,9 @@ fn instance(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
         Some(Held::Open) => return None,
         Some(Held::Closing(time)) => (time, Departure::Disconnected),
         None | Some(Held::Renewing) => {
-            (fleet.directory().instance(key)?.deadline, Departure::Expired)
+            // A deadline beyond one timeout has an allowance, which the first heartbeat takes away.
+            let slot = fleet.directory().instance(key)?;
+            (slot.deadline.min(now.time + fleet.timeout(&slot.value.record)), Departure::Expired)
         }
     };
     Some(at(time, now, || departure(fleet, key, why, Remark::default(), now)))

@@ -139,6 +139,13 @@ impl Fleet {
         self.holds.close(key, session, self.directory.record(key), grace, now)
     }
 
+    /// See [`Holds::close_lost`].
+    pub fn close_lost_streams(&mut self, key: &InstanceKey, lost: impl Fn(Session) -> bool) {
+        if let Some(record) = self.directory.record(key) {
+            self.holds.close_lost(key, record, lost);
+        }
+    }
+
     /// Moves each of these instances' deadlines to what `later` makes of it and of its timeout. One
     /// that an open stream keeps alive is left out: its deadline says when others need a renewal.
     pub fn extend_deadlines(
@@ -334,7 +341,7 @@ impl Fleet {
         // depends on the mode, so its timer is due at once.
         let timeout = self.timeout(&instance.record);
         let mut timer = deadline.min(now + timeout) - timeout / 2;
-        if self.holds.has(key) {
+        if self.holds.follows(key, &instance.record) {
             self.holds.record_changed(key, self.directory.record(key), &instance.record, now);
             timer = now;
         }
@@ -351,7 +358,7 @@ impl Fleet {
                     Some(EventKind::Left(Departure::Deregistered | Departure::Unhealthy))
                 );
                 let reason = if deregistered { Error::Deregistered } else { Error::Lapsed };
-                self.holds.end_streams(&key, &reason);
+                self.holds.removed(&key, &reason);
             }
             Key::Drain(key) => self.directory.remove_drain(&key, &mut self.watchers),
             Key::HostDrain(host) => self.directory.remove_host_drain(&host),

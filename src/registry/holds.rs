@@ -72,11 +72,21 @@ pub enum Held {
 
 #[derive(Default)]
 pub struct Holds {
+    /// The id of this server, which the sessions of its streams carry.
+    server: u64,
     by_instance: IndexMap<InstanceKey, Hold>,
     streams: usize,
 }
 
 impl Holds {
+    pub fn set_server(&mut self, id: u64) {
+        self.server = id;
+    }
+
+    /// Whether a change to this record has to go through [`Self::record_changed`].
+    pub fn follows(&self, key: &InstanceKey, record: &Record) -> bool {
+        self.has(key) || record.claims.sessions().iter().any(|named| named.is_at(self.server))
+    }
     pub fn streams(&self) -> usize {
         self.streams
     }
@@ -108,16 +118,27 @@ impl Holds {
     }
 
     /// Adds a stream whose registration is still to be made. The receiver gets its ending.
-    pub fn open(
-        &mut self,
-        key: &InstanceKey,
-        session: Session,
-        life: Life,
-    ) -> oneshot::Receiver<Error> {
-        let (ending, ended) = oneshot::channel();
+    pub fn open(&mut self, key: &InstanceKey, life: Life) -> (Session, oneshot::Receiver<Error>) {
+        let (session, (ending, ended)) = (Session::new_at(self.server), oneshot::channel());
         self.by_instance.entry(key.clone()).or_default();
         self.edit(key, |hold| hold.streams.push(Stream { session, life, ending, proven_at: None }));
-        ended
+        (session, ended)
+    }
+
+    /// Once the executor has closed its stream here, counts its older streams as closed too if they
+    /// are `lost`. It had moved away from them, and their replica can no longer report their end.
+    pub fn close_lost(
+        &mut self,
+        key: &InstanceKey,
+        record: &Record,
+        lost: impl Fn(Session) -> bool,
+    ) {
+        let Some(Hold { closed, leaves_at: Some(_), .. }) = self.by_instance.get_mut(key) else {
+            return;
+        };
+        let older = record.claims.sessions().iter().skip_while(|named| !closed.contains(named));
+        let older = older.filter(|named| !closed.contains(named) && !named.is_at(self.server));
+        closed.extend(Vec::from_iter(older.copied().filter(|named| lost(*named))));
     }
 
     /// Takes a stream away. With a `grace`, its executor closed it. If it held the instance,
@@ -157,6 +178,9 @@ impl Holds {
         let same_process = old.is_some() && new.id.is_some();
         let proof =
             if old.is_some_and(|old| old.via == Via::Attach) { PROOF } else { Duration::ZERO };
+        let own = new.claims.sessions().iter().filter(|named| named.is_at(self.server));
+        let own = Vec::from_iter(own.copied());
+        self.by_instance.entry(key.clone()).or_default();
         self.edit(key, |hold| {
             for stream in hold.streams.iter_mut().filter(|stream| named(&stream.session)) {
                 stream.proven_at.get_or_insert(now + proof);
@@ -167,10 +191,12 @@ impl Holds {
             hold.streams.extract_if(.., replaced).for_each(|stream| stream.end(Error::Replaced));
             let surplus = hold.holding().count().saturating_sub(limits::STREAMS_PER_INSTANCE);
             for stream in hold.streams.extract_if(.., |stream| stream.is_holding()).take(surplus) {
-                hold.closed.push(stream.session);
                 stream.end(Error::Reattached);
             }
-            hold.closed.retain(named);
+            // A stream may have closed while the write that names it was on its way.
+            hold.closed.retain(|closed| named(closed) && !own.contains(closed));
+            let is_open = |session: &Session| hold.streams.iter().any(|s| s.session == *session);
+            hold.closed.extend(own.into_iter().filter(|session| !is_open(session)));
             // A heartbeat within the grace buys a whole timeout, like any other.
             if hold.closed.is_empty() || new.via != Via::Attach {
                 hold.leaves_at = None;
@@ -178,13 +204,21 @@ impl Holds {
         });
     }
 
-    /// Ends the streams that hold an instance. If that is still registered, it is left to its timeout.
+    /// Ends the streams that hold an instance, and leaves it to its timeout.
     pub fn end_streams(&mut self, key: &InstanceKey, reason: &Error) {
         self.edit(key, |hold| {
-            let holding = hold.streams.extract_if(.., |stream| stream.is_holding());
-            holding.for_each(|stream| stream.end(reason.clone()));
-            (hold.closed, hold.leaves_at) = (Vec::new(), None);
+            for stream in hold.streams.extract_if(.., |stream| stream.is_holding()) {
+                hold.closed.push(stream.session);
+                stream.end(reason.clone());
+            }
+            hold.leaves_at = None;
         });
+    }
+
+    /// Ends the streams of an instance that has left.
+    pub fn removed(&mut self, key: &InstanceKey, reason: &Error) {
+        self.end_streams(key, reason);
+        self.edit(key, |hold| hold.closed.clear());
     }
 
     /// The instances that have a hold. These are numbered from 0, and one that goes gives its number to

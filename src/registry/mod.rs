@@ -61,7 +61,7 @@ use self::{
 use crate::{
     model::{
         AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Remark, Scope,
-        Session, Standing, limits,
+        Standing, limits,
     },
     store::{Store, peers::Peer},
 };
@@ -81,7 +81,7 @@ pub struct Registry {
 impl Registry {
     /// Starts on a `roster` that `store` has loaded.
     pub fn start(roster: Arc<Roster>, store: Arc<dyn Store>) -> Self {
-        roster.start_clock();
+        roster.start(store.peers());
         let ((queue, jobs), (samples, history)) =
             (mpsc::channel(committer::QUEUE), watch::channel(Default::default()));
         let (tasks, stop_committer) = (Tasks::default(), CancellationToken::new());
@@ -145,6 +145,12 @@ impl Registry {
     /// This replica and the others, unless this server is no replica.
     pub fn replicas(&self) -> Option<(Peer, Vec<Peer>)> {
         self.store.peers().map(|peers| (peers.own(), peers.others()))
+    }
+
+    /// Whether this replica knows of another, to which its clients could move. One with its own name
+    /// is an earlier run of itself.
+    pub fn has_other_replica(&self) -> bool {
+        self.replicas().is_some_and(|(own, others)| others.iter().any(|peer| peer.name != own.name))
     }
 
     /// Whether this is a replica whose store still has the first format.
@@ -269,8 +275,7 @@ impl Registry {
         call: Registration,
         life: Life,
     ) -> Result<(Outcome, Attachment), Error> {
-        let session = Session::random();
-        let (ended, registered) = self.roster.open_stream(&call, session, life);
+        let (session, ended, registered) = self.roster.open_stream(&call, life);
         let attachment = Attachment::new(self.roster.clone(), call.key.clone(), session, ended);
         if registered {
             return Ok((Outcome::Renewed, attachment));

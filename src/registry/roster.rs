@@ -31,7 +31,7 @@ use super::{
 use crate::{
     metrics::Metrics,
     model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
-    store::{Entries, Load, Mirror, Txn, Write},
+    store::{Entries, Load, Mirror, Txn, Write, peers::Peers},
 };
 
 /// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
@@ -157,8 +157,14 @@ impl Roster {
         self.cut_off.subscribe()
     }
 
-    pub fn start_clock(&self) {
-        self.locked.lock().1.resume();
+    /// Serving begins. A replica has `peers`.
+    pub fn start(&self, peers: Option<Arc<Peers>>) {
+        let (Locked { fleet, mode, .. }, clock) = &mut *self.locked.lock();
+        clock.resume();
+        fleet.holds_mut().set_server(peers.as_ref().map_or(0, |peers| peers.id()));
+        if let Mode::Replica(replica) = mode {
+            replica.set_peers(peers);
+        }
     }
 
     pub fn begin_stop(&self) {
@@ -302,20 +308,20 @@ impl Roster {
         self.locked.lock().0.fleet.directory().standing(key)
     }
 
-    /// Returns where the stream's ending will come, and whether memory alone has registered it.
+    /// Returns the stream's session, where its ending will come, and whether memory alone has
+    /// registered it.
     pub fn open_stream(
         &self,
         call: &Registration,
-        session: Session,
         life: Life,
-    ) -> (oneshot::Receiver<Error>, bool) {
+    ) -> (Session, oneshot::Receiver<Error>, bool) {
         self.with(|Locked { fleet, mode, .. }, now| {
-            let ended = fleet.holds_mut().open(&call.key, session, life);
+            let (session, ended) = fleet.holds_mut().open(&call.key, life);
             let registered = match mode {
                 Mode::Local(local) => local.register(fleet, call, Some(session), now),
                 Mode::Replica(_) => false,
             };
-            (ended, registered)
+            (session, ended, registered)
         })
     }
 

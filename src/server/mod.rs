@@ -149,7 +149,9 @@ impl Server {
             Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings));
         let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
         let pool = |limit| {
-            let shedding = Shedding::new(registry.staleness(), config.dead_timeout);
+            let (staleness, registry) = (registry.staleness(), registry.clone());
+            let shedding =
+                Shedding::new(staleness, config.dead_timeout, move || registry.has_other_replica());
             Connections::new(limit, silence, shedding, metrics.clone(), stop.clone())
         };
         let (connections, probes) = (pool(connection_limit(&config)?), pool(PROBE_CONNECTIONS));

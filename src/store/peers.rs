@@ -27,6 +27,9 @@ const PEERS: usize = 64;
 /// A replica that is well writes twice a second.
 const ALL_WRITE_WITHIN: Duration = Duration::from_secs(1);
 
+/// One that has missed three writes is lost, as far as its Attach streams go.
+const LOST_AFTER: Duration = Duration::from_millis(1500);
+
 #[derive(Clone)]
 pub struct Peer {
     pub id: u64,
@@ -54,6 +57,8 @@ pub struct Peers {
     /// The last replicas to say goodbye. An earlier write of theirs may still arrive.
     left: Mutex<VecDeque<u64>>,
     connected_at: Mutex<Instant>,
+    /// When this replica's own note last came back through the watch.
+    echoed_at: Mutex<Instant>,
     /// Tells when a replica comes or goes.
     changed: watch::Sender<()>,
     letters: broadcast::Sender<(u64, Letter)>,
@@ -68,6 +73,7 @@ impl Peers {
             name: name.into(),
             streams: 0.into(),
             connected_at: Instant::now().into(),
+            echoed_at: Instant::now().into(),
             timeout,
             others,
             left: Mutex::default(),
@@ -97,6 +103,11 @@ impl Peers {
     /// In the order of their ids.
     pub fn others(&self) -> Vec<Peer> {
         self.others.lock().values().cloned().collect()
+    }
+
+    /// Whether one of the others whose id is `wanted` is still writing.
+    pub fn hears(&self, wanted: impl Fn(u64) -> bool) -> bool {
+        self.others.lock().values().any(|p| wanted(p.id) && p.heard_at.elapsed() < LOST_AFTER)
     }
 
     /// Resolves when [`Self::others`] can be trusted. Replicas that connect in the same moment
@@ -140,12 +151,20 @@ impl Peers {
             let heard_at = now.checked_sub(Duration::from_millis(*millis_ago)).unwrap_or(now);
             self.add(*id, name, heard_at);
         }
-        self.hear(Some(last));
+        // A question must be answered only after the changes before it, so it has to come by the watch.
+        let letter = last.letter.filter(|letter| matches!(letter, Letter::Goodbye(())));
+        self.hear(Some(Note { letter, ..last }));
     }
 
     /// Takes a note that has come through the watch, or None for a write that had none.
     pub fn hear(&self, note: Option<Note>) {
         let now = Instant::now();
+        // The others' silence counts only while our own notes come back on time. After a freeze,
+        // theirs may be waiting to be read.
+        let is_own = note.as_ref().is_some_and(|note| note.from == self.id);
+        if is_own && now - std::mem::replace(&mut *self.echoed_at.lock(), now) < LOST_AFTER {
+            self.keep(|peer| now - peer.heard_at < self.timeout);
+        }
         match note {
             None => self.add(FIRST_RELEASE, "one of the first release", now),
             Some(Note { from, letter: Some(Letter::Goodbye(())), .. }) => {
@@ -164,7 +183,6 @@ impl Peers {
                 }
             }
         }
-        self.keep(|peer| now - peer.heard_at < self.timeout);
     }
 
     fn add(&self, id: u64, name: &str, heard_at: Instant) {

@@ -19,6 +19,7 @@ on_both_stores! {
     a_late_heartbeat_cannot_undo_a_deregister,
     an_attached_instance_lives_as_long_as_its_stream,
     attaching_again_leaves_no_gap,
+    an_instance_is_from_where_it_last_called,
     only_a_direct_connection_has_no_grace,
     behind_a_proxy_a_stub_shows_its_life_by_attaching_again,
     a_drain_holds_until_it_is_undone,
@@ -185,6 +186,14 @@ async fn attaching_again_leaves_no_gap(fleet: Fleet) {
     let _within_the_grace = b.attach(with_id(B, "1"), None).await.unwrap();
     sleep_ms(2500).await;
     assert_eq!(a.events("app").await, ["joined attach", "joined attach"]);
+}
+
+async fn an_instance_is_from_where_it_last_called(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    for origin in ["127.0.0.2", "127.0.0.2", "127.0.0.3"] {
+        a.xxl_from(origin, "registry", A).await;
+        assert_eq!(b.instances("app").await[0].peer, origin);
+    }
 }
 
 async fn only_a_direct_connection_has_no_grace(fleet: Fleet) {

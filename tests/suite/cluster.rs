@@ -345,15 +345,32 @@ async fn etcd_may_demand_tls_and_a_password() {
 #[tokio::test]
 async fn a_replica_that_stays_cut_off_closes_its_connections_and_still_answers_readers() {
     let mut etcd = Etcd::start(1).await;
-    let node = Node::start(&format!("{} --dead-timeout 9s", etcd.flag())).await;
-    node.add("app", A).await;
+    let flags = format!("{} --dead-timeout 9s", etcd.flag());
+    let (node, other) = (Node::start(&flags).await, Node::start(&flags).await);
+    other.add("app", A).await;
     let mut watch = node.watch("app").await.unwrap();
     etcd.members[0] = None;
     ending(&mut watch).await;
-    // That connection was an executor's, so the next is turned away.
+    // That connection was a watcher's, so the next is turned away.
     node.cli("list").await.fails_with("cannot reach");
     let listed = node.cli("list").await;
     assert!(listed.out.contains(A) && listed.err.contains("cut off"), "{}", listed.err);
+}
+
+#[tokio::test]
+async fn the_only_replica_keeps_its_connections_while_it_is_cut_off() {
+    let mut etcd = Etcd::start(1).await;
+    let node = Node::start(&format!("{} --dead-timeout 4s", etcd.flag())).await;
+    node.add("app", A).await;
+    let mut watch = node.watch("app").await.unwrap();
+    etcd.members[0] = None;
+    while !watch.message().await.unwrap().unwrap().stale {}
+    for _ in 0..15 {
+        sleep_ms(200).await;
+        refused(node.register(instance("app", A)).await, Code::Unavailable);
+        assert!(node.cli("list").await.ok().contains(A));
+    }
+    assert!(watch.message().now_or_never().is_none());
 }
 
 #[tokio::test]

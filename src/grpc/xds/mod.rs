@@ -74,6 +74,7 @@ impl XdsService {
             .has(Right::Read)
             .inspect_err(|cause| tracing::warn!(%origin, %cause, "refused an xDS client"))?;
         let place = self.streams.admit(&caller)?;
+        caller.peer.watches(self.registry.settings().dead_timeout);
         let id = first.node.as_ref().map_or("", |node| &node.id);
         let client = watcher_name(&format!("xds {id}")).unwrap_or("xds".into());
         let rest = stream::try_unfold(rest, async |mut rest| {

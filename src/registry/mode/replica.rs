@@ -6,6 +6,7 @@
 
 use std::{
     collections::{HashSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -30,7 +31,7 @@ use crate::{
         fleet::Fleet,
         holds::Held,
     },
-    store::{Entries, Load, Txn, Write},
+    store::{Entries, Load, Txn, Write, peers::Peers},
 };
 
 /// A proposal may fail, so its entry's timer fires again after this long.
@@ -55,9 +56,14 @@ pub struct Replica {
     heard_at: Time,
     outage: Option<Outage>,
     recovered_at: Time,
+    /// Set once it serves.
+    peers: Option<Arc<Peers>>,
 }
 
 impl Replica {
+    pub fn set_peers(&mut self, peers: Option<Arc<Peers>>) {
+        self.peers = peers;
+    }
     pub fn load(&mut self, fleet: &mut Fleet, load: &Load, entries: Entries, now: Time) {
         self.set_raised_at(load.raised_at);
         fleet.load(load, now, |fleet| {
@@ -164,7 +170,8 @@ impl Replica {
     /// A Register calls off a stream's grace, so it writes a record that names a stream.
     pub fn gather_register(&mut self, fleet: &Fleet, call: &Registration) -> Option<Read> {
         self.gather(fleet, &call.key, |record| {
-            call.repeats(record) && call.via == record.via && record.claims.sessions().is_empty()
+            let same_way = (call.via, call.peer) == (record.via, record.peer);
+            call.repeats(record) && same_way && record.claims.sessions().is_empty()
         })
     }
 
@@ -219,6 +226,9 @@ impl Replica {
 
     /// Queues a proposal if one is due for an entry, and sets its next timer.
     pub fn on_timer(&mut self, fleet: &mut Fleet, key: Key, now: Now) {
+        if let (Key::Instance(key), Some(peers)) = (&key, &self.peers) {
+            fleet.close_lost_streams(key, |session| !peers.hears(|id| session.is_at(id)));
+        }
         let timer = match (self.proposal(fleet, &key, now), &key) {
             (Due::NotBefore(timer), _) => timer,
             // It gets a timer when its turn comes. One now would fire again and again in a mass expiry.

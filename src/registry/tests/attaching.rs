@@ -84,7 +84,8 @@ async fn a_late_attempt_with_its_close_leaves_a_known_instance_to_its_timeout(a:
 async fn a_crash_after_moving_to_a_new_stream_is_noticed_at_once(a: &Node, b: &Node) {
     let (old, new) = (renewing(a).await, renewing(b).await);
     pass(1).await;
-    close(old, 0).await;
+    // The old stream is lost, so only its leaving the record lets the new one's close count.
+    drop(old);
     pass(1).await;
     assert_eq!(a.list().await, ["a"]);
     close(new, 0).await;
@@ -124,4 +125,45 @@ async fn a_close_soon_after_a_cut_off_leaves_the_instance_to_its_timeout() {
     pass(2).await;
     close(late, 0).await;
     assert_eq!(replica.list().await, ["early"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_after_moving_off_a_replica_that_is_lost_is_noticed_at_once() {
+    let [a, b] = Replica::cluster();
+    let (_old, new) = (renewing(&a).await, renewing(&b).await);
+    pass(1).await;
+    a.link.cut();
+    pass(2).await;
+    close(new, 0).await;
+    assert_eq!(b.list().await, NONE);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_is_noticed_at_once_whenever_in_a_move_the_old_stream_closed() {
+    for millis in (0..400).step_by(10) {
+        let [a, b] = Replica::cluster();
+        let old = renewing(&a).await;
+        a.link.faults.lock().delay = Duration::from_millis(300);
+        let new = renewing(&b).await;
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        drop(old);
+        pass(3).await;
+        close(new, 0).await;
+        assert_eq!(b.list().await, NONE, "{millis}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_after_a_cut_off_replica_has_ended_the_old_stream_is_noticed_at_once() {
+    let [a, b] = Replica::cluster();
+    let (mut old, new) = (renewing(&a).await, renewing(&b).await);
+    pass(1).await;
+    let revision = a.link.cut();
+    pass(50).await;
+    assert!(matches!(ending(&mut old), Some(Error::CutOff)));
+    drop(old);
+    a.link.resume(revision).await;
+    pass(1).await;
+    close(new, 0).await;
+    assert_eq!(b.list().await, NONE);
 }

@@ -101,8 +101,20 @@ async fn a_mass_expiry_shares_transactions_and_spares_those_that_beat_in_its_mid
     let before = a.cluster.revision();
     pass(91).await;
     let answers = b.registry.register_all(calls("app", 200)).await;
-    assert!(answers.iter().any(|answer| matches!(answer, Ok(Outcome::Renewed))));
     pass(60).await;
+    // Those that came too late have joined again. Each of the others must never have left.
+    let left =
+        Vec::from_iter(a.cluster.writes_after(before).into_iter().filter_map(
+            |write| match write {
+                Write::Delete(Key::Instance(key)) if key.appname() == "app" => Some(key),
+                _ => None,
+            },
+        ));
+    assert!(left.len() < 200);
+    for (call, answer) in calls("app", 200).iter().zip(answers) {
+        let expected = if left.contains(&call.key) { Outcome::Joined } else { Outcome::Renewed };
+        assert_eq!(answer.unwrap(), expected);
+    }
     assert_eq!((a.registry.inspect().counts().instances, a.list().await.len()), (200, 200));
     let is_page = |write: &&Write| matches!(write, Write::Put(Entry::Events(..)));
     assert!(a.cluster.writes_after(before).iter().filter(is_page).count() < SIZE * 3 / 4);
@@ -143,7 +155,8 @@ async fn disturb(replica: &Replica, seed: u64, until: Instant) {
         let (delay, lag) = (up_to(1500), up_to(1000));
         let failures = [None, None, Some(Failure::Lost), Some(Failure::Late(up_to(6000)))];
         let next_commit = failures[up_to(4).as_millis() as usize];
-        *replica.link.faults.lock() = shared::Faults { delay, lag, next_commit };
+        *replica.link.faults.lock() =
+            shared::Faults { delay, lag, next_commit, ..Default::default() };
         sleep(up_to(8000)).await;
         if let choice @ 0..2 = up_to(8).as_millis() {
             let revision = replica.link.cut();

@@ -234,6 +234,7 @@ impl Reader {
     }
 }
 
+#[allow(clippy::large_enum_variant, reason = "a run has one")]
 enum Servers {
     Local(Rig),
     Replicas([Replica; 2]),

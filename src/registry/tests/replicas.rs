@@ -151,3 +151,26 @@ async fn renewals_go_before_a_mass_expiry() {
     pass(60).await;
     assert_eq!((b.registry.inspect().counts().instances, b.list().await), (1, vec!["0".into()]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn after_a_long_outage_the_first_heartbeat_takes_the_allowance_away() {
+    for reloads in [false, true] {
+        let [replica] = Replica::cluster();
+        let call = |address| Registration { ttl_seconds: 6, ..beat("app", address) };
+        replica.registry.register_all(vec![call("once"), call("late")]).await;
+        let revision = replica.link.cut();
+        pass(65).await;
+        replica.link.faults.lock().allowance = Duration::from_secs(65);
+        if reloads {
+            replica.link.reload().await
+        } else {
+            replica.link.resume(revision).await
+        }
+        pass(10).await;
+        replica.beat(call("once")).await.unwrap();
+        for (seconds, listed) in [(5, 2), (2, 1), (50, 1), (5, 0)] {
+            pass(seconds).await;
+            assert_eq!(replica.list().await.len(), listed, "{reloads} {seconds}");
+        }
+    }
+}

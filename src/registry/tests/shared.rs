@@ -1,11 +1,15 @@
 //! A store that replicas share, in memory. Like etcd, it orders guarded transactions and feeds
 //! each replica through a watch. A test can delay, reorder and fail commits, and lag the watch.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures_util::{
     FutureExt,
-    future::{join, join_all},
+    future::{join_all, join3},
 };
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
@@ -51,7 +55,7 @@ struct Data {
 
 /// The default has the first format.
 #[derive(Clone, Default)]
-pub struct Cluster(watch::Sender<Data>);
+pub struct Cluster(watch::Sender<Data>, Arc<Mutex<Vec<Weak<Peers>>>>);
 
 impl Cluster {
     pub fn revision(&self) -> u64 {
@@ -144,6 +148,8 @@ pub struct Faults {
     /// How long the watch takes to bring what it has seen.
     pub lag: Duration,
     pub next_commit: Option<Failure>,
+    /// What the store gives on top of a timeout after an outage.
+    pub allowance: Duration,
 }
 
 /// One replica's way to the cluster.
@@ -175,16 +181,28 @@ impl Link {
         Arc::new(link)
     }
 
-    fn read_all(&self) -> (Load<'static>, Vec<(Entry, u64)>) {
+    fn connect(&self) {
         self.peers.connected(
             self.cluster.0.borrow().history.iter().rev().find_map(|one| one.note.clone()),
         );
+    }
+
+    fn read_all(&self) -> (Load<'static>, Vec<(Entry, u64)>) {
+        self.connect();
         self.cluster.execute(&[], Some(self.peers.note(None)));
         let mut entries: Vec<_> = self.cluster.0.borrow().entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
         let (revision, data) = (self.cluster.revision(), self.cluster.0.borrow());
         let epoch = if data.restored { "restored" } else { "epoch" };
-        (Load { epoch, revision, raised_at: data.raised_at, allowance: Duration::ZERO }, entries)
+        (
+            Load {
+                epoch,
+                revision,
+                raised_at: data.raised_at,
+                allowance: self.faults.lock().allowance,
+            },
+            entries,
+        )
     }
 
     /// Loads everything again, and follows from there.
@@ -197,12 +215,20 @@ impl Link {
 
     /// Applies what was missed since the cut at `revision`, and follows from there.
     pub async fn resume(&self, mut revision: u64) {
-        let missed = self.cluster.0.borrow().history[revision as usize..].to_vec();
-        for one in missed {
-            revision += 1;
-            one.apply(revision, &*self.mirror).await;
+        self.connect();
+        let lag = self.faults.lock().lag;
+        if !lag.is_zero() {
+            sleep(lag).await;
         }
-        self.mirror.resume(Duration::ZERO).await;
+        let missed = self.cluster.0.borrow().history[revision as usize..].to_vec();
+        for mut one in missed {
+            revision += 1;
+            let note = one.note.take();
+            one.apply(revision, &*self.mirror).await;
+            note.into_iter().for_each(|note| self.peers.hear(Some(note)));
+        }
+        let allowance = self.faults.lock().allowance;
+        self.mirror.resume(allowance).await;
         self.mirror.finish().await;
         self.follow_from(revision);
     }
@@ -235,13 +261,24 @@ impl Link {
                 cluster.execute(&[], Some(canary.note(None)));
             }
         };
-        *self.follower.lock() =
-            Some(AbortOnDropHandle::new(tokio::spawn(join(follow, canary).map(drop))));
+        // Most notes make no revision here, so that a test of days keeps a short history.
+        let (own, present) = (self.peers.clone(), self.cluster.1.clone());
+        present.lock().push(Arc::downgrade(&own));
+        let presence = async move {
+            loop {
+                sleep(Duration::from_millis(500)).await;
+                let (note, present) = (own.note(None), present.lock());
+                present.iter().filter_map(Weak::upgrade).for_each(|to| to.hear(Some(note.clone())));
+            }
+        };
+        let all = join3(follow, canary, presence).map(drop);
+        *self.follower.lock() = Some(AbortOnDropHandle::new(tokio::spawn(all)));
     }
 
     /// Returns the revision that the mirror had reached.
     pub fn cut(&self) -> u64 {
         *self.follower.lock() = None;
+        self.cluster.1.lock().retain(|present| present.as_ptr() != Arc::as_ptr(&self.peers));
         self.mirror.lost_contact();
         self.mirror.cut_off();
         self.applied.send_replace(None).unwrap()
@@ -303,7 +340,10 @@ impl Store for Link {
     }
 
     async fn post(&self, letter: Letter) {
-        if self.applied.borrow().is_some() {
+        // As on etcd, a letter waits a while for a link that is coming back.
+        let mut applied = self.applied.subscribe();
+        let linked = async { applied.wait_for(Option::is_some).await.is_ok() };
+        if tokio::time::timeout(Duration::from_secs(1), linked).await.is_ok() {
             self.cluster.execute(&[], Some(self.peers.note(Some(letter))));
         }
     }

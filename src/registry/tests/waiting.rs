@@ -232,3 +232,18 @@ async fn a_replica_that_has_just_started_listens_for_others_before_it_calls_a_wa
     let ([a], started) = (Replica::cluster(), Instant::now());
     assert_eq!((wait(&a, 30).await, started.elapsed().as_secs()), (Waited::default(), 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_reconnects_answers_only_once_it_has_applied_the_removal() {
+    let [a, b] = Replica::cluster();
+    a.register("a").await.unwrap();
+    let _never_confirms_again = Scheduler::synced(&b, "app").await;
+    let revision = b.link.cut();
+    a.deregister("a").await.unwrap();
+    b.link.faults.lock().lag = Duration::from_millis(200);
+    let (waited, ()) = tokio::join!(wait(&a, 3), async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        b.link.resume(revision).await;
+    });
+    assert_eq!((waited.behind, waited.silent_replicas.len()), (1, 0));
+}

@@ -142,6 +142,16 @@ impl Node {
         .await
     }
 
+    /// The same about the app "app", from another loopback address.
+    pub async fn xxl_from(&self, origin: &str, route: &str, address: &str) {
+        let client = super::http_client().local_address(origin.parse().ok()).build().unwrap();
+        let request = client.post(format!("http://{}/api/{route}", self.http));
+        assert_eq!(
+            super::json_of(request.body(super::xxl_body("app", address))).await["code"],
+            200
+        );
+    }
+
     pub async fn metric(&self, name: &str) -> f64 {
         metric_of(self.request("GET", "/metrics"), name).await
     }
