@@ -15,19 +15,27 @@ import livelist.v1.WatchGroupResponse;
 public final class Scheduler {
   /** While the registry is away, this is the last list known. */
   private volatile List<String> addresses = List.of();
+  private final WatchGroupRequest.Builder request =
+      WatchGroupRequest.newBuilder().setAppname("billing").setPulses(true).setName("java scheduler");
   private int nextJob;
 
   private void follow(String server) throws InterruptedException {
     ManagedChannel channel = Connection.open(server);
     try {
       var inbox = new Connection.Inbox<WatchGroupResponse>();
-      var request = WatchGroupRequest.newBuilder().setAppname("billing").setPulses(true).setName("java scheduler");
       RegistryGrpc.newStub(channel).watchGroup(request.build(), inbox);
       WatchGroupResponse message = inbox.next(10_000);
       long patience = message.getPulseMillis() * 5L / 2;
-      // A stale replica is cut off, so the list that we have may be newer than its own.
-      for (; !message.getStale() || addresses.isEmpty(); message = inbox.next(patience)) {
-        message.getAppsList().forEach(list -> addresses = list.getAddressesList());
+      // Stale lists come from a replica that is cut off, so ours may be newer.
+      for (; !(message.getStale() && message.getSynced()) || addresses.isEmpty(); message = inbox.next(patience)) {
+        if (!message.getEpoch().isEmpty()) {
+          request.setLastEpoch(message.getEpoch());
+        }
+        for (var list : message.getAppsList()) {
+          addresses = list.getAddressesList();
+          // With the epoch and this, a server that has lost its data does not empty our list.
+          request.setLastRevision(list.getRevision());
+        }
       }
     } finally {
       channel.shutdownNow();

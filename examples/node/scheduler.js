@@ -7,16 +7,21 @@ import { keepCalling, open, token, whileAlive } from "./connection.js";
 
 /** While the registry is away, this is the last list known. @type {string[]} */
 let addresses = [];
+/** Where it came from. With this, a server that has lost its data does not empty our list. */
+let seen = { lastEpoch: "", lastRevision: "0" };
 
 /** @param {string} server */
 async function follow(server) {
   const { registry } = open(server);
-  const stream = registry.WatchGroup({ appname: "billing", pulses: true, name: "node scheduler" }, token);
+  const stream = registry.WatchGroup({ appname: "billing", pulses: true, name: "node scheduler", ...seen }, token);
   try {
     for await (const message of whileAlive(stream)) {
       // This replica is cut off, so the list that we have may be newer than its own.
-      if (message.stale && addresses.length > 0) return;
-      for (const list of message.apps) addresses = list.addresses;
+      if (message.stale && message.synced && addresses.length > 0) return;
+      for (const list of message.apps) {
+        addresses = list.addresses;
+        seen = { lastEpoch: message.epoch || seen.lastEpoch, lastRevision: String(list.revision) };
+      }
     }
   } finally {
     stream.cancel();

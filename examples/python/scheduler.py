@@ -23,10 +23,13 @@ class View:
             stream = RegistryStub(channel).WatchGroup(self.request, metadata=TOKEN)
             for message in while_alive(stream):
                 # This replica is cut off, so the list that we have may be newer than its own.
-                if message.stale and self.addresses:
+                if message.stale and message.synced and self.addresses:
                     return
                 for app in message.apps:
                     self.addresses = list(app.addresses)
+                    # With these, a server that has lost its data does not empty our list.
+                    self.request.last_epoch = message.epoch or self.request.last_epoch
+                    self.request.last_revision = app.revision
 
 
 def send(job: int, address: str) -> str:

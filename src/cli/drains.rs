@@ -120,7 +120,10 @@ impl Drain {
         let request = DrainHostRequest { host: host.into(), reason: reason.text(), wait_millis: 0 };
         let reply = self.wait.client(remote).await?.drain_host(request, self.wait.limit()).await?;
         reply.emptied_apps.iter().for_each(|app| warn_of_emptied(app));
-        if reply.addresses == 0 {
+        if !reply.near_hosts.is_empty() {
+            let near = reply.near_hosts.join(" or ");
+            tell(format_args!("warning: no address is on that host now: did you mean {near}?"));
+        } else if reply.addresses == 0 {
             tell(
                 "warning: no address is on that host now. `livelist find` shows how they spell it",
             );

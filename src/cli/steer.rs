@@ -16,7 +16,7 @@ use super::{
     output::{json, say},
     remote::{Remote, call, check_host},
     split::check_one_registry,
-    watchers::why_not_done,
+    watchers::{tally, why_not_done},
 };
 
 /// Prints the reply as JSON, or else the first of `words` if something `changed`, and the second if not.
@@ -86,6 +86,7 @@ impl Wait {
             why_not_done(&result)
         );
         if result.done && !remote.json {
+            say(tally(&result))?;
             say(format_args!("every watcher has let go of {subject}"))?;
         }
         Ok(())

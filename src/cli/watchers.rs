@@ -26,15 +26,25 @@ pub struct Watchers {
 fn lag(watcher: &Watcher) -> String {
     let age = humantime::format_duration(Duration::from_millis(watcher.behind_millis));
     let parts = [
-        watcher.disconnected.then(|| "disconnected".to_owned()),
+        watcher.disconnected.then(|| if watcher.silent { "silent" } else { "disconnected" }.into()),
+        watcher.held_back.then(|| "held back until executors have returned".into()),
         (watcher.behind > 0).then(|| format!("{} behind, for {age}", watcher.behind)),
         (watcher.holding > 0).then(|| format!("still using {} removed", watcher.holding)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
+/// How the watchers that are done came to count as done.
+pub fn tally(result: &WaitResult) -> String {
+    let WaitResult { watchers_confirmed: confirmed, watchers_assumed: assumed, .. } = result;
+    format!("watchers: {confirmed} confirmed, {assumed} assumed done")
+}
+
 pub fn why_not_done(result: &WaitResult) -> String {
     match &*result.still_listed {
+        "" if result.restarted => {
+            return "the server has just restarted, and its watchers may not be back".into();
+        }
         "" if result.behind == 0 => return "this server is too old to wait".into(),
         "" => {}
         "manual" => return "a manual list keeps it listed".into(),

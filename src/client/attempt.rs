@@ -5,13 +5,11 @@
 
 use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
 
-use futures_util::stream;
 use tokio::{
     sync::mpsc,
     time::{Instant, MissedTickBehavior, interval},
 };
-use tonic::{Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
-use tonic_prost::ProstCodec;
+use tonic::{Status, Streaming};
 
 use super::{
     retry::{patience, silence_limit, stream_ended, within},
@@ -65,18 +63,6 @@ impl Attempt {
         answer.await
     }
 
-    /// The request states our end of the connection, which may not be made yet. The generated client
-    /// takes a finished request, so this one is made only when the connection asks for it.
-    async fn open(&self, request: AttachRequest) -> Result<Streaming<AttachResponse>, Status> {
-        let (mut grpc, local) =
-            (Grpc::new(self.picked.connection.clone()), self.picked.local.clone());
-        let request =
-            stream::once(async move { AttachRequest { local_address: local.text(), ..request } });
-        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        let path = PathAndQuery::from_static("/livelist.v1.Registry/Attach");
-        Ok(grpc.streaming(Request::new(request), path, ProstCodec::default()).await?.into_inner())
-    }
-
     async fn attach(
         &self,
         request: AttachRequest,
@@ -84,7 +70,9 @@ impl Attempt {
     ) -> Result<Infallible, Status> {
         let me = request.instance.clone().unwrap_or_default();
         let opening = async {
-            let mut stream = self.open(request).await?;
+            let request = move |local_address| AttachRequest { local_address, ..request };
+            let mut stream: Streaming<AttachResponse> =
+                self.picked.open("/livelist.v1.Registry/Attach", request).await?;
             let first = stream.message().await?.ok_or_else(stream_ended)?;
             Ok::<_, Status>((stream, first))
         };

@@ -11,18 +11,20 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Code, Status, Streaming};
 
 use super::{
-    Connection, Error, Snapshot,
+    Error, Snapshot,
     hands::Hands,
     retry::{CALL_TIMEOUT, Pauses, patience, silence_limit, stream_ended, within},
-    route::Route,
+    route::{Picked, Route},
 };
 use crate::proto::{
-    FollowRequest, WatchGroupRequest, WatchGroupResponse, registry_client::RegistryClient,
-    watchers_client::WatchersClient,
+    FollowRequest, WatchGroupRequest, WatchGroupResponse, watchers_client::WatchersClient,
 };
 
 /// How long a view that has been dropped keeps its stream open, to say that it is leaving.
 const LEAVE_WITHIN: Duration = Duration::from_secs(1);
+
+/// How long a view with no lists looks for a healthy replica, before it takes those of a cut-off one.
+const STALE_LISTS_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct State {
@@ -41,6 +43,7 @@ pub struct Follower {
     attempt: u64,
     /// Waits count a watcher that they cannot reach for one timeout. It must be back before this.
     counted_until: Option<Instant>,
+    started: Instant,
 }
 
 impl Follower {
@@ -59,6 +62,7 @@ impl Follower {
             id: fastrand::u64(1..),
             attempt: 0,
             counted_until: None,
+            started: Instant::now(),
         }
     }
 
@@ -78,7 +82,7 @@ impl Follower {
         while !self.state.borrow().refused {
             self.attempt += 1;
             let picked = self.route.pick_for_stream();
-            let Err(status) = self.follow(picked.connection.clone()).await;
+            let Err(status) = self.follow(&picked).await;
             if self.state.is_closed() {
                 return;
             }
@@ -92,10 +96,32 @@ impl Follower {
         }
     }
 
+    /// Makes the request, given our end of the connection. It says where our lists came from, if we
+    /// have any to lose.
+    fn request(&self) -> impl FnOnce(String) -> WatchGroupRequest + use<> {
+        let (mut request, lists) = (self.request.clone(), &self.state.borrow().snapshot);
+        if let Some(epoch) = lists.epoch.as_deref().filter(|_| lists.apps().next().is_some()) {
+            (request.last_epoch, request.last_revision) = (epoch.into(), lists.revision());
+        }
+        move |local_address| WatchGroupRequest { local_address, ..request }
+    }
+
     /// What a confirming view sends: what it watches, and then a report whenever there is news.
-    fn requests(&self, hands: &Arc<Hands>) -> impl Stream<Item = FollowRequest> + use<> {
-        let (watch, attempt) = (Some(self.request.clone()), self.attempt);
-        let first = FollowRequest { watch, watcher_id: self.id, attempt, ..Default::default() };
+    fn requests(
+        &self,
+        to: &Picked,
+        hands: &Arc<Hands>,
+    ) -> impl Stream<Item = FollowRequest> + use<> {
+        let (request, local, watcher_id, attempt) =
+            (self.request(), to.local.clone(), self.id, self.attempt);
+        let first = async move {
+            FollowRequest {
+                watch: Some(request(local.text())),
+                watcher_id,
+                attempt,
+                ..Default::default()
+            }
+        };
         let state = (hands.clone(), hands.news(), self.state.clone());
         let reports = stream::unfold(state, move |(hands, mut news, lists)| async move {
             loop {
@@ -108,28 +134,28 @@ impl Follower {
         let state = self.state.clone();
         let last = FollowRequest { leaving: true, ..Default::default() };
         let reports = reports.take_until(async move { state.closed().await });
-        stream::iter([first]).chain(reports).chain(stream::iter([last]))
+        stream::once(first).chain(reports).chain(stream::iter([last]))
     }
 
     /// Also tells whether the stream is a plain one in place of a confirming one.
     async fn open(
         &self,
-        to: Connection,
+        to: &Picked,
         over: CancellationToken,
     ) -> Result<(Streaming<WatchGroupResponse>, bool), Status> {
         if let Some(hands) = &self.hands {
-            let requests = self.requests(hands).take_until(over.cancelled_owned());
-            match WatchersClient::new(to.clone()).follow(requests).await {
+            let requests = self.requests(to, hands).take_until(over.cancelled_owned());
+            match WatchersClient::new(to.connection.clone()).follow(requests).await {
                 // The server may be of the first release.
                 Err(status) if status.code() == Code::Unimplemented => {}
                 reply => return Ok((reply?.into_inner(), false)),
             }
         }
-        let reply = RegistryClient::new(to).watch_group(self.request.clone()).await?;
-        Ok((reply.into_inner(), self.hands.is_some()))
+        let stream = to.open("/livelist.v1.Registry/WatchGroup", self.request()).await?;
+        Ok((stream, self.hands.is_some()))
     }
 
-    async fn follow(&mut self, to: Connection) -> Result<Infallible, Status> {
+    async fn follow(&mut self, to: &Picked) -> Result<Infallible, Status> {
         let over = CancellationToken::new();
         let _ends_the_requests = over.clone().drop_guard();
         let (mut stream, fell_back) =
@@ -152,7 +178,12 @@ impl Follower {
                 && message.deltas.is_empty()
                 && message.synced == next.synced;
             next.apply(message);
-            if stale && (next.synced || self.state.borrow().snapshot.synced) {
+            if stale && next.epoch.is_none() {
+                self.set_stale(
+                    "the server has lost its data, and waits for executors to return",
+                    None,
+                );
+            } else if stale && (next.synced || self.state.borrow().snapshot.synced) {
                 return Err(self.cut_off(next));
             }
             if next.synced && !is_pulse {
@@ -168,9 +199,14 @@ impl Follower {
 
     /// A replica that is cut off may have older lists than ours. We take them only if we have none.
     fn cut_off(&self, theirs: Snapshot) -> Status {
-        let status = Status::unavailable("the replica is cut off from etcd");
+        let theirs = Some(theirs).filter(|_| self.started.elapsed() >= STALE_LISTS_AFTER);
+        self.set_stale("the replica is cut off from etcd", theirs)
+    }
+
+    fn set_stale(&self, why: &str, theirs: Option<Snapshot>) -> Status {
+        let status = Status::unavailable(why);
         self.state.send_if_modified(|State { snapshot, .. }| {
-            if !snapshot.synced {
+            if let Some(theirs) = theirs.filter(|_| !snapshot.synced) {
                 *snapshot = theirs;
             }
             snapshot.problem = Some(Error::Refused(status.clone()));

@@ -73,6 +73,11 @@ impl Picker {
         self.view.clone()
     }
 
+    /// See [`View::leave`].
+    pub async fn leave(self) {
+        self.view.leave().await;
+    }
+
     fn pick(
         &self,
         appname: &str,

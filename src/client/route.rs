@@ -2,11 +2,12 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{future::join_all, stream};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tonic::Status;
+use tonic::{Request, Status, Streaming, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic_prost::ProstCodec;
 
 use super::{
     dial::{Connection, Dialer, LocalAddress, Server},
@@ -51,6 +52,26 @@ pub struct Picked {
     pub connection: Connection,
     pub local: LocalAddress,
     _stream: Option<Arc<()>>,
+}
+
+impl Picked {
+    /// Opens a stream whose request states our end of the connection, which may not be made yet. The
+    /// generated clients take a finished request, so this one is made when the connection asks for it.
+    pub async fn open<Ask, Reply>(
+        &self,
+        path: &'static str,
+        request: impl FnOnce(String) -> Ask + Send + 'static,
+    ) -> Result<Streaming<Reply>, Status>
+    where
+        Ask: prost::Message + 'static,
+        Reply: prost::Message + Default + 'static,
+    {
+        let (mut grpc, local) = (Grpc::new(self.connection.clone()), self.local.clone());
+        let request = Request::new(stream::once(async move { request(local.text()) }));
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        let path = PathAndQuery::from_static(path);
+        Ok(grpc.streaming(request, path, ProstCodec::default()).await?.into_inner())
+    }
 }
 
 pub struct Route {

@@ -1,5 +1,7 @@
 //! The lists that a view holds at one moment.
 
+use std::sync::Arc;
+
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 
 use super::Error;
@@ -11,6 +13,8 @@ pub struct Snapshot {
     /// Only the apps that have an address.
     apps: OrdMap<String, OrdSet<String>>,
     revision: u64,
+    /// Set by the message that begins the initial state.
+    pub(super) epoch: Option<Arc<str>>,
     /// The number of the stream that it came by, and how many messages of that it reflects.
     pub(super) mark: (u64, u64),
     pub(super) synced: bool,
@@ -53,7 +57,8 @@ impl Snapshot {
         self.synced && self.problem.is_none()
     }
 
-    /// Whether a replica has answered, since changes stopped, that it is cut off from its cluster.
+    /// Whether a server has answered, since changes stopped, that its own lists are no better: it is
+    /// cut off from its cluster, or has lost its data and is waiting for the executors to come back.
     pub fn is_stale(&self) -> bool {
         self.stale
     }
@@ -68,6 +73,9 @@ impl Snapshot {
     }
 
     pub(super) fn apply(&mut self, message: WatchGroupResponse) {
+        if !message.epoch.is_empty() {
+            self.epoch = Some(message.epoch.into());
+        }
         for list in message.apps {
             self.edit(list.appname, list.revision, |addresses| *addresses = list.addresses.into());
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Client, Error, Snapshot,
@@ -80,6 +81,8 @@ impl Query {
 pub struct View {
     state: watch::Receiver<State>,
     pub(super) hands: Option<Arc<Hands>>,
+    /// Cancelled when the watch has ended.
+    ended: CancellationToken,
 }
 
 impl Client {
@@ -105,8 +108,11 @@ impl Client {
                 (state.snapshot.problem, state.refused) = (Some(Error::Settings(cause)), true)
             });
         }
-        tokio::spawn(Follower::new(self.route.clone(), query.request, sender, hands.clone()).run());
-        View { state, hands }
+        let follower = Follower::new(self.route.clone(), query.request, sender, hands.clone());
+        let ended = CancellationToken::new();
+        let until_ended = ended.clone().drop_guard();
+        tokio::spawn(async move { (follower.run().await, until_ended) });
+        View { state, hands, ended }
     }
 }
 
@@ -138,6 +144,15 @@ impl View {
     /// only for a view from [`Client::watch_confirming`].
     pub fn confirm(&self, lists: &Snapshot) {
         self.hands.iter().for_each(|hands| hands.confirm(lists));
+    }
+
+    /// Drops this view, waits for its clones and picks to be dropped too, and tells the registry. Call
+    /// it before the program exits: behind a proxy, a confirming watcher that just vanishes holds up
+    /// waits for one timeout.
+    pub async fn leave(self) {
+        let ended = self.ended.clone();
+        drop(self);
+        ended.cancelled().await;
     }
 
     /// Waits until there are lists, however long no server answers.

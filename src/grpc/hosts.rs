@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{Host, Remark, limits},
+    model::{Awaited, Host, Remark, limits},
     proto::*,
     registry::{Command, Outcome, Registry},
 };
@@ -51,9 +51,14 @@ impl HostService {
                 .map(|app| app.as_str().into())
                 .collect(),
             wait: None,
+            near_hosts: match keys.is_empty() {
+                true => self.registry.inspect().near_hosts(host.clone()).await,
+                false => Vec::new(),
+            },
         };
         if request.wait_millis > 0 {
-            let wait = self.registry.waits().wait_for_all(Vec::from_iter(keys), limit);
+            let awaited = Awaited::Host(host);
+            let wait = self.registry.waits().wait(&awaited, limit);
             reply.wait = Some(run_wait(&self.streams, &caller, wait).await?);
         }
         Ok(reply)

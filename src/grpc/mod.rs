@@ -10,6 +10,7 @@ mod frames;
 mod health;
 mod hosts;
 mod items;
+mod linger;
 mod open;
 mod path;
 mod pulse;
@@ -95,22 +96,25 @@ impl Grpc {
     ) -> Self {
         let streams = Streams::new(settings.max_streams);
         let Settings { attach_grace, ping_interval, .. } = *settings;
+        // See `Peer::ended_it`.
+        let recently = (ping_interval / 2).min(Duration::from_secs(1));
         let instances = Arc::new(RegistryService::new(
             registry.clone(),
             streams.clone(),
             attach_grace,
-            ping_interval,
+            recently,
         ));
         let admin =
             Arc::new(AdminService::new(registry.clone(), streams.clone(), settings.listener));
         let services = Services {
             registry: instances.clone(),
             admin: admin.clone(),
-            watching: WatchService::new(registry.clone(), streams.clone()),
+            watching: WatchService::new(registry.clone(), streams.clone(), recently),
             xds: XdsService {
                 registry: registry.clone(),
                 streams: streams.clone(),
                 metrics: metrics.clone(),
+                recently,
             },
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, admin },

@@ -17,8 +17,8 @@ use super::{
 use crate::{
     auth::Right,
     model::{
-        AppKey, Departure, Field, InstanceId, InstanceKey, Invalid, Labels, Life, Registration,
-        Scope, Standing, Via, limits, seconds,
+        AppKey, Departure, Field, InstanceId, InstanceKey, Invalid, Labels, LastSeen, Life,
+        Registration, Scope, Standing, Via, limits, seconds,
     },
     proto::*,
     registry::{Command, Error, Outcome, Registry},
@@ -37,9 +37,8 @@ impl RegistryService {
         registry: Arc<Registry>,
         streams: Streams,
         attach_grace: Option<Duration>,
-        ping_interval: Duration,
+        recently: Duration,
     ) -> Self {
-        let recently = (ping_interval / 2).min(Duration::from_secs(1));
         Self { registry, streams, attach_grace, recently }
     }
 
@@ -195,10 +194,11 @@ impl RegistryService {
         let after = resume_after(&scope, &request.page_token)?;
         let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
         let page = self.registry.list(scope, after, max_apps).await?;
+        let seen = LastSeen::new(&request.last_epoch, request.last_revision);
         let rest = ListGroupResponse {
             apps: Vec::new(),
             next_page_token: page.resume_after.as_ref().map_or("", AppKey::as_str).into(),
-            stale: page.as_of.stale,
+            stale: page.as_of.stale || self.registry.holds_back(seen.as_ref()),
             epoch: page.as_of.epoch.to_string(),
         };
         Ok(frames::frame(&page.lists, page.as_of.revision, &rest))

@@ -7,7 +7,7 @@ use tonic::Status;
 use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
-    model::{AppKey, Field, InstanceKey, Invalid, Scope, WatcherInfo, limits},
+    model::{AppKey, Awaited, Field, InstanceKey, Invalid, Scope, WatcherInfo, limits},
     proto::{
         ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, WaitResponse, WaitResult,
         Watcher,
@@ -27,6 +27,8 @@ pub fn watcher(info: WatcherInfo) -> Watcher {
         replica: info.replica,
         confirms: info.confirms,
         disconnected: info.disconnected,
+        silent: info.silent,
+        held_back: info.held_back,
         behind: info.behind as u32,
         behind_millis: info.behind_for.as_millis() as u64,
         holding: info.holding as u32,
@@ -52,7 +54,10 @@ pub async fn run_wait(
         () = caller.grant.over() => return Err(place.why_over()),
     };
     Ok(WaitResult {
-        done: waited == Waited::default(),
+        done: waited.is_done(),
+        watchers_confirmed: waited.done.confirmed as u32,
+        watchers_assumed: waited.done.assumed as u32,
+        restarted: waited.restarted,
         still_listed: waited.still_listed.map_or("", Into::into).into(),
         behind: (waited.behind + waited.silent_replicas.len()) as u32,
         watchers: waited.watchers.into_iter().map(watcher).collect(),
@@ -105,8 +110,9 @@ impl WaitService {
         key: &InstanceKey,
         limit: Duration,
     ) -> Result<WaitResult, Status> {
+        let awaited = Awaited::Address(key.clone());
         let result =
-            run_wait(&self.streams, caller, self.registry.waits().wait(key, limit)).await?;
+            run_wait(&self.streams, caller, self.registry.waits().wait(&awaited, limit)).await?;
         Ok(match caller.grant.permit_instance(Right::Read, key) {
             Ok(()) => result,
             Err(_) => WaitResult { watchers: Vec::new(), silent_replicas: Vec::new(), ..result },

@@ -3,11 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio_util::sync::CancellationToken;
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use super::{
     frames::{self, LastUpdate},
+    linger::Linger,
     pulse::{self, Spoken, pulsed},
     registry::{pair_in_token, token_of_pair},
     reply::{Framed, Messages},
@@ -16,18 +18,17 @@ use super::{
     waiting::watcher,
 };
 use crate::{
-    model::{Field, InstanceKey, Labels, Scope, limits, watcher_name},
+    model::{Field, InstanceKey, Labels, LastSeen, Scope, limits, watcher_name},
     proto::*,
     registry::{Form, Profile, Registry, Reporter, Watch},
 };
-
-/// A confirming watcher whose stream breaks is likely to be back, with the lists that it had.
-const COUNTS_AFTER_BREAK: Duration = Duration::from_secs(5);
 
 pub struct WatchService {
     registry: Arc<Registry>,
     streams: Streams,
     last_update: Arc<LastUpdate>,
+    /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
+    recently: Duration,
 }
 
 fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Status> {
@@ -37,6 +38,7 @@ fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Stat
     Ok(Profile {
         name: watcher_name(&request.name)?,
         origin: Some(caller.origin),
+        last_seen: LastSeen::new(&request.last_epoch, request.last_revision),
         ..Profile::new(scope, form)
     })
 }
@@ -60,14 +62,15 @@ async fn take_reports(
 }
 
 impl WatchService {
-    pub fn new(registry: Arc<Registry>, streams: Streams) -> Self {
-        Self { registry, streams, last_update: Arc::default() }
+    pub fn new(registry: Arc<Registry>, streams: Streams, recently: Duration) -> Self {
+        Self { registry, streams, last_update: Arc::default(), recently }
     }
 
     fn messages(&self, watch: Watch, pulses: bool, place: Place) -> Messages<Framed> {
         let reporter = watch.reporter();
         let period = pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
         let (last, mut synced, mut stale) = (self.last_update.clone(), false, false);
+        let mut untold_period = period;
         place.fill(pulsed(watch, period).map_ok(move |spoken| {
             let Spoken::Message(update) = spoken else {
                 reporter.pulse_sent();
@@ -75,7 +78,7 @@ impl WatchService {
                     .into();
             };
             (synced, stale) = (update.synced, update.stale);
-            match period.filter(|_| update.epoch.is_some()) {
+            match untold_period.take() {
                 Some(period) => frames::frame_update(&update, period.as_millis() as u32),
                 None => last.frame(update),
             }
@@ -87,9 +90,12 @@ impl WatchService {
         caller: Caller,
         request: WatchGroupRequest,
     ) -> Result<Messages<Framed>, Status> {
-        let (profile, place) = (profile(&caller, &request)?, self.streams.admit(&caller)?);
+        let (profile, path) = (profile(&caller, &request)?, caller.path(&request.local_address)?);
+        let place = self.streams.admit(&caller)?;
         caller.peer.watches(self.registry.settings().dead_timeout);
-        Ok(self.messages(self.registry.watch(profile).await, request.pulses, place))
+        let watch = self.registry.watch(profile).await;
+        let linger = Linger::new(watch.reporter(), place.room(), (caller, path), self.recently);
+        Ok(linger.around(self.messages(watch, request.pulses, place)).boxed())
     }
 
     pub async fn follow(
@@ -100,32 +106,31 @@ impl WatchService {
         let request = first.watch.unwrap_or_default();
         let succession = (first.watcher_id != 0).then_some((first.watcher_id, first.attempt));
         let profile = Profile { confirms: true, succession, ..profile(&caller, &request)? };
-        let (group, place) = (profile.scope.group.clone(), self.streams.admit(&caller)?);
+        let (group, path) = (profile.scope.group.clone(), caller.path(&request.local_address)?);
+        let place = self.streams.admit(&caller)?;
         let watch = self.registry.watch(profile).await;
-        let (reporter, room, closed) = (watch.reporter(), place.room(), CancellationToken::new());
-        let (end, ending) = tokio::sync::oneshot::channel();
-        let while_open = closed.clone().drop_guard();
-        // This task keeps the watcher counted, and its room among the streams, after the stream has gone.
-        tokio::spawn(async move {
-            let reports =
-                closed.run_until_cancelled(take_reports(&mut requests, &reporter, &group)).await;
-            drop(requests);
-            match reports {
-                Some(Ok(true)) => return drop(end.send(None)),
-                Some(Err(status)) => drop(end.send(Some(status))),
-                Some(Ok(false)) | None => closed.cancelled().await,
+        let reporter = watch.reporter();
+        let linger = Linger::new(reporter.clone(), place.room(), (caller, path), self.recently);
+        let linger = Arc::new(Mutex::new(linger));
+
+        // Reports are read by a task of their own, so that they count while the stream is stalled.
+        let of_reports = linger.clone();
+        let reports = tokio::spawn(async move {
+            if !take_reports(&mut requests, &reporter, &group).await? {
+                std::future::pending::<()>().await;
             }
-            reporter.disconnected();
-            tokio::time::sleep(COUNTS_AFTER_BREAK).await;
-            drop(room);
+            of_reports.lock().leave();
+            Ok::<_, Status>(())
         });
-        let state = (self.messages(watch, request.pulses, place), ending, while_open);
-        let messages = stream::unfold(state, async |(mut messages, mut ending, while_open)| {
+        let messages = self.messages(watch, request.pulses, place);
+        let messages = messages.inspect_err(move |_| linger.lock().ended_by_server());
+        let state = (messages, AbortOnDropHandle::new(reports));
+        let messages = stream::unfold(state, async |(mut messages, mut reports)| {
             let next = tokio::select! {
                 message = messages.next() => message?,
-                status = &mut ending => Err(status.ok()??),
+                ending = &mut reports => Err(ending.ok()?.err()?),
             };
-            Some((next, (messages, ending, while_open)))
+            Some((next, (messages, reports)))
         });
         Ok(messages.boxed())
     }

@@ -23,6 +23,6 @@ pub use self::{
     remark::Remark,
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},
-    watcher::{Pass, WatcherInfo, WatcherPage},
+    watcher::{Awaited, LastSeen, Pass, Tally, WatcherInfo, WatcherPage},
 };
 pub(crate) use crate::limits;

@@ -2,7 +2,43 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use super::{labels::Labels, names::AppKey};
+use super::{
+    host::Host,
+    labels::Labels,
+    names::{AppKey, InstanceKey},
+};
+
+/// Where the lists came from that a watcher still has.
+#[derive(Debug, Clone)]
+pub struct LastSeen {
+    pub epoch: Box<str>,
+    pub revision: u64,
+}
+
+impl LastSeen {
+    /// A blank epoch states nothing.
+    pub fn new(epoch: &str, revision: u64) -> Option<Self> {
+        // No epoch is nearly as long, so a longer text matches none either way.
+        let epoch = &epoch.trim()[..epoch.trim().floor_char_boundary(64)];
+        (!epoch.is_empty()).then(|| Self { epoch: epoch.into(), revision })
+    }
+}
+
+/// What a wait is for.
+#[derive(Debug, Clone)]
+pub enum Awaited {
+    Address(InstanceKey),
+    /// Every address on it.
+    Host(Host),
+}
+
+/// The watchers that are done with a removal.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Tally {
+    pub confirmed: usize,
+    /// Those that do not confirm, and have had their time to settle.
+    pub assumed: usize,
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct WatcherInfo {
@@ -17,6 +53,10 @@ pub struct WatcherInfo {
     pub confirms: bool,
     /// Its stream has broken, and it still counts for a while.
     pub disconnected: bool,
+    /// Its process may still be running, so it counts for one timeout.
+    pub silent: bool,
+    /// It is sent no lists yet, since it has some from a history that this store has lost.
+    pub held_back: bool,
     /// Changes to an app that have not been sent, or not confirmed or settled.
     pub behind: usize,
     /// The age of the oldest of those.
@@ -47,6 +87,7 @@ pub struct WatcherPage {
 pub struct Pass {
     /// Some watcher had to be waited for, so others may have connected in the meantime.
     pub waited: bool,
+    pub done: Tally,
     /// The number of watchers that were not done in time, and the first of them.
     pub behind: usize,
     pub watchers: Vec<WatcherInfo>,

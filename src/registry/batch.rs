@@ -173,6 +173,10 @@ impl Batch {
         &self.txns
     }
 
+    pub fn has_callers(&self) -> bool {
+        !self.callers.is_empty()
+    }
+
     /// Takes out the transactions that callers asked for.
     pub fn take_requested(&mut self) -> Vec<Txn> {
         self.txns.split_off(self.txns.len() - self.callers.len())

@@ -55,7 +55,10 @@ impl Committer {
 
     async fn commit(&mut self, mut batch: Batch) {
         let started = Instant::now();
-        let result = self.store.commit(batch.txns()).await;
+        // Callers' changes take the next revision once they are applied.
+        let revision = self.roster.read(|fleet, _| fleet.directory().current().revision);
+        let result =
+            self.store.commit(batch.txns(), revision + u64::from(batch.has_callers())).await;
         self.roster.metrics().commit(started.elapsed(), result.is_ok());
         let was_failing = std::mem::replace(&mut self.failing, result.is_err());
         match result.map_err(Error::from) {

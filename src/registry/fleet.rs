@@ -1,4 +1,4 @@
-//! The five parts that both modes have, and how a committed write reaches them.
+//! The parts that both modes have, and how a committed write reaches them.
 //!
 //! Each part guards its own state. What must agree between two parts is kept so here: the
 //! directory's lists can change only together with the watchers, and only this file has both.
@@ -17,12 +17,14 @@ use super::{
     error::Error,
     holds::{Held, Holds},
     journal::Journal,
+    lineage::Lineage,
     settings::Settings,
     watchers::{Changes, VISITS_PER_HOLD, WatcherId, Watchers},
 };
 use crate::{
     model::{
-        Departure, Entry, Event, EventKind, InstanceKey, Key, Life, Mark, Record, Session, WallTime,
+        Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Life, Mark, Record,
+        Session, WallTime,
     },
     store::{Load, Write},
 };
@@ -34,6 +36,7 @@ pub struct Fleet {
     holds: Holds,
     journal: Journal,
     emptied: Emptied,
+    lineage: Lineage,
     /// A load is under way, and nobody is shown any of it yet.
     loading: bool,
 }
@@ -43,8 +46,18 @@ pub type Restore = (Heard, Duration);
 
 impl Fleet {
     pub fn new(settings: Settings) -> Self {
-        let (directory, watchers, holds, journal, emptied) = Default::default();
-        Self { settings, directory, watchers, holds, journal, emptied, loading: false }
+        let (directory, watchers, holds, journal, emptied, lineage) = Default::default();
+        Self { settings, directory, watchers, holds, journal, emptied, lineage, loading: false }
+    }
+
+    pub fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    /// See [`Lineage::holds_back_until`].
+    pub fn holds_back_until(&self, seen: Option<&LastSeen>) -> Time {
+        let (current, timeout) = (self.directory.current(), self.settings.dead_timeout);
+        seen.map(|seen| self.lineage.holds_back_until(seen, current, timeout)).unwrap_or_default()
     }
 
     pub fn settings(&self) -> &Settings {
@@ -244,10 +257,13 @@ impl Fleet {
 
     /// Begins to replace the state by what a store holds. See [`Directory::set_epoch`] for the result.
     /// The fleet must not be [busy](Self::is_busy).
-    pub fn begin_load(&mut self, epoch: &str, now: Time) -> Option<Reindex> {
+    pub fn begin_load(&mut self, load: &Load, now: Time) -> Option<Reindex> {
         self.gather(now);
         self.loading = true;
-        self.directory.set_epoch(epoch).inspect(|_| self.watchers.begin_epoch())
+        let reindex = self.directory.set_epoch(load.epoch)?;
+        self.watchers.begin_epoch();
+        self.lineage = Lineage::new(load.gaps, now);
+        Some(reindex)
     }
 
     pub fn is_loading(&self) -> bool {
@@ -256,7 +272,7 @@ impl Fleet {
 
     /// Loads an empty fleet in one go. `restore` gives each entry to [`Self::restore`].
     pub fn load(&mut self, load: &Load, now: Time, restore: impl FnOnce(&mut Self)) {
-        if let Some(mut reindex) = self.begin_load(load.epoch, now) {
+        if let Some(mut reindex) = self.begin_load(load, now) {
             self.directory.renumber(&mut reindex, usize::MAX);
         }
         restore(self);

@@ -16,6 +16,7 @@ mod expiry;
 mod fleet;
 mod holds;
 mod journal;
+mod lineage;
 mod mode;
 mod monitor;
 mod plan;
@@ -60,8 +61,8 @@ use self::{
 };
 use crate::{
     model::{
-        AppFilter, AppKey, Entry, InstanceId, InstanceKey, Life, Registration, Remark, Scope,
-        Standing, limits,
+        AppFilter, AppKey, Entry, InstanceId, InstanceKey, LastSeen, Life, Registration, Remark,
+        Scope, Standing, limits,
     },
     store::{Store, peers::Peer},
 };
@@ -296,6 +297,11 @@ impl Registry {
         Ok(page)
     }
 
+    /// Whether a reader that has `seen` this should keep its own lists for now.
+    pub fn holds_back(&self, seen: Option<&LastSeen>) -> bool {
+        seen.is_some() && self.roster.read(|fleet, now| now.time < fleet.holds_back_until(seen))
+    }
+
     pub async fn watch(&self, profile: Profile) -> Watch {
         // A first message that is not called stale must have every change that was acknowledged.
         while !self.store.catch_up().await && !self.is_stale() {
@@ -315,6 +321,12 @@ impl Registry {
 
     /// From now on, neither time nor a closed stream removes an instance.
     pub fn begin_stop(&self) {
+        if let Some(peers) = self.store.peers().filter(|_| !self.stop_monitor.is_cancelled()) {
+            let timeout = self.settings().dead_timeout;
+            peers.linger(
+                self.roster.read(|fleet, _| fleet.watchers().accounted_for_within(timeout)),
+            );
+        }
         self.stop_monitor.cancel();
         self.roster.begin_stop();
     }

@@ -26,12 +26,12 @@ use super::{
     mode::{ENOUGH, Gathering, Local, Mode, Read, Reload, Replica, Shortcut, Ticket},
     report::report,
     settings::Settings,
-    watchers::{Changes, Profile, Progress, Told, WatcherId},
+    watchers::{Changes, Contact, Profile, Progress, Told, WatcherId},
 };
 use crate::{
     metrics::Metrics,
     model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
-    store::{Entries, Load, Mirror, Txn, Write, peers::Peers},
+    store::{Entries, Load, Mirror, Txn, Write, letters::Arrival, peers::Peers},
 };
 
 /// Timers handled in one hold of the lock, so that a mass expiry lets heartbeats through.
@@ -66,6 +66,12 @@ struct Locked {
 impl Locked {
     fn is_cut_off(&self) -> bool {
         matches!(&self.mode, Mode::Replica(replica) if replica.is_cut_off())
+    }
+
+    /// After a freeze or a cut-off, or in a stop, it is our own fault that clients hang up.
+    fn explains_closes(&self, now: Now) -> bool {
+        let recovering = matches!(&self.mode, Mode::Replica(it) if it.is_recovering(now.time));
+        now.after_freeze || recovering || self.stopping
     }
 
     fn gathered(&mut self) -> usize {
@@ -203,10 +209,30 @@ impl Roster {
 
     // Watchers.
 
-    pub fn add_watcher(&self, profile: Profile) -> WatcherId {
-        self.with(|locked, now| {
-            locked.fleet.watchers_mut().add(profile, self.settings.settle, now.time)
+    /// Also returns until when the watcher is held back, if it is.
+    pub fn add_watcher(&self, profile: Profile) -> (WatcherId, Option<Time>) {
+        self.with(|Locked { fleet, .. }, now| {
+            let until = fleet.holds_back_until(profile.last_seen.as_ref());
+            let id = fleet.watchers_mut().add(profile, self.settings.settle, until, now.time);
+            (id, (now.time < until).then_some(until))
         })
+    }
+
+    /// Takes a report of what a watcher has applied, and of the addresses that it still holds.
+    pub fn report_of_watcher(&self, id: WatcherId, applied: u64, held: Vec<u64>) {
+        self.with(|Locked { fleet, mode, .. }, _| {
+            let arrival = fleet.watchers_mut().report(id, applied, held);
+            if let (Some((watcher, stream)), Mode::Replica(replica)) = (arrival, mode) {
+                replica.peers().inspect(|peers| peers.announce(Arrival { watcher, stream }));
+            }
+        });
+    }
+
+    /// These watchers have moved to other replicas.
+    pub fn watchers_arrived(&self, arrivals: &[Arrival]) {
+        self.with(|Locked { fleet, .. }, _| {
+            arrivals.iter().for_each(|one| fleet.watchers_mut().supersede(one.watcher, one.stream));
+        });
     }
 
     /// Notes what a watcher has been sent, or has reported.
@@ -216,8 +242,13 @@ impl Roster {
         });
     }
 
-    pub fn disconnect_watcher(&self, id: WatcherId) {
-        self.with(|locked, _| locked.fleet.watchers_mut().disconnect(id));
+    /// See [`Watchers::disconnect`](super::watchers::Watchers::disconnect).
+    pub fn disconnect_watcher(&self, id: WatcherId, by_watcher: bool) -> Duration {
+        self.with(|locked, now| {
+            let closed = by_watcher && !locked.explains_closes(now);
+            let contact = if closed { Contact::Closed } else { Contact::Lost };
+            locked.fleet.watchers_mut().disconnect(id, contact, self.settings.dead_timeout)
+        })
     }
 
     pub fn remove_watcher(&self, id: WatcherId) {
@@ -327,11 +358,9 @@ impl Roster {
 
     /// With a `grace`, the executor closed the stream.
     pub fn close_stream(&self, key: &InstanceKey, session: Session, grace: Option<Duration>) {
-        self.with(|Locked { fleet, mode, stopping }, now| {
-            // After a freeze or a cut-off, or in a stop, it is our own fault that executors hang up.
-            let recovering =
-                matches!(mode, Mode::Replica(replica) if replica.is_recovering(now.time));
-            let grace = grace.filter(|_| !now.after_freeze && !recovering && !*stopping);
+        self.with(|locked, now| {
+            let grace = grace.filter(|_| !locked.explains_closes(now));
+            let Locked { fleet, mode, .. } = locked;
             let held_by = fleet.close_stream(key, session, grace, now.time);
             match mode {
                 Mode::Local(local) => local.stream_closed(fleet, key, held_by, now),

@@ -16,7 +16,7 @@ struct Buggy;
 
 #[async_trait::async_trait]
 impl Store for Buggy {
-    async fn commit(&self, _: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+    async fn commit(&self, _: &[Txn], _: u64) -> Result<Vec<Verdict>, StoreError> {
         panic!("a bug")
     }
 

@@ -20,6 +20,20 @@ pub struct Note {
     pub version: String,
     #[prost(uint64, tag = "9")]
     pub streams: u64,
+    #[prost(message, repeated, tag = "10")]
+    pub arrivals: Vec<Arrival>,
+    /// Beside a goodbye: how long the replica's watchers may take to reach another.
+    #[prost(uint64, tag = "11")]
+    pub linger_millis: u64,
+}
+
+/// A watcher has confirmed the lists of a new stream, so its earlier streams no longer count.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Arrival {
+    #[prost(fixed64, tag = "1")]
+    pub watcher: u64,
+    #[prost(uint64, tag = "2")]
+    pub stream: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +75,9 @@ pub struct WaitQuestion {
     /// The replicas that have replied to this question before.
     #[prost(fixed64, repeated, tag = "5")]
     pub answered: Vec<u64>,
+    /// In place of `instance`: every address on this host.
+    #[prost(string, tag = "6")]
+    pub host: String,
 }
 
 /// Asks one replica for a page of its watchers.
@@ -93,6 +110,10 @@ pub struct Reply {
     pub behind: u64,
     #[prost(uint64, optional, tag = "5")]
     pub next: Option<u64>,
+    #[prost(uint64, tag = "6")]
+    pub confirmed: u64,
+    #[prost(uint64, tag = "7")]
+    pub assumed: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -121,6 +142,10 @@ pub struct WatcherValue {
     holding: u64,
     #[prost(string, tag = "12")]
     replica: String,
+    #[prost(bool, tag = "13")]
+    silent: bool,
+    #[prost(bool, tag = "14")]
+    held_back: bool,
 }
 
 impl From<WatcherInfo> for WatcherValue {
@@ -134,6 +159,8 @@ impl From<WatcherInfo> for WatcherValue {
             selector: info.selector.to_map(),
             confirms: info.confirms,
             disconnected: info.disconnected,
+            silent: info.silent,
+            held_back: info.held_back,
             behind: info.behind as u64,
             behind_millis: info.behind_for.as_millis() as u64,
             holding: info.holding as u64,
@@ -153,6 +180,8 @@ impl From<WatcherValue> for WatcherInfo {
             selector: Labels::new(Field::Selector, &value.selector).unwrap_or_default(),
             confirms: value.confirms,
             disconnected: value.disconnected,
+            silent: value.silent,
+            held_back: value.held_back,
             behind: value.behind as usize,
             behind_for: Duration::from_millis(value.behind_millis),
             holding: value.holding as usize,

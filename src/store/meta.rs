@@ -1,8 +1,11 @@
 //! A store's record about itself: its format and its epoch.
 
+use std::ops::Range;
+
 use prost::Message;
 
 use super::StoreError;
+use crate::model::WallTime;
 
 pub const META_KEY: &str = "/meta";
 
@@ -11,6 +14,17 @@ pub const FIRST_FORMAT: u32 = 1;
 /// Adds what the first release would skip to the harm of a list: heartbeats in bulk, and
 /// host drains.
 pub const NEWEST_FORMAT: u32 = 2;
+
+/// A watcher reconnects after each start, so only the last few gaps can matter.
+const GAPS: usize = 8;
+
+#[derive(Clone, PartialEq, Message)]
+struct Gap {
+    #[prost(uint64, tag = "1")]
+    start: u64,
+    #[prost(uint64, tag = "2")]
+    end: u64,
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Meta {
@@ -31,9 +45,33 @@ pub struct Meta {
     /// format before it loads, and only the epoch while it loads, so it notices a raise in between.
     #[prost(string, tag = "6")]
     epoch: String,
+    /// sled: the store has every change up to this revision. Unset if that was not noted.
+    #[prost(uint64, optional, tag = "7")]
+    pub accounted_revision: Option<u64>,
+    /// sled: see [`Load::gaps`](super::Load::gaps).
+    #[prost(message, repeated, tag = "8")]
+    gaps: Vec<Gap>,
 }
 
 impl Meta {
+    /// Returns the first revision of a run that starts `now`. A later run than the first skips to the
+    /// time in microseconds. No run takes revisions that fast, so even a start on an old copy of the
+    /// store goes past all that have been shown.
+    pub fn begin_run(&mut self, now: WallTime) -> u64 {
+        let mut first = self.reserved_revision + 1;
+        if self.reserved_revision > 0 {
+            first = first.max(now.0.saturating_mul(1000));
+            let start = self.accounted_revision.unwrap_or(self.reserved_revision) + 1;
+            self.gaps.push(Gap { start, end: first });
+            self.gaps.drain(..self.gaps.len().saturating_sub(GAPS));
+        }
+        (self.reserved_revision, self.accounted_revision) = (first, Some(first));
+        first
+    }
+
+    pub fn gaps(&self) -> Vec<Range<u64>> {
+        self.gaps.iter().map(|gap| gap.start..gap.end).collect()
+    }
     pub fn format(&self) -> u32 {
         self.format.max(FIRST_FORMAT)
     }

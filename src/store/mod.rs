@@ -10,7 +10,7 @@ mod outage;
 pub mod peers;
 pub mod sled;
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 pub use self::meta::{FIRST_FORMAT, NEWEST_FORMAT};
 use self::{letters::Letter, peers::Peers};
@@ -92,7 +92,8 @@ pub trait Store: Send + Sync {
     /// Commits durably, and gives each transaction's verdict. A shared store
     /// returns once its mirror has the result, and takes no key twice in one call.
     /// After an error, any of the transactions may have been stored. Calls never overlap.
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError>;
+    /// A store that has no revisions of its own notes that it now accounts for those up to `revision`.
+    async fn commit(&self, txns: &[Txn], revision: u64) -> Result<Vec<Verdict>, StoreError>;
 
     /// Has every replica renew the instances with these numbers, and returns once the mirror has.
     async fn beat(&self, _numbers: &[u64]) -> Result<(), StoreError> {
@@ -131,6 +132,9 @@ pub trait Store: Send + Sync {
 pub struct Load<'a> {
     pub epoch: &'a str,
     pub revision: u64,
+    /// The revisions that were skipped at each of its last starts. A watcher that has seen one of them
+    /// had it from a run whose data this store does not have.
+    pub gaps: &'a [Range<u64>],
     /// In a shared store of the newest format: the revision since which it has had that.
     pub raised_at: Option<u64>,
     /// What each instance gets on top of its first timeout, after a long outage.

@@ -16,12 +16,15 @@ use tokio::{
     time::Instant,
 };
 
-use super::letters::{Letter, Note, Sighting};
+use super::letters::{Arrival, Letter, Note, Sighting};
 
 /// Stands for all replicas of the first release. They write no notes, and answer no letters.
 const FIRST_RELEASE: u64 = 0;
 /// A reader that misses letters asks again, or is asked again.
 const UNREAD_LETTERS: usize = 4096;
+/// Arrivals that wait for a note, and that one note carries. One that is lost only makes waits longer.
+const ARRIVALS: usize = 100_000;
+const ARRIVALS_PER_NOTE: usize = 4096;
 /// A replica in a crash loop is a new one at each start.
 const PEERS: usize = 64;
 /// A replica that is well writes twice a second.
@@ -38,6 +41,8 @@ pub struct Peer {
     pub version: String,
     pub streams: u64,
     pub heard_at: Instant,
+    /// It has said goodbye, and counts until its watchers have had time to move.
+    pub stopped: bool,
 }
 
 impl Peer {
@@ -62,6 +67,11 @@ pub struct Peers {
     /// Tells when a replica comes or goes.
     changed: watch::Sender<()>,
     letters: broadcast::Sender<(u64, Letter)>,
+    /// Of this replica's watchers, for its next notes.
+    arrivals: Mutex<VecDeque<Arrival>>,
+    arrivals_elsewhere: broadcast::Sender<Vec<Arrival>>,
+    /// For this replica's goodbye.
+    linger_millis: AtomicU64,
 }
 
 impl Peers {
@@ -79,7 +89,27 @@ impl Peers {
             left: Mutex::default(),
             changed,
             letters,
+            arrivals: Mutex::default(),
+            arrivals_elsewhere: broadcast::Sender::new(256),
+            linger_millis: 0.into(),
         }
+    }
+
+    pub fn announce(&self, arrival: Arrival) {
+        let mut arrivals = self.arrivals.lock();
+        if arrivals.len() < ARRIVALS {
+            arrivals.push_back(arrival);
+        }
+    }
+
+    /// What the other replicas announce from now on.
+    pub fn arrivals(&self) -> broadcast::Receiver<Vec<Arrival>> {
+        self.arrivals_elsewhere.subscribe()
+    }
+
+    /// Has the others count this replica for so long after its goodbye.
+    pub fn linger(&self, span: Duration) {
+        self.linger_millis.store(span.as_millis() as u64, Relaxed);
     }
 
     pub fn id(&self) -> u64 {
@@ -97,11 +127,23 @@ impl Peers {
     /// This replica, as the others see it.
     pub fn own(&self) -> Peer {
         let (version, streams) = (env!("CARGO_PKG_VERSION").into(), self.streams.load(Relaxed));
-        Peer { id: self.id, name: self.name.clone(), version, streams, heard_at: Instant::now() }
+        Peer {
+            id: self.id,
+            name: self.name.clone(),
+            version,
+            streams,
+            heard_at: Instant::now(),
+            stopped: false,
+        }
     }
 
     /// In the order of their ids.
     pub fn others(&self) -> Vec<Peer> {
+        self.with_watchers().into_iter().filter(|peer| !peer.stopped).collect()
+    }
+
+    /// The others, and those that have stopped a moment ago and whose watchers are on their way.
+    pub fn with_watchers(&self) -> Vec<Peer> {
         self.others.lock().values().cloned().collect()
     }
 
@@ -137,14 +179,19 @@ impl Peers {
         };
         let Peer { version, streams, .. } = self.own();
         let others = self.others.lock().values().map(sighting).collect();
-        Note { from: self.id, name: self.name.clone(), others, letter, version, streams }
+        let mut waiting = self.arrivals.lock();
+        let arrivals = std::iter::from_fn(|| waiting.pop_front()).take(ARRIVALS_PER_NOTE).collect();
+        let (name, linger_millis) = (self.name.clone(), self.linger_millis.load(Relaxed));
+        Note { from: self.id, name, others, letter, version, streams, arrivals, linger_millis }
     }
 
     /// Starts again from the `last` note in the store. That names the replicas that are silent
     /// now, and may still have watchers. Our own absence is not held against those that we knew.
     pub fn connected(&self, last: Option<Note>) {
         let now = Instant::now();
-        self.others.lock().values_mut().for_each(|peer| peer.heard_at = now);
+        for peer in self.others.lock().values_mut().filter(|peer| !peer.stopped) {
+            peer.heard_at = now;
+        }
         *self.connected_at.lock() = now;
         let Some(last) = last else { return };
         for Sighting { id, name, millis_ago } in &last.others {
@@ -167,18 +214,27 @@ impl Peers {
         }
         match note {
             None => self.add(FIRST_RELEASE, "one of the first release", now),
-            Some(Note { from, letter: Some(Letter::Goodbye(())), .. }) => {
-                self.keep(|peer| peer.id != from);
+            Some(Note { from, name, letter: Some(Letter::Goodbye(())), linger_millis, .. }) => {
+                self.add(from, &name, now);
+                if let Some(peer) = self.others.lock().get_mut(&from) {
+                    // It is forgotten as a silent one is, when its time to linger is up.
+                    let silent = self.timeout.saturating_sub(Duration::from_millis(linger_millis));
+                    (peer.heard_at, peer.stopped) = (now.checked_sub(silent).unwrap_or(now), true);
+                }
+                self.keep(|peer| peer.id != from || linger_millis > 0);
                 let mut left = self.left.lock();
                 left.push_front(from);
                 left.truncate(PEERS);
             }
-            Some(Note { from, name, letter, version, streams, .. }) => {
+            Some(Note { from, name, letter, version, streams, arrivals, .. }) => {
+                if !is_own && !arrivals.is_empty() {
+                    let _ = self.arrivals_elsewhere.send(arrivals);
+                }
                 self.add(from, &name, now);
                 if let Some(peer) = self.others.lock().get_mut(&from) {
                     (peer.version, peer.streams) = (version, streams);
                 }
-                if let Some(letter) = letter.filter(|_| from != self.id) {
+                if let Some(letter) = letter.filter(|_| !is_own) {
                     let _ = self.letters.send((from, letter));
                 }
             }
@@ -187,12 +243,22 @@ impl Peers {
 
     fn add(&self, id: u64, name: &str, heard_at: Instant) {
         let mut others = self.others.lock();
+        if id == self.id || self.left.lock().contains(&id) {
+            return;
+        }
         if let Some(known) = others.get_mut(&id) {
             known.heard_at = known.heard_at.max(heard_at);
-        } else if id != self.id && !self.left.lock().contains(&id) {
+        } else {
             others.insert(
                 id,
-                Peer { id, name: name.into(), version: String::new(), streams: 0, heard_at },
+                Peer {
+                    id,
+                    name: name.into(),
+                    version: String::new(),
+                    streams: 0,
+                    heard_at,
+                    stopped: false,
+                },
             );
             let longest_silent =
                 others.values().min_by_key(|peer| peer.heard_at).map(|peer| peer.id);

@@ -20,5 +20,6 @@ mod proxies;
 mod released;
 mod rolling;
 mod security;
+mod watchers;
 mod wrapper;
 mod xxl;

@@ -56,7 +56,11 @@ async fn a_host_is_drained_in_every_group_through_restarts_and_exports(mut fleet
     assert_eq!(a.cli("undrain --host A.example.com").await.ok(), "undrained: A.example.com\n");
     assert_eq!([b.list("app").await, b.list("late").await], [vec![A, B], vec![]]);
     a.cli("drain --host a.example.com:9999").await.fails_with("with no port");
-    assert!(a.cli("drain --host typo").await.err.contains("no address is on that host"));
+    assert!(a.cli("drain --host typo").await.err.contains("no address is on that host now. "));
+    for typo in ["a.exmaple.com", "a"] {
+        let warning = a.cli(&format!("drain --host {typo}")).await.err;
+        assert!(warning.contains("did you mean a.example.com"), "{warning}");
+    }
 }
 
 async fn a_hosts_drain_waits_for_the_schedulers_of_every_app(fleet: Fleet) {
@@ -64,9 +68,10 @@ async fn a_hosts_drain_waits_for_the_schedulers_of_every_app(fleet: Fleet) {
     a.batch(["app", "mail"].map(|app| instance(app, A)).into()).await.unwrap();
     let mut view = Client::new(&b.grpc).unwrap().watch(Query::app("app"));
     view.synced().await.unwrap();
-    let stuck = b.follow("mail", "stuck").await.unwrap();
-    let failed = a.cli("drain --host a.example.com --wait=1500ms").await;
-    assert!(failed.code == Some(1) && failed.err.contains("not done: stuck at"), "{}", failed.err);
+    let stuck = [b.follow("mail", "stuck").await.unwrap(), b.follow("app", "too").await.unwrap()];
+    let failed = a.cli("drain --host a.example.com --wait=1500ms").await.without_warnings();
+    failed.fails_with("not done: stuck at");
+    failed.fails_with(", too at");
     drop(stuck);
     assert!(
         a.cli("drain --host a.example.com --wait")

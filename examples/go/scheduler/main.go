@@ -17,13 +17,17 @@ import (
 // While the registry is away, this is the last list known.
 var billing atomic.Pointer[pb.AddressList]
 
+// The epoch of that list. With it and the revision, a server that has lost its data does not empty the list.
+var epoch string
+
 func follow(server string) error {
 	conn, ctx, err := connection.Open(server)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	stream, err := pb.NewRegistryClient(conn).WatchGroup(ctx, &pb.WatchGroupRequest{Appname: "billing", Pulses: true, Name: "go scheduler"})
+	request := &pb.WatchGroupRequest{Appname: "billing", Pulses: true, Name: "go scheduler", LastEpoch: epoch, LastRevision: billing.Load().GetRevision()}
+	stream, err := pb.NewRegistryClient(conn).WatchGroup(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -33,8 +37,11 @@ func follow(server string) error {
 			return err
 		}
 		// This replica is cut off, so the list that we have may be newer than its own.
-		if message.Stale && billing.Load() != nil {
+		if message.Stale && message.Synced && billing.Load() != nil {
 			return nil
+		}
+		if message.Epoch != "" {
+			epoch = message.Epoch
 		}
 		if message.PulseMillis > 0 {
 			patience = time.Duration(message.PulseMillis) * time.Millisecond * 5 / 2

@@ -6,7 +6,10 @@ use livelist::client::{Client, Error, Executor, Registration};
 use tokio::time::timeout;
 
 use super::{checks::Checks, children::Child};
-use crate::cli::{output::tell, watchers::why_not_done};
+use crate::cli::{
+    output::tell,
+    watchers::{tally, why_not_done},
+};
 
 /// A registry that does not answer must not keep a command from its signal for long.
 const DEREGISTER_WITHIN: Duration = Duration::from_secs(3);
@@ -111,7 +114,9 @@ impl Listing {
         }
         let limit = DEREGISTER_WITHIN.max(wait.saturating_add(REPLY_WITHIN));
         match timeout(limit, registration.deregister_and_wait(wait)).await {
-            Ok(Ok(result)) if result.done => {}
+            Ok(Ok(result)) if result.done => {
+                tell(format_args!("livelist: left; {}", tally(&result)))
+            }
             Ok(Ok(result)) => {
                 tell(format_args!("livelist: jobs may still come: {}", why_not_done(&result)))
             }

@@ -9,6 +9,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     future::ready,
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -25,6 +26,7 @@ use self::{
 };
 pub use self::{endpoints::socket, wire::DiscoveryRequest};
 use super::{
+    linger::Linger,
     reply::{Framed, Messages},
     request::{Caller, Requests},
     streams::Streams,
@@ -32,7 +34,7 @@ use super::{
 use crate::{
     auth::Right,
     metrics::Metrics,
-    model::{Field, Scope, limits, watcher_name},
+    model::{Field, LastSeen, Scope, limits, watcher_name},
     registry::{Error, Form, Profile, Registry, Update},
 };
 
@@ -44,6 +46,22 @@ pub struct XdsService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
     pub metrics: Arc<Metrics>,
+    /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
+    pub recently: Duration,
+}
+
+/// One state of a name's endpoints.
+struct Listed {
+    encoded: Bytes,
+    revision: u64,
+    /// Set in the first of a name that is served.
+    epoch: Option<Arc<str>>,
+}
+
+/// The version of endpoints is `epoch/revision`, and a client states its last on a new stream.
+fn last_seen(version_info: &str) -> Option<LastSeen> {
+    let (epoch, revision) = version_info.split_once('/')?;
+    LastSeen::new(epoch, revision.parse().ok()?)
 }
 
 /// One client's stream.
@@ -58,7 +76,9 @@ struct Session {
     /// Ends the watch of each name.
     watches: BTreeMap<String, AbortHandle>,
     /// A name, and its endpoints whenever they have changed.
-    changes: SelectAll<Messages<(String, Bytes)>>,
+    changes: SelectAll<Messages<(String, Listed)>>,
+    /// What the client's endpoints are as of: first as it has stated, and then as it is sent.
+    version: Option<LastSeen>,
     sent: u64,
 }
 
@@ -81,7 +101,7 @@ impl XdsService {
             Ok(rest.next().await?.map(|request| (request, rest)))
         });
         let requests = stream::iter([Ok(first)]).chain(rest).chain(stream::pending()).boxed();
-        let (listeners, clusters, watches, changes, sent) = Default::default();
+        let (listeners, clusters, watches, changes, version, sent) = Default::default();
         let session = Session {
             service: self.clone(),
             caller,
@@ -91,6 +111,7 @@ impl XdsService {
             clusters,
             watches,
             changes,
+            version,
             sent,
         };
         let replies =
@@ -107,11 +128,24 @@ impl Session {
                     return Ok(reply.into());
                 },
                 Some(change) = self.changes.next() => {
-                    let (name, encoded) = change?;
-                    return Ok(endpoints::frame(&self.response(ENDPOINTS, Vec::new()), &name, encoded));
+                    let (name, listed) = change?;
+                    return Ok(self.endpoints(&name, listed));
                 }
             }
         }
+    }
+
+    fn endpoints(&mut self, name: &str, Listed { encoded, revision, epoch }: Listed) -> Framed {
+        match (epoch, &mut self.version) {
+            (Some(epoch), version) => *version = LastSeen::new(&epoch, revision),
+            (None, Some(version)) => version.revision = revision.max(version.revision),
+            (None, None) => {}
+        }
+        let mut response = self.response(ENDPOINTS, Vec::new());
+        if let Some(LastSeen { epoch, revision }) = &self.version {
+            response.version_info = format!("{epoch}/{revision}");
+        }
+        endpoints::frame(&response, name, encoded)
     }
 
     fn response(&mut self, type_url: &str, resources: Vec<Any>) -> DiscoveryResponse {
@@ -144,7 +178,10 @@ impl Session {
             {
                 return Err(Error::CutOff.into());
             }
-            ENDPOINTS => return self.watch_only(names).map(|()| None),
+            ENDPOINTS => {
+                self.version = self.version.take().or_else(|| last_seen(&request.version_info));
+                return self.watch_only(names).map(|()| None);
+            }
             _ => return Ok(None),
         };
         let resources =
@@ -161,7 +198,7 @@ impl Session {
             if !self.watches.contains_key(&name) {
                 let (changes, watch) = stream::abortable(self.changes_of(&name)?);
                 self.watches.insert(name.clone(), watch);
-                self.changes.push(changes.map_ok(move |encoded| (name.clone(), encoded)).boxed());
+                self.changes.push(changes.map_ok(move |listed| (name.clone(), listed)).boxed());
             }
         }
         Ok(())
@@ -173,7 +210,7 @@ impl Session {
 
     /// A name that is refused gets an empty list. Some clients have all their apps on one stream,
     /// so it must not end that.
-    fn changes_of(&self, name: &str) -> Result<Messages<Bytes>, Status> {
+    fn changes_of(&self, name: &str) -> Result<Messages<Listed>, Status> {
         let place = self.service.streams.admit(&self.caller)?;
         let scope = match self.scope(name) {
             Ok(scope) => scope,
@@ -184,19 +221,31 @@ impl Session {
                     cause = refusal.message(),
                     "refused an xDS name"
                 );
-                return Ok(place.fill(stream::iter([Ok(Bytes::new())])));
+                let empty = Listed { encoded: Bytes::new(), revision: 0, epoch: None };
+                return Ok(place.fill(stream::iter([Ok(empty)])));
             }
         };
-        let (registry, origin) = (self.service.registry.clone(), Some(self.caller.origin));
-        let profile =
-            Profile { name: self.client.clone(), origin, ..Profile::new(scope, Form::WholeLists) };
-        let encode = |mut update: Update| async move {
-            Some(update.lists.pop()?.encoded_for_xds(Endpoints::default()).await)
+        let profile = Profile {
+            name: self.client.clone(),
+            origin: Some(self.caller.origin),
+            last_seen: self.version.clone(),
+            ..Profile::new(scope, Form::WholeLists)
         };
-        let lists = stream::once(async move { registry.watch(profile).await.converted(encode) });
+        let encode = |Update { mut lists, revision, epoch, .. }| async move {
+            let encoded = lists.pop()?.encoded_for_xds(Endpoints::default()).await;
+            Some(Listed { encoded, revision, epoch })
+        };
+        let (XdsService { registry, recently, .. }, room) = (self.service.clone(), place.room());
+        let caller = (self.caller.clone(), self.caller.path("")?);
+        let lists = stream::once(async move {
+            let watch = registry.watch(profile).await;
+            Linger::new(watch.reporter(), room, caller, recently).around(watch.converted(encode))
+        });
         let mut last = None;
-        let changes = lists.flatten().try_filter_map(|encoded| ready(Ok(encoded))).try_filter(
-            move |encoded| ready(last.replace(encoded.clone()).as_ref() != Some(encoded)),
+        let changes = lists.flatten().try_filter_map(|listed| ready(Ok(listed))).try_filter(
+            move |Listed { encoded, .. }| {
+                ready(last.replace(encoded.clone()).as_ref() != Some(encoded))
+            },
         );
         Ok(place.fill(changes.boxed()))
     }

@@ -18,7 +18,7 @@ interface Instance extends Named, Remark {
 interface RegistryEvent extends Named, Remark { time: string; kind: string; reason: string; last_heartbeat: string }
 interface Watcher {
   name: string; origin: string; group: string; appname: string; selector: Record<string, string>; replica: string;
-  confirms: boolean; disconnected: boolean; behind: number; behind_millis: number; holding: number;
+  confirms: boolean; disconnected: boolean; silent: boolean; held_back: boolean; behind: number; behind_millis: number; holding: number;
 }
 interface Watchers { watchers: Watcher[]; silent_replicas: string[]; more: boolean }
 interface Replica { name: string; version: string; state: string; streams: number; silent_millis: number }

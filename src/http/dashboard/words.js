@@ -46,5 +46,5 @@ export function whyEmpty({ emptied_by: last, instances, manual }) {
 }
 
 /** Empty for a watcher that is up to date. @param {Watcher} watcher */
-export const lag = ({ disconnected, behind, behind_millis, holding }) =>
-  joined([disconnected && "disconnected", behind && `${behind} behind for ${span(behind_millis)}`, holding && `still using ${holding} removed`]);
+export const lag = ({ disconnected, silent, held_back, behind, behind_millis, holding }) =>
+  joined([disconnected && (silent ? "silent" : "disconnected"), held_back && "held back", behind && `${behind} behind for ${span(behind_millis)}`, holding && `still using ${holding} removed`]);

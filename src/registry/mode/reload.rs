@@ -42,8 +42,7 @@ impl<'a> Reload<'a> {
         replica.set_raised_at(self.load.raised_at);
         match &mut self.stage {
             Stage::Begin => {
-                self.stage =
-                    fleet.begin_load(self.load.epoch, now).map_or(Stage::Put, Stage::Renumber);
+                self.stage = fleet.begin_load(&self.load, now).map_or(Stage::Put, Stage::Renumber);
             }
             Stage::Renumber(reindex) => {
                 if !fleet.directory_mut().renumber(reindex, ENTRIES_PER_HOLD) {

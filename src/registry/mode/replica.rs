@@ -61,6 +61,10 @@ pub struct Replica {
 }
 
 impl Replica {
+    pub fn peers(&self) -> Option<&Arc<Peers>> {
+        self.peers.as_ref()
+    }
+
     pub fn set_peers(&mut self, peers: Option<Arc<Peers>>) {
         self.peers = peers;
     }

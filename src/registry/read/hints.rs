@@ -1,12 +1,12 @@
 //! Guesses what an operator meant by a name that is not known.
 
-use std::ops::Bound;
+use std::{cmp::Reverse, collections::BTreeSet, ops::Bound};
 
 use super::{
     inspect::Inspector,
     pace::{Pace, Walk},
 };
-use crate::model::{AppFilter, InstanceKey, Scope};
+use crate::model::{AppFilter, Host, InstanceKey, Scope};
 
 /// A hint compares a name with at most this many others.
 const NAMES_PER_HINT: usize = 100_000;
@@ -33,6 +33,27 @@ impl Nearest {
 }
 
 impl Inspector {
+    /// Up to three hosts that have an address, and were probably meant by `wanted`. The best is first.
+    pub async fn near_hosts(&self, wanted: Host) -> Vec<String> {
+        self.walk(async move |apps| {
+            let (mut best, mut pace) = (BTreeSet::new(), Pace::default());
+            let keys = apps.values().flat_map(|app| app.members().chain(app.pinned()));
+            let mut hosts: Box<dyn Iterator<Item = Host> + Send> =
+                Box::new(keys.take(NAMES_PER_HINT).filter_map(Host::of));
+            for host in &mut hosts {
+                pace.visit(host.as_str().len() * wanted.as_str().len() / 8).await;
+                let score = strsim::normalized_damerau_levenshtein(wanted.as_str(), host.as_str());
+                // A short name may stand for the full one.
+                let is_longer = host.as_str().starts_with(&format!("{wanted}."));
+                let percent = if is_longer { 100 } else { (score * 100.0) as u8 };
+                if percent >= 60 && best.insert((Reverse(percent), host)) && best.len() > 3 {
+                    best.pop_last();
+                }
+            }
+            best.into_iter().map(|(_, host)| host.to_string()).collect()
+        })
+        .await
+    }
     /// The address, or failing that the app, that was probably meant by an unknown `key`.
     pub async fn near_match(&self, key: InstanceKey, filter: AppFilter) -> Option<String> {
         self.walk(async move |apps| {

@@ -50,6 +50,16 @@ pub(super) async fn scan<T>(
     }
 }
 
+/// The addresses on a host that are registered, or on a manual list.
+pub async fn addresses_on(roster: &Roster, host: &Host) -> BTreeSet<InstanceKey> {
+    let (mut search, mut keys) = (HostSearch::new(host.clone()), BTreeSet::new());
+    while !search.is_done() {
+        keys.extend(roster.read(|fleet, _| fleet.directory().search_host(&mut search)));
+        yield_now().await;
+    }
+    keys
+}
+
 pub struct Counts {
     pub instances: usize,
     pub apps: usize,
@@ -132,14 +142,9 @@ impl Inspector {
         self.roster.read(|fleet, _| fleet.directory().drained_host(key).is_some())
     }
 
-    /// The addresses on a host that are registered, or on a manual list.
+    /// See [`addresses_on`].
     pub async fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
-        let (mut search, mut keys) = (HostSearch::new(host.clone()), BTreeSet::new());
-        while !search.is_done() {
-            keys.extend(self.roster.read(|fleet, _| fleet.directory().search_host(&mut search)));
-            yield_now().await;
-        }
-        keys
+        addresses_on(&self.roster, host).await
     }
 
     /// The apps of these addresses that would have a list, were it not for drains.

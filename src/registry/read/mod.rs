@@ -15,7 +15,7 @@ mod watch;
 pub use self::{
     events::{EventFilter, EventPage},
     export::export,
-    inspect::Inspector,
+    inspect::{Inspector, addresses_on},
     lists::{Encoder, List},
     pages::{Page, Pages},
     rows::{AppSummary, Details, First},

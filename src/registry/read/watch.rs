@@ -5,21 +5,26 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
+
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{lists::List, pages::Pages};
 use crate::{
     model::{AppKey, InstanceKey, Scope},
     registry::{
+        clock::Time,
         error::Error,
         roster::{AsOf, Roster},
-        watchers::{
-            Changes, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, fingerprint,
-        },
+        watchers::{Changes, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, held_as},
     },
 };
+
+/// How often a watcher whose stream has gone is checked for having a newer one.
+const LOOK_FOR_NEWER_EVERY: Duration = Duration::from_secs(1);
 
 /// One message for a watcher. All of it is exact as of `revision`.
 #[derive(Default, PartialEq)]
@@ -29,7 +34,7 @@ pub struct Update {
     pub deltas: Vec<Delta>,
     pub synced: bool,
     pub stale: bool,
-    /// Set in the first message.
+    /// Set in the message that begins the initial state.
     pub epoch: Option<Arc<str>>,
 }
 
@@ -70,21 +75,31 @@ impl Drop for Place {
 }
 
 /// Tells the registry what becomes of a watcher's messages. The watcher counts while this lives.
+#[derive(Clone)]
 pub struct Reporter(Arc<Place>);
 
 impl Reporter {
     /// The watcher has applied so many messages, and is still using the `held` addresses.
     pub fn report(&self, applied: u64, held: &[InstanceKey]) {
-        let held = held.iter().map(fingerprint).collect();
-        self.0.roster.advance_watcher(self.0.id, |progress, _| progress.report(applied, held));
+        self.0.roster.report_of_watcher(self.0.id, applied, held.iter().map(held_as).collect());
     }
 
     pub fn pulse_sent(&self) {
         self.0.roster.advance_watcher(self.0.id, |progress, _| progress.skip_message());
     }
 
-    pub fn disconnected(&self) {
-        self.0.roster.disconnect_watcher(self.0.id);
+    /// The stream has gone, closed `by_watcher` or not. If the watcher is to count for a while longer,
+    /// it does so until the returned future ends.
+    pub fn closed(self, by_watcher: bool) -> Option<impl Future<Output = ()>> {
+        let span = self.0.roster.disconnect_watcher(self.0.id, by_watcher);
+        let (until, place) = (Instant::now() + span, self.0);
+        (!span.is_zero()).then_some(async move {
+            let has_newer =
+                || place.roster.read(|fleet, _| fleet.watchers().has_newer_stream(place.id));
+            while Instant::now() < until && !has_newer() {
+                sleep_until(until.min(Instant::now() + LOOK_FOR_NEWER_EVERY)).await;
+            }
+        })
     }
 }
 
@@ -109,9 +124,12 @@ pub struct Watch {
 impl Watch {
     pub(in crate::registry) fn new(roster: Arc<Roster>, pages: Pages, profile: Profile) -> Self {
         let scope = profile.scope.clone();
-        let id = roster.add_watcher(profile);
+        let (id, held_back_until) = roster.add_watcher(profile);
         let place = Arc::new(Place { roster: roster.clone(), id, pages, scope });
-        let making = Some(initial(place.clone(), None));
+        let making = Some(match held_back_until {
+            Some(until) => held_back(place.clone(), until),
+            None => initial(place.clone(), None),
+        });
         Self { place, roster, id, making, synced: false, stale: false }
     }
 
@@ -162,12 +180,12 @@ impl Watch {
     /// so that a slow conversion does not use up the watcher's time to settle.
     pub fn converted<T, F: Future<Output = T>>(
         self,
-        convert: fn(Update) -> F,
+        convert: impl Fn(Update) -> F,
     ) -> impl Stream<Item = Result<T, Error>> {
-        stream::try_unfold(self, move |mut watch| async move {
+        stream::try_unfold((self, convert), |(mut watch, convert)| async move {
             let message = convert(poll_fn(|cx| watch.poll_message(cx)).await?).await;
             watch.count_as_sent();
-            Ok(Some((message, watch)))
+            Ok(Some((message, (watch, convert))))
         })
     }
 }
@@ -180,6 +198,23 @@ impl Stream for Watch {
         self.count_as_sent();
         Poll::Ready(Some(Ok(update)))
     }
+}
+
+/// A stale message with no lists, and the initial state only once the time has come. A replica that
+/// is cut off meanwhile will not see the executors come back, so it sends the watcher elsewhere.
+fn held_back(place: Arc<Place>, until: Time) -> Making {
+    let later = Making(Box::pin(async move {
+        let mut staleness = place.roster.staleness();
+        while let Some(left) =
+            place.roster.read(|_, now| (now.time < until).then(|| now.time.until(until)))
+        {
+            if timeout(left, staleness.wait_for(|cut_off| *cut_off)).await.is_ok() {
+                return Err(Error::CutOff);
+            }
+        }
+        initial(place, None).0.await
+    }));
+    Making(Box::pin(async { Ok((Update { stale: true, ..Update::default() }, Some(later))) }))
 }
 
 /// The part of the initial state that follows the app `after`.

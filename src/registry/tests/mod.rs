@@ -37,6 +37,7 @@ mod bulk;
 mod hosts;
 mod large;
 mod looking;
+mod lost_memory;
 mod model;
 mod replicas;
 mod rules;
@@ -92,10 +93,11 @@ struct Faulty(SledStore, watch::Receiver<Disk>, Arc<AtomicUsize>);
 
 #[async_trait::async_trait]
 impl Store for Faulty {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+    async fn commit(&self, txns: &[Txn], revision: u64) -> Result<Vec<Verdict>, StoreError> {
         self.2.fetch_add(1, Relaxed);
         let disk = *self.1.clone().wait_for(|disk| *disk != Disk::Stalled).await.unwrap();
-        let held = if disk == Disk::Dead { Vec::new() } else { self.0.commit(txns).await? };
+        let held =
+            if disk == Disk::Dead { Vec::new() } else { self.0.commit(txns, revision).await? };
         if disk == Disk::Fine { Ok(held) } else { Err(StoreError("no space".into())) }
     }
 
@@ -184,7 +186,8 @@ fn ending(stream: &mut Attachment) -> Option<Error> {
 fn load(roster: &Roster, allowance: u64, entries: impl Iterator<Item = Entry>) {
     let (allowance, entries) =
         (Duration::from_secs(allowance), &mut entries.map(|entry| (entry, 0)));
-    roster.load(Load { epoch: "epoch", revision: 1, raised_at: None, allowance }, entries);
+    roster
+        .load(Load { epoch: "epoch", revision: 1, gaps: &[], raised_at: None, allowance }, entries);
 }
 
 fn instance(app: impl ToString, address: impl ToString) -> Entry {

@@ -198,6 +198,7 @@ impl Link {
             Load {
                 epoch,
                 revision,
+                gaps: &[],
                 raised_at: data.raised_at,
                 allowance: self.faults.lock().allowance,
             },
@@ -309,7 +310,7 @@ impl Link {
 
 #[async_trait::async_trait]
 impl Store for Link {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+    async fn commit(&self, txns: &[Txn], _: u64) -> Result<Vec<Verdict>, StoreError> {
         let mut written = std::collections::HashSet::new();
         for key in txns.iter().flat_map(|txn| &txn.writes).filter_map(Write::key) {
             assert!(written.insert(key.clone()), "etcd takes no key twice in a commit: {key:?}");

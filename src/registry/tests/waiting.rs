@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::*;
 use crate::{
-    model::ManualList,
+    model::{Awaited, Host, ManualList, Tally},
     registry::{Reporter, Waited, waits::Listed},
 };
 
@@ -20,6 +20,11 @@ in_both_modes! {
     later_changes_do_not_prolong_a_wait,
     an_address_on_a_manual_list_fails_it_at_once,
     a_newer_stream_of_the_same_watcher_takes_the_older_ones_place,
+    a_steady_flow_of_new_plain_watchers_does_not_prolong_it,
+    a_watcher_counts_after_its_stream_for_as_long_as_it_may_be_running,
+    a_silent_watcher_stops_counting_once_it_is_back_and_has_let_go,
+    it_tells_how_many_confirmed_and_how_many_were_assumed,
+    a_wait_for_a_host_names_the_watchers_of_all_its_addresses,
 }
 
 struct Scheduler {
@@ -44,6 +49,10 @@ impl Scheduler {
         scheduler
     }
 
+    fn close(self, by_watcher: bool) {
+        self.reporter.closed(by_watcher).map(tokio::spawn);
+    }
+
     async fn read(&mut self) {
         pass(1).await;
         while unread(&mut self.watch).await.is_some() {
@@ -60,13 +69,13 @@ impl Scheduler {
 async fn wait(at: &Node, seconds: u64) -> Waited {
     // In the product a commit comes first, which brings a replica up to date.
     at.revision().await;
-    at.registry.waits().wait(&key("app", "a"), Duration::from_secs(seconds)).await
+    at.registry.waits().wait(&Awaited::Address(key("app", "a")), Duration::from_secs(seconds)).await
 }
 
 /// None if the wait does not end at once.
 async fn is_done(wait: Pin<&mut impl Future<Output = Waited>>) -> Option<bool> {
     let waited = tokio::time::timeout(Duration::from_millis(50), wait).await.ok()?;
-    Some(waited == Waited::default())
+    Some(waited.is_done())
 }
 
 async fn with_no_watcher_of_the_app_it_ends_at_once(a: &Node, b: &Node) {
@@ -107,7 +116,7 @@ async fn any_other_watcher_is_done_a_second_after_its_message(a: &Node, b: &Node
     let started = Instant::now();
     let (waited, _) =
         tokio::join!(wait(a, 30), async { (pass(3).await, unread(&mut watch).await) });
-    assert_eq!((waited, started.elapsed().as_secs()), (Waited::default(), 4));
+    assert_eq!((waited.is_done(), started.elapsed().as_secs()), (true, 4));
 }
 
 async fn a_message_that_is_slow_to_convert_is_sent_only_after_that(a: &Node, b: &Node) {
@@ -118,7 +127,7 @@ async fn a_message_that_is_slow_to_convert_is_sent_only_after_that(a: &Node, b: 
     a.change(Command::Drain(key("app", "a"))).await.unwrap();
     let started = Instant::now();
     let (waited, _) = tokio::join!(wait(a, 30), messages.next());
-    assert_eq!((waited, started.elapsed().as_secs()), (Waited::default(), 6));
+    assert_eq!((waited.is_done(), started.elapsed().as_secs()), (true, 6));
 }
 
 async fn a_watcher_that_connects_meanwhile_is_waited_for(a: &Node, b: &Node) {
@@ -143,7 +152,7 @@ async fn changes_that_cancel_out_need_no_confirmation(a: &Node, b: &Node) {
     a.register("a").await.unwrap();
     a.deregister("a").await.unwrap();
     scheduler.read().await;
-    assert_eq!((scheduler.received, wait(a, 1).await), (1, Waited::default()));
+    assert_eq!((scheduler.received, wait(a, 1).await.is_done()), (1, true));
 }
 
 async fn later_changes_do_not_prolong_a_wait(a: &Node, b: &Node) {
@@ -157,7 +166,7 @@ async fn later_changes_do_not_prolong_a_wait(a: &Node, b: &Node) {
     };
     tokio::select! {
         () = churn => panic!("the wait outlasted the changes"),
-        waited = async { (pass(1).await, wait(a, 30).await).1 } => assert_eq!(waited, Waited::default()),
+        waited = async { (pass(1).await, wait(a, 30).await).1 } => assert!(waited.is_done()),
     }
 }
 
@@ -176,7 +185,110 @@ async fn a_newer_stream_of_the_same_watcher_takes_the_older_ones_place(a: &Node,
     let _late = Scheduler::new(b, "app", Some((7, 2))).await;
     assert_eq!(wait(a, 1).await.behind, 1);
     newest.catch_up(&[]).await;
-    assert_eq!(wait(a, 1).await, Waited::default());
+    assert!(wait(a, 1).await.is_done());
+}
+
+async fn plain(at: &Node) -> Watch {
+    let mut watch = at.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
+    unread(&mut watch).await;
+    watch
+}
+
+async fn a_steady_flow_of_new_plain_watchers_does_not_prolong_it(a: &Node, b: &Node) {
+    let (mut watches, mut waiting) = (vec![plain(b).await], Box::pin(wait(a, 30)));
+    while is_done(waiting.as_mut()).await.is_none() {
+        assert!(watches.len() < 3);
+        tokio::time::sleep(Duration::from_millis(850)).await;
+        watches.push(plain(b).await);
+    }
+}
+
+async fn a_watcher_counts_after_its_stream_for_as_long_as_it_may_be_running(a: &Node, b: &Node) {
+    for (confirms, by_watcher, seconds) in
+        [(true, false, 90), (true, true, 5), (false, false, 5), (false, true, 0)]
+    {
+        a.register("a").await.unwrap();
+        match confirms {
+            true => Scheduler::synced(b, "app").await.close(by_watcher),
+            false => drop(plain(b).await.reporter().closed(by_watcher).map(tokio::spawn)),
+        }
+        let closed = Instant::now();
+        a.deregister("a").await.unwrap();
+        let shown = Vec::from_iter(
+            wait(a, 0).await.watchers.iter().map(|one| (one.disconnected, one.silent)),
+        );
+        assert_eq!(shown, Vec::from_iter((seconds > 0).then_some((true, seconds == 90))));
+        assert_eq!((wait(a, 100).await.is_done(), closed.elapsed().as_secs()), (true, seconds));
+    }
+}
+
+async fn a_silent_watcher_stops_counting_once_it_is_back_and_has_let_go(a: &Node, b: &Node) {
+    Scheduler::new(b, "app", Some((7, 1))).await.close(false);
+    let mut back = Scheduler::new(a, "app", Some((7, 2))).await;
+    back.catch_up(&["a"]).await;
+    assert!(!wait(a, 2).await.is_done());
+    back.catch_up(&[]).await;
+    assert_eq!(
+        wait(a, 2).await,
+        Waited { done: Tally { confirmed: 1, assumed: 0 }, ..Waited::default() }
+    );
+    pass(1).await;
+    assert_eq!(b.registry.inspect().counts().watchers, usize::from(std::ptr::eq(a, b)));
+}
+
+async fn it_tells_how_many_confirmed_and_how_many_were_assumed(a: &Node, b: &Node) {
+    let _plain = [plain(a).await, plain(b).await, plain(b).await];
+    let _confirming = [Scheduler::synced(a, "").await, Scheduler::synced(b, "app").await];
+    let _of_another_app = Scheduler::synced(b, "other").await;
+    assert_eq!(wait(a, 1).await.done, Tally { confirmed: 2, assumed: 3 });
+}
+
+async fn a_wait_for_a_host_names_the_watchers_of_all_its_addresses(a: &Node, b: &Node) {
+    let (apps, mut schedulers) = (["one", "two", "elsewhere"], Vec::new());
+    for (app, address) in apps.into_iter().zip(["h:1", "h:2", "other:1"]) {
+        a.beat(beat(app, address)).await.unwrap();
+        schedulers.push(Scheduler::synced(b, app).await);
+    }
+    let host = Host::new("h").unwrap();
+    let drained = a.change(Command::DrainHost(host.clone())).await.is_ok();
+    let waited = a.registry.waits().wait(&Awaited::Host(host), Duration::from_secs(1)).await;
+    let named =
+        Vec::from_iter(waited.watchers.iter().flat_map(|one| &one.app).map(|app| app.appname()));
+    assert_eq!(named, if drained { &apps[..2] } else { &[] });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_stops_counts_until_its_watchers_are_accounted_for() {
+    for (silent, seconds) in [(false, 5), (true, 90)] {
+        let [a, stopped] = Replica::cluster();
+        let scheduler = Scheduler::synced(&stopped, "app").await;
+        let _open = if silent {
+            scheduler.close(false);
+            None
+        } else {
+            Some(scheduler)
+        };
+        stopped.registry.stop().await;
+        let started = Instant::now();
+        assert_eq!((wait(&a, 100).await.is_done(), started.elapsed().as_secs()), (true, seconds));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_close_that_a_cut_off_explains_leaves_a_watcher_silent() {
+    let [a] = Replica::cluster();
+    let scheduler = Scheduler::new(&a, "app", None).await;
+    let revision = a.link.cut();
+    scheduler.close(true);
+    a.link.resume(revision).await;
+    assert!(wait(&a, 30).await.watchers[0].silent);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restart_watchers_get_five_seconds_to_come_back() {
+    let (rig, started) = (Rig::new().restart(0).await, Instant::now());
+    assert_eq!(wait(&rig, 1).await, Waited { restarted: true, ..Waited::default() });
+    assert_eq!((wait(&rig, 30).await.is_done(), started.elapsed().as_secs()), (true, 5));
 }
 
 #[tokio::test(start_paused = true)]
@@ -194,9 +306,13 @@ async fn a_silent_replica_is_not_done_for_one_timeout_and_a_stopped_one_is() {
 #[tokio::test(start_paused = true)]
 async fn reports_write_nothing_to_the_store() {
     let [a, _b] = Replica::cluster();
-    let mut scheduler = Scheduler::new(&a, "app", None).await;
+    let mut scheduler = Scheduler::new(&a, "app", Some((7, 2))).await;
     let before = a.cluster.revision();
-    scheduler.catch_up(&["a"]).await;
+    for held in [&["a"][..], &[], &["b"]] {
+        scheduler.catch_up(held).await;
+    }
+    // A write would be made by another task, which needs time to run.
+    pass(2).await;
     assert_eq!(a.cluster.revision(), before);
 }
 
@@ -224,7 +340,7 @@ async fn a_manual_list_that_changes_nothing_needs_no_confirmation_of_pulses() {
         .await
         .unwrap();
     scheduler.read().await;
-    assert_eq!((scheduler.received, wait(&rig, 1).await), (1, Waited::default()));
+    assert_eq!((scheduler.received, wait(&rig, 1).await.is_done()), (1, true));
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,7 @@ use tokio::{
 
 use super::here::Here;
 use crate::{
-    model::{InstanceKey, Pass, Scope, WatcherPage},
+    model::{Awaited, Host, InstanceKey, Pass, Scope, Tally, WatcherPage},
     store::{
         Store,
         letters::{Letter, Reply, WaitQuestion, WatchersQuestion},
@@ -51,7 +51,7 @@ impl Elsewhere {
     /// Has every other replica make a [`Here::pass`]. Also returns the names of those that gave no answer.
     pub async fn pass(
         &self,
-        key: &InstanceKey,
+        awaited: &Awaited,
         newcomers_only: bool,
         deadline: Instant,
     ) -> (Vec<Pass>, Vec<String>) {
@@ -61,23 +61,32 @@ impl Elsewhere {
             (fastrand::u64(..), self.peers.letters(), self.peers.changes());
         let (mut passes, mut ask_at, mut sending) =
             (HashMap::new(), Instant::now(), FuturesUnordered::new());
+        let mut asked = HashSet::new();
         loop {
-            let silent =
-                self.peers.others().into_iter().filter(|peer| !passes.contains_key(&peer.id));
-            let silent: Vec<_> = silent.map(|peer| peer.name).collect();
+            let mut silent = self.peers.with_watchers();
+            silent.retain(|peer| !passes.contains_key(&peer.id));
+            asked.extend(silent.iter().map(|peer| peer.id));
             if silent.is_empty() || Instant::now() >= deadline + REPLY_WITHIN {
-                return (passes.into_values().collect(), silent);
+                // The watchers of a replica that went without an answer may have moved to one that gave it.
+                let waited = asked.iter().any(|id| !passes.contains_key(id));
+                let passes = passes.into_values().chain([Pass { waited, ..Pass::default() }]);
+                return (passes.collect(), silent.into_iter().map(|peer| peer.name).collect());
             }
             tokio::select! {
-                (from, Reply { waited, behind, watchers, .. }) = reply_to(id, &mut letters) => {
+                (from, Reply { waited, behind, watchers, confirmed, assumed, .. }) = reply_to(id, &mut letters) => {
                     let watchers = watchers.into_iter().map(Into::into).collect();
-                    passes.insert(from, Pass { waited, behind: behind as usize, watchers });
+                    let done = Tally { confirmed: confirmed as usize, assumed: assumed as usize };
+                    passes.insert(from, Pass { waited, done, behind: behind as usize, watchers });
                 }
                 () = sleep_until(ask_at) => {
                     ask_at += ASK_AGAIN;
                     let millis = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
-                    let (instance, answered) = (key.as_str().into(), passes.keys().copied().collect());
-                    let question = WaitQuestion { id, instance, millis, newcomers_only, answered };
+                    let (instance, host) = match awaited {
+                        Awaited::Address(key) => (key.as_str().into(), String::new()),
+                        Awaited::Host(host) => (String::new(), host.to_string()),
+                    };
+                    let answered = passes.keys().copied().collect();
+                    let question = WaitQuestion { id, instance, host, millis, newcomers_only, answered };
                     sending.push(self.store.post(Letter::Wait(question)));
                 }
                 Some(()) = sending.next() => {}
@@ -113,12 +122,16 @@ impl Elsewhere {
     pub async fn answer(self, here: Here) {
         let (mut letters, mut open, mut answering) =
             (self.peers.letters(), HashSet::new(), FuturesUnordered::new());
-        let mut ticks = interval(COUNT_STREAMS_EVERY);
+        let (mut ticks, mut arrivals) = (interval(COUNT_STREAMS_EVERY), self.peers.arrivals());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let letter = tokio::select! {
                 _ = ticks.tick() => {
                     self.peers.set_streams(here.roster.read(|fleet, _| fleet.holds().streams() + fleet.watchers().len()));
+                    continue;
+                }
+                arrivals = arrivals.recv() => {
+                    here.roster.watchers_arrived(&arrivals.unwrap_or_default());
                     continue;
                 }
                 letter = letters.recv() => letter,
@@ -154,10 +167,15 @@ async fn reply(here: &Here, question: Letter) -> Option<Reply> {
     let (watchers, reply) = match question {
         Letter::Wait(asked) => {
             let deadline = Instant::now().checked_add(Duration::from_millis(asked.millis))?;
-            let key = InstanceKey::parse(&asked.instance).ok()?;
-            let Pass { waited, behind, watchers } =
-                here.pass(key, asked.newcomers_only, deadline).await;
-            (watchers, Reply { waited, behind: behind as u64, ..Reply::default() })
+            let awaited = match Host::new(&asked.host) {
+                Ok(host) => Awaited::Host(host),
+                Err(_) => Awaited::Address(InstanceKey::parse(&asked.instance).ok()?),
+            };
+            let Pass { waited, done, behind, watchers } =
+                here.pass(&awaited, asked.newcomers_only, deadline).await;
+            let [behind, confirmed, assumed] =
+                [behind, done.confirmed, done.assumed].map(|n| n as u64);
+            (watchers, Reply { waited, behind, confirmed, assumed, ..Reply::default() })
         }
         Letter::Watchers(asked) => {
             let scope = Scope::new(&asked.group, &asked.appname).ok()?;

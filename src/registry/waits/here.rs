@@ -1,6 +1,6 @@
 //! This server's part in a wait, and in a list of watchers.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::{
     task::yield_now,
@@ -8,9 +8,10 @@ use tokio::{
 };
 
 use crate::{
-    model::{InstanceKey, Pass, Scope, WatcherInfo, WatcherPage, limits},
+    model::{Awaited, InstanceKey, Pass, Scope, WatcherInfo, WatcherPage, limits},
     registry::{
         clock::Time,
+        read::addresses_on,
         roster::Roster,
         watchers::{Found, Removal},
     },
@@ -32,17 +33,31 @@ impl Here {
         Some(WatcherInfo { replica: self.name.to_string(), ..info })
     }
 
-    /// Goes once through the watchers of `key`'s app, and waits for each until `deadline`.
+    pub async fn addresses(&self, awaited: &Awaited) -> BTreeSet<InstanceKey> {
+        match awaited {
+            Awaited::Address(key) => [key.clone()].into(),
+            Awaited::Host(host) => addresses_on(&self.roster, host).await,
+        }
+    }
+
+    /// Goes once through the watchers of the awaited addresses, and waits for each until `deadline`.
     /// With `newcomers_only`, only their initial states and what they hold count.
-    pub async fn pass(&self, key: InstanceKey, newcomers_only: bool, deadline: Instant) -> Pass {
+    pub async fn pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass {
         let (now, mut progress) =
             self.roster.read(|fleet, now| (now.time, fleet.watchers().progress()));
-        let removal = Removal::new(&key, (!newcomers_only).then_some(now));
+        let mut removal = Removal::new((!newcomers_only).then_some(now));
+        for key in self.addresses(awaited).await {
+            removal.add(&key);
+            tokio::task::coop::consume_budget().await;
+        }
         let (mut pass, mut start) = (Pass::default(), 0);
         loop {
             progress.mark_unchanged();
             let (found, now) = self.roster.read(|fleet, now| {
-                (fleet.watchers().first_not_done(&removal, start, now.time), now.time)
+                (
+                    fleet.watchers().first_not_done(&removal, start, &mut pass.done, now.time),
+                    now.time,
+                )
             });
             match found {
                 Found::Nobody => return pass,

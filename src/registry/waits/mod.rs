@@ -3,20 +3,19 @@
 mod elsewhere;
 mod here;
 
-use std::{future::ready, pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
-use tokio::time::Instant;
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, sleep_until},
+};
 
 use self::{elsewhere::Elsewhere, here::Here};
 use super::roster::Roster;
 use crate::{
-    model::{InstanceKey, Scope, WatcherInfo, limits},
+    model::{Awaited, Scope, Tally, WatcherInfo, limits},
     store::Store,
 };
-
-/// Of one call. Each writes to the other replicas.
-const WAITS_AT_ONCE: usize = 64;
 
 /// Why an address is on its app's list.
 #[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
@@ -26,7 +25,7 @@ pub enum Listed {
     Registered,
 }
 
-/// How a wait came out. The default is success.
+/// How a wait came out.
 #[derive(Debug, Default, PartialEq)]
 pub struct Waited {
     /// No watcher will let go of an address that is listed.
@@ -35,6 +34,15 @@ pub struct Waited {
     pub behind: usize,
     pub watchers: Vec<WatcherInfo>,
     pub silent_replicas: Vec<String>,
+    /// The server has only just restarted, and does not know its watchers yet.
+    pub restarted: bool,
+    pub done: Tally,
+}
+
+impl Waited {
+    pub fn is_done(&self) -> bool {
+        *self == Self { done: self.done, ..Self::default() }
+    }
 }
 
 /// A place in the list of the cluster's watchers: a replica's id, and a number on that replica.
@@ -69,61 +77,58 @@ impl Waits {
         }
     }
 
-    fn listed(&self, key: &InstanceKey) -> Option<Listed> {
-        self.here.roster.read(|fleet, _| {
-            let app = fleet.directory().app_of(key).filter(|app| app.listing(key).is_some())?;
-            Some(if app.pin().is_some() { Listed::Manual } else { Listed::Registered })
-        })
+    async fn listed(&self, awaited: &Awaited) -> Option<Listed> {
+        let keys = self.here.addresses(awaited).await;
+        let apps = self.here.roster.read(|fleet, _| fleet.directory().apps().clone());
+        for key in keys {
+            if let Some(app) = apps.get(key.app_str()).filter(|app| app.listing(&key).is_some()) {
+                return Some(if app.pin().is_some() { Listed::Manual } else { Listed::Registered });
+            }
+            consume_budget().await;
+        }
+        None
     }
 
-    /// The change that took `key` off its list must have been committed.
-    pub async fn wait(&self, key: &InstanceKey, limit: Duration) -> Waited {
-        self.wait_until(key, Instant::now() + limit).await
+    /// After a restart, gives the watchers their time to come back. False if `deadline` comes first.
+    async fn know_the_watchers(&self, deadline: Instant) -> bool {
+        let roster = &self.here.roster;
+        let left = roster.read(|fleet, now| now.time.until(fleet.lineage().watchers_known_from()));
+        let known_at = Instant::now() + left;
+        if !left.is_zero() {
+            sleep_until(known_at.min(deadline)).await;
+        }
+        left.is_zero() || known_at <= deadline
     }
 
-    /// As [`Self::wait`], for many. It tells of the first whose wait fails.
-    pub async fn wait_for_all(&self, keys: Vec<InstanceKey>, limit: Duration) -> Waited {
-        let deadline = Instant::now() + limit;
-        let waits =
-            stream::iter(keys).map(|key| async move { self.wait_until(&key, deadline).await });
-        let failed = waits
-            .buffer_unordered(WAITS_AT_ONCE)
-            .filter(|waited| ready(*waited != Waited::default()));
-        pin!(failed).next().await.unwrap_or_default()
-    }
-
-    async fn wait_until(&self, key: &InstanceKey, deadline: Instant) -> Waited {
-        let mut newcomers_only = false;
+    /// The change that took the addresses off their lists must have been committed.
+    pub async fn wait(&self, awaited: &Awaited, limit: Duration) -> Waited {
+        let (deadline, mut newcomers_only) = (Instant::now() + limit, false);
         loop {
-            if let Some(listed) = self.listed(key) {
+            if let Some(listed) = self.listed(awaited).await {
                 return Waited { still_listed: Some(listed), ..Waited::default() };
             }
             self.know_the_cluster().await;
+            let restarted = !self.know_the_watchers(deadline).await;
             let elsewhere = async {
                 match &self.elsewhere {
-                    Some(elsewhere) => elsewhere.pass(key, newcomers_only, deadline).await,
+                    Some(elsewhere) => elsewhere.pass(awaited, newcomers_only, deadline).await,
                     None => Default::default(),
                 }
             };
-            let (here, (mut passes, silent_replicas)) =
-                tokio::join!(self.here.pass(key.clone(), newcomers_only, deadline), elsewhere);
-            passes.push(here);
-            let (behind, waited) = (
-                passes.iter().map(|pass| pass.behind).sum(),
-                passes.iter().any(|pass| pass.waited),
-            );
-            if behind > 0 || !silent_replicas.is_empty() || !waited {
-                let watchers = passes
-                    .into_iter()
-                    .flat_map(|pass| pass.watchers)
-                    .take(limits::NAMED_WATCHERS)
-                    .collect();
-                return Waited {
-                    still_listed: self.listed(key),
-                    behind,
-                    watchers,
-                    silent_replicas,
-                };
+            let (here, (passes, silent_replicas)) =
+                tokio::join!(self.here.pass(awaited, newcomers_only, deadline), elsewhere);
+            let (mut all, mut waited) =
+                (Waited { silent_replicas, restarted, ..Waited::default() }, false);
+            for pass in passes.into_iter().chain([here]) {
+                waited |= pass.waited;
+                all.behind += pass.behind;
+                all.done.confirmed += pass.done.confirmed;
+                all.done.assumed += pass.done.assumed;
+                all.watchers.extend(pass.watchers);
+            }
+            if !all.is_done() || !waited {
+                all.watchers.truncate(limits::NAMED_WATCHERS);
+                return Waited { still_listed: self.listed(awaited).await, ..all };
             }
             // While one watcher was waited for, another may have moved to where the pass had been.
             newcomers_only = true;

@@ -2,6 +2,7 @@
 
 mod notes;
 mod progress;
+mod removal;
 mod round;
 mod watcher;
 
@@ -12,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use quick_cache::unsync::Cache;
 use slab::Slab;
 use tokio::sync::watch;
 
@@ -22,8 +24,9 @@ use self::{
 };
 pub use self::{
     progress::Progress,
+    removal::{Removal, held_as},
     watcher::{
-        Changes, Edit, Edits, Form, MESSAGE_BYTES, Profile, Removal, Told, WholeList, fingerprint,
+        Changes, Contact, Edit, Edits, Form, MESSAGE_BYTES, Profile, Told, WholeList, fingerprint,
         overhead,
     },
 };
@@ -31,8 +34,9 @@ use super::{
     apps::{App, Snapshot},
     clock::Time,
     error::Error,
+    lineage::BACK_WITHIN,
 };
-use crate::model::{AppKey, InstanceKey, Labels, Scope, WatcherInfo};
+use crate::model::{AppKey, InstanceKey, Labels, Scope, Tally, WatcherInfo};
 
 /// Watchers that a search looks at in one hold of the roster's lock.
 const SEARCH: usize = 1024;
@@ -40,6 +44,9 @@ const SEARCH: usize = 1024;
 pub const VISITS_PER_HOLD: usize = 20_000;
 /// Finding a watcher's changes in a round, and waking it, costs about this many visits.
 const VISITS_PER_TURN: usize = 10;
+
+/// Watchers whose newest stream is remembered. The earlier streams of one that is not count again.
+const SUCCESSIONS: usize = 200_000;
 
 #[derive(Clone, Copy)]
 pub struct WatcherId(usize);
@@ -58,7 +65,9 @@ pub struct Watchers {
     /// By `GROUP` or `GROUP/appname`.
     by_subject: HashMap<String, BTreeSet<usize>>,
     /// The number of the newest stream of each watcher that has a number for itself.
-    newest_streams: HashMap<u64, u64>,
+    newest_streams: Option<Cache<u64, u64>>,
+    /// The number of confirming watchers whose stream has been lost.
+    silent: usize,
     /// When the changes that are being published were made.
     now: Time,
     visits: usize,
@@ -89,26 +98,33 @@ impl Watchers {
         self.visits
     }
 
-    pub fn add(&mut self, profile: Profile, settle: Duration, now: Time) -> WatcherId {
+    /// Stops counting the streams of `watcher` before this one.
+    pub fn supersede(&mut self, watcher: u64, stream: u64) {
+        let newest = self.newest_streams.get_or_insert_with(|| Cache::new(SUCCESSIONS));
+        newest.insert(watcher, newest.peek(&watcher).map_or(stream, |known| stream.max(*known)));
+        self.tell_waits();
+    }
+
+    pub fn add(
+        &mut self,
+        profile: Profile,
+        settle: Duration,
+        held_back_until: Time,
+        now: Time,
+    ) -> WatcherId {
         if let Some((watcher, stream)) = profile.succession {
-            let newest = self.newest_streams.entry(watcher).or_default();
-            *newest = stream.max(*newest);
-            self.tell_waits();
+            self.supersede(watcher, stream);
         }
         let ids = self.by_subject.entry(subject(&profile.scope).to_owned()).or_default();
         let done = if profile.confirms { Done::WhenConfirmed } else { Done::After(settle) };
-        let id = self.all.insert(Watcher::new(profile, Progress::new(done, now)));
+        let id = self.all.insert(Watcher::new(profile, Progress::new(done, now), held_back_until));
         ids.insert(id);
         WatcherId(id)
     }
 
     pub fn remove(&mut self, WatcherId(id): WatcherId) {
         let watcher = self.all.remove(id);
-        if let Some((number, _)) =
-            watcher.profile().succession.filter(|_| !self.is_superseded(&watcher))
-        {
-            self.newest_streams.remove(&number);
-        }
+        self.silent -= usize::from(watcher.is_silent());
         let subject = subject(&watcher.profile().scope);
         if self.by_subject.get_mut(subject).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             self.by_subject.remove(subject);
@@ -116,8 +132,41 @@ impl Watchers {
         self.tell_waits();
     }
 
-    pub fn disconnect(&mut self, id: WatcherId) {
-        self.all[id.0].disconnect();
+    /// Returns how long the watcher still counts, now that its stream has gone. One that confirms has
+    /// been promised an exact wait, so it gets as long as a silent replica does.
+    pub fn disconnect(&mut self, id: WatcherId, contact: Contact, timeout: Duration) -> Duration {
+        let watcher = &mut self.all[id.0];
+        watcher.disconnect(contact);
+        self.silent += usize::from(watcher.is_silent());
+        match (watcher.profile().confirms, contact) {
+            (true, Contact::Lost) => timeout,
+            (true, _) | (false, Contact::Lost) => BACK_WITHIN,
+            (false, _) => Duration::ZERO,
+        }
+    }
+
+    /// If this server stops now: how long waits elsewhere must allow for its watchers.
+    pub fn accounted_for_within(&self, timeout: Duration) -> Duration {
+        match (self.silent, self.len()) {
+            (1.., _) => timeout,
+            (_, 1..) => BACK_WITHIN,
+            _ => Duration::ZERO,
+        }
+    }
+
+    pub fn has_newer_stream(&self, id: WatcherId) -> bool {
+        self.is_superseded(&self.all[id.0])
+    }
+
+    /// Returns the watcher's succession if other replicas may now stop counting its earlier streams.
+    pub fn report(&mut self, id: WatcherId, applied: u64, held: Vec<u64>) -> Option<(u64, u64)> {
+        self.tell_waits();
+        let watcher = &mut self.all[id.0];
+        let progress = watcher.progress_mut();
+        let had_arrived = progress.has_arrived();
+        progress.report(applied, held);
+        let arrives = !had_arrived && progress.has_arrived();
+        watcher.profile().succession.filter(|(_, stream)| arrives && *stream > 1)
     }
 
     /// See [`Watcher::set_told`].
@@ -242,6 +291,7 @@ impl Watchers {
             visits += VISITS_PER_TURN + round.tell_next(self.all.get_mut(round.next()));
         }
         self.spent = self.round.take().map(Box::new);
+        self.tell_waits();
     }
 
     /// What the caller should drop once it has let go of the lock.
@@ -250,15 +300,20 @@ impl Watchers {
     }
 
     fn is_superseded(&self, watcher: &Watcher) -> bool {
-        let newest = |(number, stream)| self.newest_streams.get(&number) > Some(&stream);
-        watcher.profile().succession.is_some_and(newest)
+        let newest = |number| self.newest_streams.as_ref()?.peek(&number).copied();
+        watcher.profile().succession.is_some_and(|(number, stream)| newest(number) > Some(stream))
     }
 
-    fn search(&self, start: usize, wanted: impl Fn(&Watcher) -> Option<Time>) -> Found {
-        let end = start.saturating_add(SEARCH).min(self.all.capacity());
+    /// Looks at up to `count` watchers.
+    fn search(
+        &self,
+        (start, count): (usize, usize),
+        mut wanted: impl FnMut(usize, &Watcher) -> Option<Time>,
+    ) -> Found {
+        let end = start.saturating_add(count).min(self.all.capacity());
         let found = (start..end).find_map(|number| {
             let watcher = self.all.get(number).filter(|watcher| !self.is_superseded(watcher))?;
-            Some(Found::Watcher(number, wanted(watcher)?))
+            Some(Found::Watcher(number, wanted(number, watcher)?))
         });
         found.unwrap_or(if end < self.all.capacity() {
             Found::NobodyBefore(end)
@@ -267,17 +322,30 @@ impl Watchers {
         })
     }
 
-    /// Looks from `start` on for a watcher of the removal's app that is not done with it.
-    pub fn first_not_done(&self, removal: &Removal, start: usize, now: Time) -> Found {
-        self.search(start, |watcher| {
-            let covers = watcher.profile().scope.covers(&removal.app);
-            covers.then(|| watcher.done_with(removal)).filter(|done_at| *done_at > now)
+    /// Looks from `start` on for a watcher of the removal's apps that is not done with it. Those that
+    /// are done are added to the `tally`.
+    pub fn first_not_done(
+        &self,
+        removal: &Removal,
+        start: usize,
+        tally: &mut Tally,
+        now: Time,
+    ) -> Found {
+        let unreached = self.round.as_ref().map_or(usize::MAX, Round::next);
+        self.search((start, SEARCH.div_ceil(removal.apps.len().max(1))), |number, watcher| {
+            removal.concerns(&watcher.profile().scope).then_some(())?;
+            // A watcher has no note yet of the changes in a round that has not reached it.
+            let done_at = if number < unreached { watcher.done_with(removal) } else { Time::NEVER };
+            let Tally { confirmed, assumed } = tally;
+            *(if watcher.profile().confirms { confirmed } else { assumed }) +=
+                usize::from(done_at <= now);
+            (done_at > now).then_some(done_at)
         })
     }
 
     /// Looks from `start` on for a watcher of `scope`'s app, or of anything in its group.
     pub fn first_of(&self, scope: &Scope, start: usize) -> Found {
-        self.search(start, |watcher| {
+        self.search((start, SEARCH), |_, watcher| {
             let own = &watcher.profile().scope;
             scope
                 .app

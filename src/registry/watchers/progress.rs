@@ -5,6 +5,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use super::removal::Removal;
 use crate::{model::AppKey, registry::clock::Time};
 
 /// Past this many open items, further ones are merged into the last.
@@ -105,24 +106,33 @@ impl Progress {
         (self.confirmed, self.held) = (applied.min(self.sent), held);
     }
 
+    /// Whether it has confirmed its initial state, and uses no address from an earlier stream.
+    pub fn has_arrived(&self) -> bool {
+        let initial = self.items.front().filter(|item| item.about == About::InitialState);
+        self.held.is_empty() && initial.is_none_or(|item| self.done_at(item) != Time::NEVER)
+    }
+
     fn done_at(&self, item: &Item) -> Time {
         match (item.sent, self.done) {
+            // Or else a steady flow of new watchers would keep every wait from ending.
+            (Some((_, at)), Done::After(_)) if item.about == About::InitialState => at,
             (Some((_, at)), Done::After(settle)) => at + settle,
             (Some((number, _)), Done::WhenConfirmed) if number <= self.confirmed => Time::default(),
             _ => Time::NEVER,
         }
     }
 
-    /// When the watcher is done with the address that has `fingerprint`, as far as is known now.
-    /// That takes its initial state, and the changes to `app` that were made by `since`, if any.
-    pub fn done_with(&self, app: &AppKey, fingerprint: u64, since: Option<Time>) -> Time {
+    /// When the watcher is done with a removal, as far as is known now. That takes its initial state,
+    /// and the changes that the removal counts.
+    pub fn done_with(&self, removal: &Removal) -> Time {
         let matters = |item: &&Item| match &item.about {
             About::InitialState => true,
-            About::App(other) if other != app => false,
-            About::App(_) | About::SeveralApps => Some(item.since) <= since,
+            About::App(app) if !removal.apps.contains(app) => false,
+            About::App(_) | About::SeveralApps => Some(item.since) <= removal.since,
         };
         let done_at = self.items.iter().filter(matters).map(|item| self.done_at(item)).max();
-        if self.held.contains(&fingerprint) { Time::NEVER } else { done_at.unwrap_or_default() }
+        let holds = self.held.iter().any(|held| removal.addresses.contains(held));
+        if holds { Time::NEVER } else { done_at.unwrap_or_default() }
     }
 
     /// When each change was made that the watcher is not yet done with.

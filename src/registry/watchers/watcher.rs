@@ -12,9 +12,9 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::{notes::Notes, progress::Progress};
+use super::{notes::Notes, progress::Progress, removal::Removal};
 use crate::{
-    model::{AppKey, InstanceKey, Labels, Scope, WatcherInfo, limits},
+    model::{AppKey, InstanceKey, Labels, LastSeen, Scope, WatcherInfo, limits},
     registry::{
         apps::{App, Apps},
         clock::Time,
@@ -54,6 +54,7 @@ pub struct Profile {
     pub confirms: bool,
     /// Its own number for itself, and for this stream among its others.
     pub succession: Option<(u64, u64)>,
+    pub last_seen: Option<LastSeen>,
 }
 
 impl Profile {
@@ -65,22 +66,19 @@ impl Profile {
             origin: None,
             confirms: false,
             succession: None,
+            last_seen: None,
         }
     }
 }
 
-/// An address whose watchers are being waited for.
-pub struct Removal {
-    pub(super) app: AppKey,
-    fingerprint: u64,
-    /// The changes to its app that were made by this time count, if any do.
-    since: Option<Time>,
-}
-
-impl Removal {
-    pub fn new(key: &InstanceKey, since: Option<Time>) -> Self {
-        Self { app: key.app(), fingerprint: fingerprint(key), since }
-    }
+/// What has become of a watcher's stream.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contact {
+    Open,
+    /// By the watcher's own process.
+    Closed,
+    /// In any other way, so the watcher may still be running.
+    Lost,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -138,7 +136,9 @@ pub struct Watcher {
     /// Neither a selector nor its token narrows what it gets of its app or group.
     gets_all: bool,
     progress: Progress,
-    disconnected: bool,
+    contact: Contact,
+    /// It is sent no lists before this time.
+    held_back_until: Time,
     told: Told,
     /// In the order in which they changed, so that busy apps cannot starve the others.
     unread: Notes<Unread>,
@@ -149,8 +149,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(profile: Profile, progress: Progress) -> Self {
-        let (unread, edits, ending, waker, disconnected) = Default::default();
+    pub fn new(profile: Profile, progress: Progress, held_back_until: Time) -> Self {
+        let (unread, edits, ending, waker) = Default::default();
         let (Scope { app, selector, filter, .. }, form) = (&*profile.scope, profile.form);
         let gets_all = selector.is_empty() && (app.is_some() || filter.allows_whole_groups());
         Self {
@@ -158,7 +158,8 @@ impl Watcher {
             form,
             gets_all,
             progress,
-            disconnected,
+            contact: Contact::Open,
+            held_back_until,
             told: Told::Nothing,
             unread,
             edits,
@@ -175,19 +176,20 @@ impl Watcher {
         &mut self.progress
     }
 
-    pub fn disconnect(&mut self) {
-        self.disconnected = true;
+    pub fn disconnect(&mut self, contact: Contact) {
+        self.contact = contact;
     }
 
-    /// When it is done with an address, as far as is known now.
-    pub fn done_with(&self, Removal { app, fingerprint, since }: &Removal) -> Time {
-        let unsent = self.unread.get(app).is_some_and(|unread| Some(unread.since) <= *since);
+    pub fn is_silent(&self) -> bool {
+        self.profile.confirms && self.contact == Contact::Lost
+    }
+
+    /// When it is done with a removal, as far as is known now.
+    pub fn done_with(&self, removal: &Removal) -> Time {
+        let mut unread = removal.apps.iter().filter_map(|app| self.unread.get(app));
+        let unsent = unread.any(|unread| Some(unread.since) <= removal.since);
         // One that has been ended has no notes, and lists that may be of any age.
-        if unsent || self.ending.is_some() {
-            Time::NEVER
-        } else {
-            self.progress.done_with(app, *fingerprint, *since)
-        }
+        if unsent || self.ending.is_some() { Time::NEVER } else { self.progress.done_with(removal) }
     }
 
     pub fn describe(&self, now: Time) -> WatcherInfo {
@@ -205,7 +207,9 @@ impl Watcher {
             narrowed: !scope.filter.allows_whole_groups(),
             selector: scope.selector.clone(),
             confirms: self.progress.confirms(),
-            disconnected: self.disconnected,
+            disconnected: self.contact != Contact::Open,
+            silent: self.is_silent(),
+            held_back: now < self.held_back_until,
             behind: self.unread.len() + self.progress.open(now).count(),
             behind_for: oldest.unwrap_or(now).until(now),
             holding: self.progress.holding(),

@@ -246,14 +246,17 @@ impl Follower {
         if self.seen.epoch.is_empty() {
             let mirror = self.mirror.clone();
             let filled = contents.read(move |entries| {
-                mirror.load(Load { epoch: &epoch, revision, raised_at, allowance }, entries);
+                mirror.load(
+                    Load { epoch: &epoch, revision, gaps: &[], raised_at, allowance },
+                    entries,
+                );
             });
             // A failure may leave part of the entries in the mirror, so the next try is a reload.
             self.seen = seen;
             filled.await.inspect_err(|_| self.mirror.lost_contact())
         } else {
             let entries = contents.read(|entries| entries.collect()).await?;
-            let load = Load { epoch: &epoch, revision, raised_at, allowance };
+            let load = Load { epoch: &epoch, revision, gaps: &[], raised_at, allowance };
             self.mirror.reload(load, entries).await;
             self.seen = seen;
             Ok(())

@@ -87,7 +87,7 @@ fn unwritable(error: anyhow::Error) -> StoreError {
 
 #[async_trait::async_trait]
 impl Store for EtcdStore {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+    async fn commit(&self, txns: &[Txn], _: u64) -> Result<Vec<Verdict>, StoreError> {
         self.write(is_outdated_login, |link| async move { link.commit(txns).await }).await
     }
 

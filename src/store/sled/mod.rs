@@ -75,7 +75,7 @@ impl SledStore {
         let alive = fs::read(dir.join("alive")).ok().and_then(|bytes| Alive::decode(&*bytes).ok());
         let now = WallTime::now();
         let alive = alive.unwrap_or_default().resumed(now);
-        let mut loaded = 0;
+        let (revision, mut loaded) = (meta.begin_run(now), 0);
         database
             .scan(|records| {
                 let records = records.filter(|(key, _)| key != META_KEY.as_bytes());
@@ -84,16 +84,16 @@ impl SledStore {
                     let entry = codec::decode(&key, &value);
                     Some((entry.inspect_err(|e| mirror.skip(&key, &e.to_string())).ok()?, 0))
                 });
-                let (revision, allowance) = (meta.reserved_revision + 1, alive.allowance(now));
+                let (gaps, allowance) = (&meta.gaps(), alive.allowance(now));
                 mirror.load(
-                    Load { epoch: meta.epoch(), raised_at: None, revision, allowance },
+                    Load { epoch: meta.epoch(), raised_at: None, revision, gaps, allowance },
                     &mut entries,
                 );
             })
             .map_err(|e| refusal(dir, e))?;
         // An expiry takes a revision before it is written, and even while nothing can be. So
         // each entry has one reserved for its removal.
-        meta.reserved_revision += 1 + loaded;
+        meta.reserved_revision += loaded;
 
         // The new epoch is stored before that file exists, so that a crash cannot skip it.
         database.commit(sled::Batch::default(), 0, &meta).map_err(|e| refusal(dir, e))?;
@@ -178,10 +178,17 @@ fn refusal(dir: &Path, error: sled::Error) -> StoreError {
 }
 
 impl Writer {
-    fn commit(&mut self, batch: sled::Batch, writes: usize, format: u32) -> Result<(), StoreError> {
+    fn commit(
+        &mut self,
+        batch: sled::Batch,
+        writes: usize,
+        format: u32,
+        revision: u64,
+    ) -> Result<(), StoreError> {
         let mut database = self.database.take().map_or_else(|| self.reopen(), Ok)?;
         let mut next = self.meta.clone().in_format(format.max(self.meta.format()));
         next.sequence += 1;
+        next.accounted_revision = Some(revision);
         // One revision for each write, and one for the expiry of what it adds.
         next.reserved_revision += 2 * writes as u64;
         database.commit(batch, writes, &next).map_err(unwritable)?;
@@ -208,7 +215,7 @@ impl Writer {
 
 #[async_trait::async_trait]
 impl Store for SledStore {
-    async fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>, StoreError> {
+    async fn commit(&self, txns: &[Txn], revision: u64) -> Result<Vec<Verdict>, StoreError> {
         let (mut batch, mut writes) = (sled::Batch::default(), 0);
         // The way back to the first release stays open until something is stored that it would skip.
         let mut format = FIRST_FORMAT;
@@ -230,7 +237,7 @@ impl Store for SledStore {
         }
         let writer = self.writer.clone();
         let commit = self.thread.run(move || match &mut *writer.lock() {
-            Some(writer) => writer.commit(batch, writes, format),
+            Some(writer) => writer.commit(batch, writes, format, revision),
             None => Err(StoreError("the store is closed".into())),
         });
         commit.await.map_err(|error| StoreError(error.to_string()))??;

@@ -59,7 +59,7 @@ fn instance(address: &str) -> Entry {
 async fn add(dir: &Path, address: &str) {
     let store = SledStore::open(dir, &Mutex::<Loaded>::default()).unwrap();
     store
-        .commit(&[Txn { guards: Vec::new(), writes: vec![Write::Put(instance(address))] }])
+        .commit(&[Txn { guards: Vec::new(), writes: vec![Write::Put(instance(address))] }], 1)
         .await
         .unwrap();
 }

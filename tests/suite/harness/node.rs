@@ -38,6 +38,11 @@ impl Ran {
         self.out
     }
 
+    pub fn without_warnings(self) -> Self {
+        let lines = self.err.split_inclusive('\n').filter(|line| !line.starts_with("warning: "));
+        Self { err: lines.collect(), ..self }
+    }
+
     #[track_caller]
     pub fn fails_with(&self, text: &str) {
         assert_eq!((self.code, self.err.lines().count()), (Some(1), 1), "{}", self.err);

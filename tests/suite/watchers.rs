@@ -1,0 +1,113 @@
+//! What waits know of watchers that have gone, and what watchers get from a server that lost its data.
+
+use livelist::{
+    client::{Client, Query},
+    proto::ListGroupRequest,
+};
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+mod with_quick_pings {
+    use super::*;
+
+    async fn a_frozen_scheduler_holds_up_a_wait_by_name(flags: &str, size: usize) {
+        let fleet = Fleet::start(size, &format!("{flags} --ping-interval 500ms")).await;
+        let (a, b) = fleet.pair();
+        a.add("app", A).await;
+        let scheduler = Process::spawn(b.command("watch app --confirm --name sleeper"));
+        scheduler.prints(A).await;
+        scheduler.signal(Signal::STOP);
+        sleep_ms(7000).await;
+        let failed = a.cli(&format!("drain app {A} --wait=1s")).await.without_warnings();
+        failed.fails_with("not done: sleeper at 127.0.0.1 (silent; 1 behind");
+        scheduler.signal(Signal::CONT);
+        let done = a.cli(&format!("drain app {A} --wait")).await.ok();
+        assert!(done.contains("watchers: 1 confirmed, 0 assumed done\n"), "{done}");
+    }
+
+    #[tokio::test]
+    async fn a_frozen_scheduler_holds_up_a_wait_on_sled() {
+        a_frozen_scheduler_holds_up_a_wait_by_name("", 1).await;
+    }
+
+    #[cfg(feature = "etcd")]
+    #[tokio::test]
+    async fn a_frozen_scheduler_holds_up_a_wait_on_etcd() {
+        let etcd = Etcd::start(1).await;
+        a_frozen_scheduler_holds_up_a_wait_by_name(&etcd.flag(), 2).await;
+    }
+}
+
+on_both_stores! {
+    behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves,
+}
+
+async fn behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.add("app", A).await;
+    let proxy = Proxy::to(&b.grpc).await;
+    let (address, client) = (proxy.address.clone(), Client::new(&proxy.address).unwrap());
+    let (picker, mut plain) = (client.picker(Query::app("app")), client.watch(Query::app("app")));
+    plain.synced().await.unwrap();
+    picker.view().synced().await.unwrap();
+
+    drop(proxy);
+    let failed = a.cli(&format!("drain app {A} --wait=1s")).await.without_warnings();
+    failed.fails_with("(silent; ");
+    failed.fails_with("(disconnected; ");
+    // They come back to another replica, if there is one.
+    let _proxy = Proxy::at(&address, &a.grpc).await;
+    let done = a.cli(&format!("drain app {A} --wait")).await.ok();
+    assert!(done.contains("watchers: 1 confirmed, 1 assumed done\n"), "{done}");
+
+    picker.leave().await;
+    eventually("it to be gone", async || {
+        a.watchers("app").await.unwrap().iter().all(|w| !w.confirms)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_scheduler_keeps_its_list_until_executors_are_back_on_an_empty_disk() {
+    let mut node = Node::start("--dead-timeout 12s").await;
+    node.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
+    let mut view = Client::new(&node.grpc).unwrap().watch(Query::app("app"));
+    view.synced().await.unwrap();
+    let (command, before) =
+        (Process::spawn(node.command("watch")), node.page("app").await.unwrap());
+    command.prints(B).await;
+
+    node.kill();
+    node.dir = tempfile::tempdir().unwrap();
+    node.up().await;
+    eventually("the view to hear of it", async || view.current().is_stale()).await;
+    let (last_epoch, last_revision) = (before.epoch, before.apps[0].revision);
+    let poll = ListGroupRequest { last_epoch, last_revision, ..Default::default() };
+    assert!(node.registry().list_group(poll).await.unwrap().get_ref().stale);
+    assert!(node.cli("watchers").await.ok().contains("held back"));
+    assert!(view.current().addresses("app").eq([A, B]));
+
+    node.add("app", A).await;
+    command.prints(&format!("[{A}]")).await;
+    eventually("the new list", async || view.current().addresses("app").eq([A])).await;
+    assert!(view.current().is_connected() && !command.output().contains("[]"));
+}
+
+#[tokio::test]
+async fn revisions_go_on_after_a_start_on_an_old_copy() {
+    let (mut node, copy) = (Node::start("").await, tempfile::tempdir().unwrap());
+    node.stop().await;
+    let dirs = [&node.dir, &copy].map(|dir| dir.path().display().to_string());
+    run(command("cp", &format!("-R {}/. {}", dirs[0], dirs[1]))).await.ok();
+    node.up().await;
+    for n in 0..25 {
+        node.add("app", &n.to_string()).await;
+    }
+    let before = node.page("app").await.unwrap();
+    node.stop().await;
+    node.dir = copy;
+    node.up().await;
+    let after = node.page("app").await.unwrap();
+    assert!(after.epoch == before.epoch && after.apps[0].revision > before.apps[0].revision);
+}
