@@ -26,6 +26,8 @@ pub const REQUEST_BYTES: usize = MIB;
 /// Entries of a batch or an import call, and rows of an admin page.
 pub const BATCH: usize = 1000;
 
+/// Ways of writing one endpoint that an app may hold, besides the usual three.
+pub const SPELLINGS: usize = 16;
 pub const MANUAL_ADDRESSES: usize = 1000;
 pub const MANUAL_LISTS: usize = 10_000;
 pub const DRAINS: usize = 100_000;

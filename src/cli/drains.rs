@@ -19,7 +19,7 @@ pub struct Subject {
     #[arg(required_unless_present = "host")]
     app: Option<String>,
 
-    /// The address, exactly as it is registered
+    /// The address, in any spelling of its host, port and path
     #[arg(required_unless_present = "host")]
     address: Option<String>,
 

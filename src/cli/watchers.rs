@@ -48,7 +48,7 @@ pub fn why_not_done(result: &WaitResult) -> String {
         "" if result.behind == 0 => return "this server is too old to wait".into(),
         "" => {}
         "manual" => return "a manual list keeps it listed".into(),
-        _ => return "it is registered again".into(),
+        _ => return "it is registered again, or under another spelling".into(),
     }
     let watcher = |watcher: &Watcher| {
         let name = if watcher.name.is_empty() { "a watcher" } else { &watcher.name };

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{AppKey, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
+    model::{AppKey, Endpoint, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
     proto::*,
     registry::{Command, Cursor, Error, EventFilter, EventPage, Outcome, Registry},
 };
@@ -62,7 +62,11 @@ impl AdminService {
     ) -> Result<(InstanceKey, ChangeResponse), Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
-        match self.change(command(key.clone()), caller.remark(&request.reason)?).await {
+        let remark = caller.remark(&request.reason)?;
+        let commands = self.registry.drain_keys(&key).await.into_iter().map(command).collect();
+        let outcomes: Result<Vec<_>, _> =
+            self.registry.change_all(commands, &remark).await.into_iter().collect();
+        match outcomes.map(|outcomes| outcomes.contains(&Outcome::Steered)) {
             Err(error @ Error::Unknown(_)) => {
                 let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
                 Err(Status::not_found(match near {
@@ -70,7 +74,7 @@ impl AdminService {
                     None => format!("{error}: `livelist instances` shows the known ones"),
                 }))
             }
-            result => Ok((key, result?)),
+            changed => Ok((key, ChangeResponse { changed: changed?, ..ChangeResponse::default() })),
         }
     }
 }
@@ -246,7 +250,7 @@ impl AdminService {
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {
         let app = steerable(&caller, &request.group, &request.appname)?;
-        let list = ManualList::new(&app, &request.addresses)?;
+        let list = ManualList::new(&app, &request.addresses)?.distinct_by(Endpoint::of);
         Ok(self.change(Command::Pin(app, list), caller.remark(&request.reason)?).await?)
     }
 

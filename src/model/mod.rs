@@ -1,5 +1,6 @@
 //! Validated names, stored entries and events. Nothing here knows tokio, tonic or sled.
 
+mod endpoint;
 mod entry;
 mod event;
 mod host;
@@ -13,6 +14,7 @@ mod time;
 mod watcher;
 
 pub use self::{
+    endpoint::Endpoint,
     entry::{Drain, Entry, Key},
     event::{By, Departure, Event, EventKind, Subject},
     host::Host,

@@ -196,6 +196,12 @@ impl ManualList {
         Ok(Self(keys.into()))
     }
 
+    /// Keeps the first of the addresses for which `identity` is the same.
+    pub fn distinct_by<T: Ord>(self, identity: impl Fn(&InstanceKey) -> T) -> Self {
+        let mut seen = std::collections::BTreeSet::new();
+        Self(self.0.iter().filter(|key| seen.insert(identity(key))).cloned().collect())
+    }
+
     pub fn keys(&self) -> &[InstanceKey] {
         &self.0
     }

@@ -7,7 +7,7 @@ use std::{ops::Bound, sync::Arc};
 
 use imbl::OrdMap;
 
-use crate::model::{AppKey, InstanceKey, Labels, ManualList, Remark};
+use crate::model::{AppKey, Endpoint, InstanceKey, Labels, ManualList, Remark};
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
 
@@ -32,6 +32,8 @@ pub struct Pin {
 pub struct Drained {
     /// Set if the address has a drain of its own.
     pub own: Option<Remark>,
+    /// Set if another spelling of its endpoint has one.
+    pub as_spelled_otherwise: Option<Remark>,
     pub with_host: bool,
 }
 
@@ -44,6 +46,8 @@ pub struct App {
     drained: OrdMap<InstanceKey, Drained>,
     drained_members: usize,
     pin: Option<Pin>,
+    /// The known addresses that cannot be found by trying their endpoint's usual spellings.
+    unusual: OrdMap<Endpoint, Vec<InstanceKey>>,
     /// Grows with each change to the app's list. No two lists have the same stamp.
     stamp: u64,
 }
@@ -85,14 +89,61 @@ impl App {
         self.members.is_empty() && self.drained.is_empty() && self.pin.is_none()
     }
 
+    /// Whether an operator has drained any of its addresses, or pinned a list.
+    pub fn is_steered(&self) -> bool {
+        self.pin.is_some() || !self.drained.is_empty()
+    }
+
+    fn known_as(&self, text: &str) -> Option<&InstanceKey> {
+        let pinned = self.pinned().binary_search_by(|key| key.as_str().cmp(text)).ok();
+        (self.members.get_key_value(text).map(|(key, _)| key))
+            .or_else(|| self.drained.get_key_value(text).map(|(key, _)| key))
+            .or_else(|| Some(&self.pinned()[pinned?]))
+    }
+
+    /// The registered, drained or pinned addresses that have the same endpoint as `key`.
+    pub fn spellings(&self, key: &InstanceKey) -> Vec<InstanceKey> {
+        let endpoint = Endpoint::of(key);
+        let usual =
+            endpoint.usual_spellings(key).into_iter().filter_map(|text| self.known_as(&text));
+        let usual = usual.filter(|known| *known == key || Endpoint::of(known) == endpoint);
+        usual.chain(self.unusual.get(&endpoint).into_iter().flatten()).cloned().collect()
+    }
+
+    pub fn unusual_spellings(&self, key: &InstanceKey) -> usize {
+        let known = (!self.unusual.is_empty()).then(|| self.unusual.get(&Endpoint::of(key)));
+        known.flatten().map_or(0, Vec::len)
+    }
+
+    /// Whether `holds` is true of `key`, or of another spelling of its endpoint.
+    pub fn in_any_spelling(
+        &self,
+        key: &InstanceKey,
+        holds: fn(&Self, &InstanceKey) -> bool,
+    ) -> bool {
+        holds(self, key) || self.spellings(key).iter().any(|other| holds(self, other))
+    }
+
+    /// The labels of the instance that is registered at the endpoint of a pinned address.
+    fn labels_at(&self, key: &InstanceKey) -> Option<&Labels> {
+        let otherwise = || self.spellings(key).iter().find_map(|other| self.members.get(other));
+        self.members.get(key).or_else(otherwise)
+    }
+
     /// The labels with which an address is on the list, or None if it is not.
     pub fn listing(&self, key: &InstanceKey) -> Option<Labels> {
-        let labels = self.members.get(key).cloned();
         match self.pin {
             _ if self.drained.contains_key(key) => None,
-            Some(_) => self.is_pinned(key).then(|| labels.unwrap_or_default()),
-            None => labels,
+            Some(_) => {
+                self.is_pinned(key).then(|| self.labels_at(key).cloned().unwrap_or_default())
+            }
+            None => self.members.get(key).cloned(),
         }
+    }
+
+    /// Whether schedulers are sent the endpoint of `key`, in any spelling.
+    pub fn lists_endpoint(&self, key: &InstanceKey) -> bool {
+        self.in_any_spelling(key, |app, key| app.listing(key).is_some())
     }
 
     /// The length of the list with no selector.
@@ -105,7 +156,9 @@ impl App {
 
     /// The addresses that a manual list keeps listed, though no instance has registered them.
     pub fn dead(&self) -> impl Iterator<Item = &InstanceKey> {
-        self.pinned().iter().filter(|key| !self.has_member(key) && !self.drained.contains_key(*key))
+        self.pinned()
+            .iter()
+            .filter(|key| self.labels_at(key).is_none() && !self.drained.contains_key(*key))
     }
 
     /// How many addresses [`Self::select`] visits.
@@ -126,7 +179,8 @@ impl App {
         &'a self,
         selector: &'a Labels,
     ) -> impl Iterator<Item = Option<&'a InstanceKey>> {
-        let manual = self.pinned().iter().map(|key| (key, self.members.get(key)));
+        let labels_at = |key| if selector.is_empty() { None } else { self.labels_at(key) };
+        let manual = self.pinned().iter().map(move |key| (key, labels_at(key)));
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
         manual.chain(automatic.map(|(key, labels)| (key, Some(labels)))).map(|(key, labels)| {
             let selected = selector.is_empty() || labels.is_some_and(|own| own.satisfy(selector));
@@ -171,9 +225,43 @@ impl App {
         self.drained_members -= if old.is_some() { member } else { 0 };
         let mut new = old.unwrap_or_default();
         change(&mut new);
-        if new.own.is_some() || new.with_host {
+        if new.own.is_some() || new.as_spelled_otherwise.is_some() || new.with_host {
             self.drained.insert(key.clone(), new);
             self.drained_members += member;
+        }
+    }
+
+    pub fn has_own_drain(&self, key: &InstanceKey) -> bool {
+        self.drained.get(key).is_some_and(|drained| drained.own.is_some())
+    }
+
+    /// Whether it is registered, or on the manual list.
+    pub fn is_present(&self, key: &InstanceKey) -> bool {
+        self.has_member(key) || self.is_pinned(key)
+    }
+
+    /// Follows a change to one address: keeps it findable, and lets a drain of any spelling of its
+    /// endpoint cover them all.
+    pub fn reconcile_spellings(&mut self, key: &InstanceKey) {
+        let endpoint = Endpoint::of(key);
+        if !endpoint.is_usually(key) {
+            let mut known = self.unusual.remove(&endpoint).unwrap_or_default();
+            known.retain(|other| other != key);
+            known.extend((self.is_present(key) || self.has_own_drain(key)).then(|| key.clone()));
+            known.sort();
+            self.unusual.extend((!known.is_empty()).then_some((endpoint, known)));
+        }
+        if self.drained.is_empty() {
+            return;
+        }
+        let spellings = self.spellings(key);
+        let drain = spellings.iter().find_map(|one| self.drained.get(one)?.own.clone());
+        for one in spellings.iter().chain([key]) {
+            let covered =
+                drain.clone().filter(|_| self.is_present(one) && !self.has_own_drain(one));
+            if covered.is_some() || self.drained.contains_key(one) {
+                self.change_drained(one, |drained| drained.as_spelled_otherwise = covered);
+            }
         }
     }
 

@@ -18,6 +18,8 @@ pub enum Limit {
     HostDrains,
     #[error("the registry is at its limit of {} manual lists", limits::MANUAL_LISTS)]
     ManualLists,
+    #[error("this app is at its limit of {} ways to write one host and port", limits::SPELLINGS)]
+    Spellings,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]

@@ -1,6 +1,7 @@
 //! What the passing of time calls for. It only reads: each mode carries the answer out its own way.
 
 use super::{
+    apps::App,
     clock::{Now, Time},
     directory::{HOUR, HostDrain},
     fleet::Fleet,
@@ -67,10 +68,13 @@ fn instance(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
 fn drain(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
     let directory = fleet.directory();
     let slot = directory.drain(key)?;
-    if directory.record(key).is_some() || directory.app_of(key)?.is_pinned(key) {
-        return Some(Due::NotBefore(now.time + HOUR));
-    }
     let entry = |drain| Entry::Drain(key.clone(), drain);
+    if directory.app_of(key)?.in_any_spelling(key, App::is_present) {
+        return Some(match slot.value.hours {
+            0 => Due::NotBefore(now.time + HOUR),
+            _ => Due::Now(vec![Write::Put(entry(Drain { hours: 0, ..slot.value.clone() }))]),
+        });
+    }
     Some(at(slot.deadline, now, || {
         hour_of_absence(&slot.value, entry, Subject::Instance(key.clone()), now)
     }))

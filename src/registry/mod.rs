@@ -270,6 +270,17 @@ impl Registry {
         self.roster.standing(key)
     }
 
+    /// The keys by which the endpoint of `key` is drained. If it is not, the one that its drain would take.
+    pub async fn drain_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
+        self.store.catch_up().await;
+        let app = self.roster.read(|fleet, _| fleet.directory().apps().get(key.app_str()).cloned());
+        let app = app.unwrap_or_default();
+        let (drained, others): (Vec<_>, _) =
+            app.spellings(key).into_iter().partition(|one| app.has_own_drain(one));
+        let best = others.into_iter().min_by_key(|one| (!app.has_member(one), one != key));
+        if drained.is_empty() { vec![best.unwrap_or(key.clone())] } else { drained }
+    }
+
     /// Registers an instance, and holds it for as long as the attachment lives.
     pub async fn attach(
         &self,

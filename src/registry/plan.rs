@@ -180,6 +180,16 @@ impl Planner<'_> {
         Ok(Outcome::Renewed)
     }
 
+    /// A change to an address visits all its spellings under the lock.
+    fn room_for_spelling(&self, key: &InstanceKey) -> Result<(), Error> {
+        let app = self
+            .fleet
+            .directory()
+            .app_of(key)
+            .filter(|app| !app.has_own_drain(key) && !app.is_pinned(key));
+        room(app.map_or(0, |app| app.unusual_spellings(key)), limits::SPELLINGS, Limit::Spellings)
+    }
+
     fn join(&mut self, key: &InstanceKey, record: Record) -> Answer {
         let directory = self.fleet.directory();
         let bytes = directory.app_of(key).map_or(0, |app| app.member_bytes())
@@ -187,6 +197,7 @@ impl Planner<'_> {
         if bytes + key.list_bytes() > limits::LIST_BYTES {
             return Err(Error::Full(Limit::ListBytes));
         }
+        self.room_for_spelling(key)?;
         let limit = self.fleet.settings().max_instances;
         room(directory.instance_count() + self.growth.instances, limit, Limit::Instances(limit))?;
         self.addition = Some(Addition::Instance(key.clone()));
@@ -254,6 +265,9 @@ impl Planner<'_> {
             None => {
                 let used = self.fleet.directory().drain_count() + self.growth.drains;
                 room(used, limits::DRAINS, Limit::Drains)?;
+                if self.record(key).is_none() {
+                    self.room_for_spelling(key)?;
+                }
                 self.addition = Some(Addition::Drain);
             }
         }

@@ -238,8 +238,7 @@ async fn behind_a_proxy_a_stub_shows_its_life_by_attaching_again(fleet: Fleet) {
 async fn a_drain_holds_until_it_is_undone(mut fleet: Fleet) {
     let (a, b) = fleet.pair();
     a.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
-    let unknown =
-        refused(b.admin().drain(drain("app", "a.example.com:9999")).await, Code::NotFound);
+    let unknown = refused(b.admin().drain(drain("app", "a.example.com:999")).await, Code::NotFound);
     assert!(unknown.ends_with(&format!("did you mean {A:?}?")), "{unknown}");
     assert!(b.admin().drain(drain("app", A)).await.unwrap().get_ref().changed);
     a.add("app", A).await;

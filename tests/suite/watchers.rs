@@ -40,7 +40,22 @@ mod with_quick_pings {
 }
 
 on_both_stores! {
+    a_drain_and_its_wait_cover_a_manual_lists_other_spelling,
     behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves,
+}
+
+async fn a_drain_and_its_wait_cover_a_manual_lists_other_spelling(fleet: Fleet) {
+    let ((a, b), bare) = (fleet.pair(), A.trim_end_matches('/'));
+    a.add("app", A).await;
+    a.cli(&format!("pin app {bare} {B} {A}")).await.ok();
+    assert_eq!(b.list("app").await, [bare, B]);
+    let mut view = Client::new(&b.grpc).unwrap().watch(Query::app("app"));
+    view.synced().await.unwrap();
+    a.cli(&format!("drain app {A} --wait")).await.ok();
+    assert!(view.current().addresses("app").eq([B]));
+    assert!(b.cli("drain app A.example.com:9999").await.ok().contains("already"));
+    b.cli("undrain app a.example.com:9999").await.ok();
+    assert_eq!(a.list("app").await, [bare, B]);
 }
 
 async fn behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves(fleet: Fleet) {

@@ -34,7 +34,7 @@ pub fn drain_of<'a>(hosts: &'a Hosts, key: &InstanceKey) -> Option<(Host, &'a Sl
 pub fn reconcile(hosts: &mut Hosts, app: &mut App, key: &InstanceKey) {
     let was = app.drained().get(key).is_some_and(|drained| drained.with_host);
     let host = drain_of(hosts, key).map(|(host, _)| host);
-    let is = host.is_some() && (app.has_member(key) || app.is_pinned(key));
+    let is = host.is_some() && app.is_present(key);
     if was == is {
         return;
     }

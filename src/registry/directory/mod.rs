@@ -14,6 +14,8 @@ use std::{
     time::Duration,
 };
 
+use smallvec::SmallVec;
+
 use self::{
     exports::Exports,
     hosts::{Hosts, PinTags},
@@ -117,9 +119,13 @@ impl Directory {
 
     /// Every heartbeat asks this, so it looks nothing up in a registry that nobody has steered.
     pub fn standing(&self, key: &InstanceKey) -> Standing {
-        let off = |app: &App| app.pin().is_some() && !app.is_pinned(key);
+        let off = |app: &App| app.pin().is_some() && !app.in_any_spelling(key, App::is_pinned);
+        let drained = |app: &App| match app.has_member(key) {
+            true => app.drained().contains_key(key),
+            false => app.in_any_spelling(key, App::has_own_drain),
+        };
         Standing {
-            drained: self.drain_count() > 0 && self.drain(key).is_some()
+            drained: self.drain_count() > 0 && self.app_of(key).is_some_and(drained)
                 || self.drained_host(key).is_some(),
             off_manual_list: !self.pinned.is_empty() && self.app_of(key).is_some_and(off),
         }
@@ -308,6 +314,7 @@ impl Directory {
         if app.pinned() != before.pinned() {
             for address in before.pinned().iter().chain(&app.pinned().to_vec()) {
                 hosts::reconcile(&mut self.hosts, &mut app, address);
+                app.reconcile_spellings(address);
             }
             if app.pin().is_some() {
                 self.pinned.insert(key.clone(), PinTags::new(app.pinned()))
@@ -325,20 +332,28 @@ impl Directory {
         };
     }
 
-    /// Makes a change that can affect only one address, and publishes what it did to the list.
+    /// Makes a change that can affect only one endpoint, and publishes what it did to the list.
     fn edit(&mut self, key: &InstanceKey, watchers: &mut Watchers, change: impl FnOnce(&mut App)) {
         let app = Arc::make_mut(match self.current.apps.get_mut(key.app_str()) {
             Some(app) => app,
             None => self.current.apps.entry(key.app()).or_default(),
         });
-        let before = app.listing(key);
+        // Only a drain or a manual list ties one spelling to another.
+        let tied = app.is_steered() || self.drains.get(key).is_some();
+        let mut others = if tied { app.spellings(key) } else { Vec::new() };
+        others.retain(|other| other != key);
+        let affected = || others.iter().chain([key]);
+        let before = SmallVec::<[_; 1]>::from_iter(affected().map(|key| app.listing(key)));
         change(app);
         hosts::reconcile(&mut self.hosts, app, key);
-        let after = app.listing(key);
-        if before != after {
-            self.list_changes += 1;
-            app.set_stamp(self.list_changes);
-            watchers.publish(key, [before, after]);
+        app.reconcile_spellings(key);
+        for (key, before) in affected().zip(before) {
+            let after = app.listing(key);
+            if before != after {
+                self.list_changes += 1;
+                app.set_stamp(self.list_changes);
+                watchers.publish(key, [before, after]);
+            }
         }
         if app.is_unused() {
             self.current.apps.remove(key.app_str());

@@ -4,7 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     model::{AppKey, Event, Host, InstanceKey, Record, Remark},
-    registry::{apps::App, clock::Now, directory::Heard, fleet::Fleet, holds::Held},
+    registry::{
+        apps::{App, Drained},
+        clock::Now,
+        directory::Heard,
+        fleet::Fleet,
+        holds::Held,
+    },
 };
 
 pub struct AppSummary {
@@ -95,7 +101,7 @@ pub struct Details {
     pub key: InstanceKey,
     pub state: State,
     pub listed: bool,
-    /// It has a drain of its own.
+    /// Its endpoint has a drain of its own.
     pub drained_alone: bool,
     pub drained_host: Option<Host>,
     /// Of its drain, or else of its host's, or else of its app's manual list.
@@ -108,8 +114,10 @@ pub struct Details {
 pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
     let (app, slot) = (fleet.directory().app_of(key)?, fleet.directory().instance(key));
     let state = match slot {
+        // The row of the instance stands for a manual list's other spelling of it.
+        None if app.in_any_spelling(key, App::has_member) => return None,
         _ if app.drained().contains_key(key) => State::Draining,
-        _ if app.is_pinned(key) => State::Manual,
+        _ if app.pin().is_some() && app.in_any_spelling(key, App::is_pinned) => State::Manual,
         None => return None,
         Some(slot) if slot.value.heard != Heard::Lately => State::Restored,
         Some(_) if fleet.is_overdue(key, now.time) => State::Overdue,
@@ -126,7 +134,9 @@ pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Deta
     });
     let (host, own) = (
         fleet.directory().drained_host(key),
-        app.drained().get(key).and_then(|drained| drained.own.as_ref()),
+        app.drained().get(key).and_then(|Drained { own, as_spelled_otherwise, .. }| {
+            own.as_ref().or(as_spelled_otherwise.as_ref())
+        }),
     );
     let remark = own
         .or(host.as_ref().map(|(_, slot)| &slot.value.drain.remark))
@@ -139,7 +149,7 @@ pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Deta
         remark,
         drained_alone,
         drained_host,
-        listed: app.listing(key).is_some(),
+        listed: app.lists_endpoint(key),
         record,
     })
 }

@@ -42,6 +42,7 @@ mod model;
 mod replicas;
 mod rules;
 mod shared;
+mod spellings;
 mod waiting;
 mod watching;
 

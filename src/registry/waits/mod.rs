@@ -81,7 +81,7 @@ impl Waits {
         let keys = self.here.addresses(awaited).await;
         let apps = self.here.roster.read(|fleet, _| fleet.directory().apps().clone());
         for key in keys {
-            if let Some(app) = apps.get(key.app_str()).filter(|app| app.listing(&key).is_some()) {
+            if let Some(app) = apps.get(key.app_str()).filter(|app| app.lists_endpoint(&key)) {
                 return Some(if app.pin().is_some() { Listed::Manual } else { Listed::Registered });
             }
             consume_budget().await;

@@ -1,7 +1,7 @@
 //! What a wait asks of each watcher.
 
 use crate::{
-    model::{AppKey, InstanceKey, Scope},
+    model::{AppKey, Endpoint, InstanceKey, Scope},
     registry::clock::Time,
 };
 use std::{
@@ -23,7 +23,7 @@ pub struct Removal {
 /// The number under which an address that a watcher still uses is remembered.
 pub fn held_as(key: &InstanceKey) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    HASHER.hash_one(key)
+    HASHER.hash_one(Endpoint::of(key))
 }
 
 impl Removal {
