@@ -24,6 +24,8 @@ mod metrics;
 mod model;
 #[cfg(feature = "server")]
 mod net;
+#[cfg(feature = "server")]
+mod notices;
 #[cfg_attr(not(feature = "server"), allow(dead_code, reason = "the server uses the rest"))]
 mod pem;
 pub mod proto;

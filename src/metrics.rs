@@ -30,6 +30,8 @@ pub struct Metrics {
     relay_failures: Counter,
     pass_through_refusals: Counter,
     compaction_failures: Counter,
+    etcd_bytes: Gauge,
+    etcd_quota_bytes: Gauge,
     xds_rejections: Counter,
 }
 
@@ -52,6 +54,8 @@ impl Default for Metrics {
             relay_failures: Counter::default(),
             pass_through_refusals: Counter::default(),
             compaction_failures: Counter::default(),
+            etcd_bytes: Gauge::default(),
+            etcd_quota_bytes: Gauge::default(),
             xds_rejections: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
@@ -107,6 +111,12 @@ impl Metrics {
         self.compaction_failures.inc();
     }
 
+    #[cfg(feature = "etcd")]
+    pub fn etcd_size(&self, bytes: u64, quota: u64) {
+        self.etcd_bytes.set(bytes as i64);
+        self.etcd_quota_bytes.set(quota as i64);
+    }
+
     /// The OpenMetrics text, with `gauges` (name, help, value) and the apps' `lengths` as they stand now.
     pub fn render(&self, lengths: &[(AppKey, usize)], gauges: &[(&str, &str, usize)]) -> String {
         let mut all = Registry::with_prefix("livelist");
@@ -154,6 +164,16 @@ impl Metrics {
             "etcd_compaction_failures",
             "Compactions that etcd refused or failed",
             self.compaction_failures.clone(),
+        );
+        all.register(
+            "etcd_bytes",
+            "The size of etcd's database; 0 if unknown",
+            self.etcd_bytes.clone(),
+        );
+        all.register(
+            "etcd_quota_bytes",
+            "etcd's quota; 0 if unknown",
+            self.etcd_quota_bytes.clone(),
         );
         all.register(
             "xds_rejections",

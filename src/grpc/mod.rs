@@ -94,7 +94,7 @@ impl Grpc {
         health: &Health,
         settings: &Settings,
     ) -> Self {
-        let streams = Streams::new(settings.max_streams);
+        let streams = Streams::new(settings.max_streams, registry.notices().clone());
         let Settings { attach_grace, ping_interval, .. } = *settings;
         // See `Peer::ended_it`.
         let recently = (ping_interval / 2).min(Duration::from_secs(1));

@@ -2,8 +2,9 @@
 
 use super::xds;
 use crate::{
-    model::{self, InstanceId},
-    proto::{App, Event, Instance},
+    model::{self, InstanceId, InstanceKey},
+    notices,
+    proto::{App, Event, Instance, Notice},
     registry::{AppSummary, Details},
 };
 
@@ -62,5 +63,19 @@ pub fn event(event: &model::Event) -> Event {
         operator_reason: event.remark.reason().into(),
         token_name: event.remark.token_name().into(),
         caller: event.remark.caller().into(),
+    }
+}
+
+pub fn notice(notices::Notice { kind, subject, cause }: notices::Notice) -> Notice {
+    let [group, appname, address] =
+        [InstanceKey::group, InstanceKey::appname, InstanceKey::address]
+            .map(|part| subject.as_ref().map_or("", part).into());
+    Notice {
+        kind: <&str>::from(kind).into(),
+        summary: kind.summary().into(),
+        cause,
+        group,
+        appname,
+        address,
     }
 }

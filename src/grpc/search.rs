@@ -50,7 +50,10 @@ impl SearchService {
         let (overdue, overdue_total) = worded(found.overdue, rows::instance);
         let (unhealthy, unhealthy_total) = worded(found.unhealthy, |event| rows::event(&event));
         let (dead, dead_total) = worded(found.dead, rows::instance);
+        let (notices, notice_total) = worded(found.notices, rows::notice);
         Ok(ListProblemsResponse {
+            notices,
+            notice_total,
             emptied,
             emptied_total,
             overdue,

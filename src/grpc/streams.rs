@@ -3,6 +3,7 @@
 use std::{
     sync::Arc,
     task::{Poll, Waker, ready},
+    time::Duration,
 };
 
 use futures_util::{FutureExt, Stream, StreamExt, stream};
@@ -19,11 +20,18 @@ use super::{
 use crate::{
     auth::Grant,
     net::{Call, STREAMS_PER_CONNECTION},
+    notices::{Kind, Notice, Notices},
     registry::Error,
 };
 
+/// How long the problems view tells of a refusal.
+const NOTICED_FOR: Duration = Duration::from_secs(5 * 60);
+
 #[derive(Clone)]
-pub struct Streams(Arc<Semaphore>);
+pub struct Streams {
+    room: Arc<Semaphore>,
+    notices: Arc<Notices>,
+}
 
 /// The right to keep one stream open.
 pub struct Place {
@@ -35,8 +43,8 @@ pub struct Place {
 }
 
 impl Streams {
-    pub fn new(limit: usize) -> Self {
-        Self(Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))))
+    pub fn new(limit: usize, notices: Arc<Notices>) -> Self {
+        Self { room: Arc::new(Semaphore::new(limit.min(Semaphore::MAX_PERMITS))), notices }
     }
 
     pub fn admit(&self, caller: &Caller) -> Result<Place, Status> {
@@ -46,9 +54,12 @@ impl Streams {
             );
             return Err(Status::resource_exhausted(message));
         };
-        let full =
-            |_| Status::resource_exhausted("the server is at its limit of streams (--max-streams)");
-        let room = self.0.clone().try_acquire_owned().map_err(full)?.into();
+        let full = |_| {
+            let cause = format!("the last came from {}", caller.origin);
+            self.notices.raise(Notice::of_server(Kind::MaxStreams, cause), NOTICED_FOR);
+            Status::resource_exhausted("the server is at its limit of streams (--max-streams)")
+        };
+        let room = self.room.clone().try_acquire_owned().map_err(full)?.into();
         Ok(Place {
             grant: caller.grant.clone(),
             deadline: caller.deadline,

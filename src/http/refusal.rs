@@ -38,6 +38,9 @@ pub enum Refusal {
     AdminBusy,
     #[error("the xxl-job admin did not answer: {0}")]
     AdminDown(String),
+    /// No connection was made, so the admin cannot have acted on the call.
+    #[error("the xxl-job admin did not answer: {0}")]
+    AdminUnreachable(String),
     /// What the same call would get by gRPC.
     #[error("{}", .0.message())]
     Call(#[from] Status),
@@ -70,7 +73,7 @@ impl Refusal {
             Self::TooLarge(_) | Self::AdminBusy => Code::ResourceExhausted,
             Self::TooSlow => Code::DeadlineExceeded,
             Self::ForeignHost | Self::ForeignPage => Code::PermissionDenied,
-            Self::SlowStore | Self::AdminDown(_) => Code::Unavailable,
+            Self::SlowStore | Self::AdminDown(_) | Self::AdminUnreachable(_) => Code::Unavailable,
             Self::PageToken(_) => Code::Unauthenticated,
             Self::NoAdmin => Code::FailedPrecondition,
             Self::Call(status) => status.code(),

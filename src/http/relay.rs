@@ -2,10 +2,8 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::Arc,
+    time::Duration,
 };
 
 use axum::{
@@ -25,8 +23,12 @@ use super::{
 use crate::{
     metrics::Metrics,
     model::{Event, EventKind, InstanceKey},
+    notices::{Kind, Notice, Notices},
     registry::Registry,
 };
+
+/// How long the problems view tells of a failure, unless a later repeat succeeds.
+const NOTICED_FOR: Duration = Duration::from_secs(60 * 60);
 
 /// An instance always takes the same lane, which keeps its calls in order.
 const LANES: usize = 16;
@@ -67,7 +69,7 @@ struct Inner {
     hasher: RandomState,
     passing: Semaphore,
     passing_bytes: Semaphore,
-    failing: AtomicBool,
+    notices: Arc<Notices>,
     metrics: Arc<Metrics>,
 }
 
@@ -86,7 +88,7 @@ impl Relay {
             hasher: RandomState::new(),
             passing: Semaphore::new(PASSING),
             passing_bytes: Semaphore::new(PASSING_BYTES),
-            failing: AtomicBool::new(false),
+            notices: registry.notices().clone(),
             metrics: metrics.clone(),
         }));
         for queue in queues {
@@ -160,21 +162,23 @@ impl Relay {
         if reply["code"] == 200 {
             Ok(())
         } else {
-            Err(format!("it answered {} with {:.200}", parts.status, reply["msg"].to_string()))
+            let text =
+                reply["msg"].as_str().map_or_else(|| String::from_utf8_lossy(&body), Into::into);
+            Err(format!("/api/{name} got {}, with: {text:.200}", parts.status))
         }
     }
 
     /// Counts every failure, and logs the first of a run.
     fn report(&self, result: Result<(), String>) {
-        let was_failing = self.0.failing.swap(result.is_err(), Relaxed);
         match result {
             Err(cause) => {
                 self.0.metrics.relay_failure();
-                if !was_failing {
-                    tracing::warn!(cause, "cannot repeat registrations to the xxl-job admin");
-                }
+                let cause = format!("{}: {cause}", self.0.admins);
+                self.0.notices.raise(Notice::of_server(Kind::XxlAdmin, cause), NOTICED_FOR);
             }
-            Ok(()) if was_failing => tracing::info!("the xxl-job admin takes registrations again"),
+            Ok(()) if self.0.notices.clear(Kind::XxlAdmin) => {
+                tracing::info!("the xxl-job admin takes registrations again")
+            }
             Ok(()) => {}
         }
     }

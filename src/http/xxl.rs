@@ -20,6 +20,7 @@ use super::{
     body::read_body,
     refusal::Refusal,
     relay::Call,
+    xxl_admins::is_job_result,
     xxl_wire::{REPLY_WITHIN, Reply, TOKEN_HEADERS, parse},
 };
 use crate::{
@@ -131,7 +132,13 @@ async fn pass_through(
     name: &str,
 ) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
-    app.auth.authenticate(token(&parts.headers))?.has(Right::PassThrough)?;
+    let grant = app.auth.authenticate(token(&parts.headers))?;
+    // The admin's other routes add, change and trigger the jobs of any app.
+    if is_job_result(name) {
+        grant.has(Right::PassThrough)
+    } else {
+        grant.permit_all(Right::Admin)
+    }?;
     let relay = app.relay.as_ref().ok_or(Refusal::NoAdmin)?;
     let _call = peer.call();
     Ok(relay.pass(name, parts, body).await?.map(Body::from))

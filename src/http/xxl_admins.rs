@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -39,6 +40,17 @@ pub struct Forward<'a> {
     pub query: Option<&'a str>,
     pub headers: &'a HeaderMap,
     pub body: Bytes,
+}
+
+impl Forward<'_> {
+    /// An admin takes these twice as it does once. It would run a job twice.
+    fn is_safe_to_repeat(&self) -> bool {
+        matches!(self.name, "registry" | "registryRemove") || is_job_result(self.name)
+    }
+}
+
+pub fn is_job_result(name: &str) -> bool {
+    name == "callback"
 }
 
 pub type Answer = Result<http::Response<Bytes>, Refusal>;
@@ -87,6 +99,15 @@ pub fn relevant(headers: &HeaderMap) -> HeaderMap {
 fn api_of(url: &str) -> Option<Url> {
     let api = Url::parse(&format!("{}/api/", url.trim_end_matches('/'))).ok()?;
     (matches!(api.scheme(), "http" | "https") && api.path().ends_with("/api/")).then_some(api)
+}
+
+/// Their URLs, without any login.
+impl fmt::Display for XxlAdmins {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let shown =
+            |api: &Url| api.origin().ascii_serialization() + api.path().trim_end_matches("/api/");
+        out.write_str(&Vec::from_iter(self.apis.iter().map(shown)).join(","))
+    }
 }
 
 impl XxlAdmins {
@@ -140,23 +161,31 @@ impl XxlAdmins {
     }
 
     /// Returns the first good answer. The next admin is tried when one fails, or has used up its
-    /// share of the time, and an answer that comes later still counts.
+    /// share of the time, and an answer that comes later still counts. A call that is not safe to
+    /// repeat goes to the next admin only if it cannot have reached this one.
     pub async fn send(&self, call: Forward<'_>) -> Answer {
         let limit = REPLY_WITHIN + Duration::from_secs((call.body.len() / BYTES_PER_SECOND) as u64);
         let (started, first, count) =
             (Instant::now(), self.preferred.load(Relaxed), self.apis.len());
         let (mut pending, mut failure) = (FuturesUnordered::new(), None);
         let turn = self.rotation.0.load(Relaxed);
+        let repeats = call.is_safe_to_repeat();
         for tried in 1..=count {
             let (index, call) = ((first + tried - 1) % count, &call);
             pending.push(async move { (index, self.send_to(&self.apis[index], call).await) });
-            let share_ends = started + limit * tried as u32 / count as u32;
+            let share_ends =
+                started + if repeats { limit * tried as u32 / count as u32 } else { limit };
             while let Ok(Some((index, answer))) = timeout_at(share_ends, pending.next()).await {
                 if answer.as_ref().is_ok_and(|reply| reply.status().is_success()) {
                     self.preferred.store(index, Relaxed);
                     return answer;
                 }
                 failure = Some(answer);
+            }
+            // What an earlier admin said is not the outcome of a call that is still open.
+            failure.take_if(|_| !repeats && !pending.is_empty());
+            if !repeats && !matches!(failure, Some(Err(Refusal::AdminUnreachable(_)))) {
+                break;
             }
         }
         // Of the calls that failed together, only the first moves on.
@@ -174,7 +203,9 @@ impl XxlAdmins {
         }
         let request = self.client.request(call.method.clone(), url).headers(headers);
         let reply = request.body(call.body.clone()).send().await.map_err(|error| {
-            Refusal::AdminDown(anyhow::Error::from(error.without_url()).root_cause().to_string())
+            let refusal =
+                if error.is_connect() { Refusal::AdminUnreachable } else { Refusal::AdminDown };
+            refusal(anyhow::Error::from(error.without_url()).root_cause().to_string())
         })?;
         let (status, headers) = (reply.status(), relevant(reply.headers()));
         let body = read_body(Body::new(reqwest::Body::from(reply)), limits::REQUEST_BYTES).await?;

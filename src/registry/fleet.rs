@@ -18,6 +18,7 @@ use super::{
     holds::{Held, Holds},
     journal::Journal,
     lineage::Lineage,
+    origins::Origins,
     settings::Settings,
     watchers::{Changes, VISITS_PER_HOLD, WatcherId, Watchers},
 };
@@ -26,6 +27,7 @@ use crate::{
         Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Life, Mark, Record,
         Session, WallTime,
     },
+    notices::Notice,
     store::{Load, Write},
 };
 
@@ -37,6 +39,7 @@ pub struct Fleet {
     journal: Journal,
     emptied: Emptied,
     lineage: Lineage,
+    origins: Origins,
     /// A load is under way, and nobody is shown any of it yet.
     loading: bool,
 }
@@ -46,8 +49,22 @@ pub type Restore = (Heard, Duration);
 
 impl Fleet {
     pub fn new(settings: Settings) -> Self {
-        let (directory, watchers, holds, journal, emptied, lineage) = Default::default();
-        Self { settings, directory, watchers, holds, journal, emptied, lineage, loading: false }
+        let (directory, watchers, holds, journal, emptied, lineage, origins) = Default::default();
+        Self {
+            settings,
+            directory,
+            watchers,
+            holds,
+            journal,
+            emptied,
+            lineage,
+            origins,
+            loading: false,
+        }
+    }
+
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        self.origins.take_unreported()
     }
 
     pub fn lineage(&self) -> &Lineage {
@@ -357,6 +374,14 @@ impl Fleet {
         // depends on the mode, so its timer is due at once.
         let timeout = self.timeout(&instance.record);
         let mut timer = deadline.min(now + timeout) - timeout / 2;
+        if let Some(old) = self.directory.record(key)
+            && let (Some(from), Some(to)) = (old.peer, instance.record.peer)
+            && from != to
+        {
+            let attached = old.id != instance.record.id
+                && matches!(self.held(key), Some(Held::Open | Held::Renewing));
+            self.origins.changed(key, [from, to], attached, (now, timeout));
+        }
         if self.holds.follows(key, &instance.record) {
             self.holds.record_changed(key, self.directory.record(key), &instance.record, now);
             timer = now;
@@ -368,11 +393,15 @@ impl Fleet {
     fn delete(&mut self, key: Key, cause: Option<EventKind>, now: Time) {
         match key {
             Key::Instance(key) => {
-                self.directory.remove_instance(&key, now, &mut self.watchers);
                 let deregistered = matches!(
                     cause,
                     Some(EventKind::Left(Departure::Deregistered | Departure::Unhealthy))
                 );
+                if deregistered && let Some(last) = self.directory.record(&key).and_then(|r| r.peer)
+                {
+                    self.origins.removed(&key, last, now);
+                }
+                self.directory.remove_instance(&key, now, &mut self.watchers);
                 let reason = if deregistered { Error::Deregistered } else { Error::Lapsed };
                 self.holds.removed(&key, &reason);
             }

@@ -19,6 +19,7 @@ mod journal;
 mod lineage;
 mod mode;
 mod monitor;
+mod origins;
 mod plan;
 mod read;
 mod report;
@@ -64,6 +65,7 @@ use crate::{
         AppFilter, AppKey, Entry, InstanceId, InstanceKey, LastSeen, Life, Registration, Remark,
         Scope, Standing, limits,
     },
+    notices::Notices,
     store::{Store, peers::Peer},
 };
 
@@ -124,6 +126,10 @@ impl Registry {
     /// Tells whether this replica is cut off, whenever that changes.
     pub fn staleness(&self) -> watch::Receiver<bool> {
         self.roster.staleness()
+    }
+
+    pub fn notices(&self) -> &Arc<Notices> {
+        self.roster.notices()
     }
 
     pub fn epoch(&self) -> Arc<str> {

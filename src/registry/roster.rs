@@ -21,6 +21,7 @@ use super::{
     apps::{Apps, Snapshot},
     batch::{Batch, Job},
     clock::{Clock, Now, Time},
+    emptied::REMEMBERED_FOR,
     error::Error,
     fleet::Fleet,
     mode::{ENOUGH, Gathering, Local, Mode, Read, Reload, Replica, Shortcut, Ticket},
@@ -31,6 +32,7 @@ use super::{
 use crate::{
     metrics::Metrics,
     model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
+    notices::{Kind, Notice, Notices},
     store::{Entries, Load, Mirror, Txn, Write, letters::Arrival, peers::Peers},
 };
 
@@ -104,6 +106,7 @@ pub struct Roster {
     locked: Mutex<(Locked, Clock)>,
     settings: Settings,
     metrics: Arc<Metrics>,
+    notices: Arc<Notices>,
     /// Tells the committer that the mode has something to write.
     housekeeping: Notify,
     /// Tells the beater that the first heartbeat has been gathered, or that enough have.
@@ -124,11 +127,12 @@ impl Roster {
 
     fn new(mode: Mode, settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
         let locked = Locked { fleet: Fleet::new(settings), mode, stopping: false };
-        let (housekeeping, heartbeats, cut_off) = Default::default();
+        let (notices, housekeeping, heartbeats, cut_off) = Default::default();
         Arc::new(Self {
             locked: (locked, Clock::new()).into(),
             settings,
             metrics,
+            notices,
             housekeeping,
             heartbeats,
             cut_off,
@@ -136,7 +140,7 @@ impl Roster {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Locked, Now) -> T) -> T {
-        let (result, events, _spent) = {
+        let (result, events, notices, _spent) = {
             let (locked, clock) = &mut *self.locked.lock();
             let gathered = locked.gathered();
             let result = work(locked, clock.read());
@@ -144,14 +148,19 @@ impl Roster {
                 self.heartbeats.notify_one();
             }
             let events = locked.fleet.journal_mut().take_unreported();
-            (result, events, locked.fleet.watchers_mut().take_spent())
+            (result, events, locked.fleet.take_notices(), locked.fleet.watchers_mut().take_spent())
         };
+        notices.into_iter().for_each(|notice| self.notices.raise(notice, REMEMBERED_FOR));
         events.iter().for_each(|event| report(event, &self.metrics));
         result
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn notices(&self) -> &Arc<Notices> {
+        &self.notices
     }
 
     pub fn metrics(&self) -> &Metrics {
@@ -211,11 +220,17 @@ impl Roster {
 
     /// Also returns until when the watcher is held back, if it is.
     pub fn add_watcher(&self, profile: Profile) -> (WatcherId, Option<Time>) {
-        self.with(|Locked { fleet, .. }, now| {
+        let (id, until, left) = self.with(|Locked { fleet, .. }, now| {
             let until = fleet.holds_back_until(profile.last_seen.as_ref());
             let id = fleet.watchers_mut().add(profile, self.settings.settle, until, now.time);
-            (id, (now.time < until).then_some(until))
-        })
+            (id, until, now.time.until(until))
+        });
+        if left.is_zero() {
+            return (id, None);
+        }
+        let cause = "they are sent none until executors have had half a timeout to come back";
+        self.notices.raise(Notice::of_server(Kind::HoldingBack, cause), left);
+        (id, Some(until))
     }
 
     /// Takes a report of what a watcher has applied, and of the addresses that it still holds.

@@ -15,6 +15,35 @@ use crate::model::{limits, watcher_name};
 /// Spelled apart from `Option`, which clap would take to mean that the flag has no default.
 type OrOff<T> = Option<T>;
 
+/// Whether replicas compact etcd's history, which affects every user of that etcd.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Compaction {
+    /// Down to a minute, while etcd holds no other program's keys.
+    Auto,
+    /// Down to this long, whatever etcd holds.
+    Always(Duration),
+    /// etcd compacts by itself.
+    Off,
+}
+
+fn compaction(text: &str) -> Result<Compaction, humantime::DurationError> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(Compaction::Auto);
+    }
+    Ok(or_off(text, humantime::parse_duration)?.map_or(Compaction::Off, Compaction::Always))
+}
+
+impl Compaction {
+    /// How much history it leaves.
+    pub(super) fn history(self) -> Option<Duration> {
+        match self {
+            Self::Auto => Some(Duration::from_secs(60)),
+            Self::Always(history) => Some(history),
+            Self::Off => None,
+        }
+    }
+}
+
 /// How to run a [`Server`](super::Server). Start from `Config::default()` and set fields.
 #[derive(Clone, Args)]
 #[command(about = None, long_about = None)]
@@ -174,10 +203,9 @@ pub struct Config {
     )]
     pub etcd_prefix: String,
 
-    /// How much of etcd's history compaction leaves, or "off" if etcd compacts by itself
-    #[arg(long, env = "LIVELIST_ETCD_COMPACT", value_name = "TIME", default_value = "1m", help_heading = "etcd",
-        value_parser = |text: &str| or_off(text, humantime::parse_duration))]
-    pub etcd_compact: OrOff<Duration>,
+    /// How much of etcd's history compaction leaves, or "off". "auto" is 1m while etcd holds only livelist's keys, and off otherwise
+    #[arg(long, env = "LIVELIST_ETCD_COMPACT", value_name = "TIME", default_value = "auto", help_heading = "etcd", value_parser = compaction)]
+    pub etcd_compact: Compaction,
 
     /// The user to log in to etcd as
     #[arg(long, env = "LIVELIST_ETCD_USER", value_name = "NAME", help_heading = "etcd")]
@@ -278,7 +306,7 @@ impl Config {
             ("--dead-timeout", self.dead_timeout),
             ("--monitor-interval", self.monitor_interval),
             ("--ping-interval", self.ping_interval),
-            ("--etcd-compact", self.etcd_compact.unwrap_or(day)),
+            ("--etcd-compact", self.etcd_compact.history().unwrap_or(day)),
         ];
         for (flag, span) in spans {
             ensure!(

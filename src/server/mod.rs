@@ -33,7 +33,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-pub use self::config::Config;
+pub use self::config::{Compaction, Config};
 use self::{certificates::Certificates, probes::Probes};
 use crate::{
     auth::Auth,
@@ -311,7 +311,9 @@ async fn open_etcd(
     let settings = Settings {
         endpoints: config.etcd.clone(),
         prefix: config.etcd_prefix.clone(),
-        history: config.etcd_compact,
+        history: config.etcd_compact.history(),
+        compacts_for_others: config.etcd_compact != Compaction::Auto,
+        notices: roster.notices().clone(),
         login: config.etcd_user.clone().zip(config.etcd_password.clone()),
         files,
         metrics: metrics.clone(),

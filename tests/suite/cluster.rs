@@ -249,6 +249,25 @@ async fn replicas_compact_history_unless_told_not_to() {
 }
 
 #[tokio::test]
+async fn by_default_only_an_etcd_with_no_other_programs_keys_is_compacted() {
+    let (own, shared) = tokio::join!(Etcd::start(1), Etcd::start(1));
+    shared.client(0).await.put("/livelist2/x/config", "theirs", None).await.unwrap();
+    let mut guest = Node::start(&shared.flag()).await;
+    let mut owners = Vec::new();
+    for prefix in ["/livelist", "/teams/b", "c"] {
+        owners.push(Node::start(&format!("{} --etcd-prefix {prefix}", own.flag())).await);
+    }
+    sleep(Duration::from_secs(68)).await;
+    let is_compacted = async |etcd: &Etcd| {
+        let oldest = etcd_client::GetOptions::new().with_revision(1);
+        etcd.client(0).await.get("any", Some(oldest)).await.is_err()
+    };
+    assert_eq!((is_compacted(&own).await, is_compacted(&shared).await), (true, false));
+    assert_eq!(guest.process().output().matches("left to its owner").count(), 1);
+    assert_eq!(guest.metric("livelist_etcd_quota_bytes").await, 2147483648.0);
+}
+
+#[tokio::test]
 async fn replicas_share_one_compaction_in_each_period_and_go_on_when_one_dies() {
     const PERIOD: Duration = Duration::from_secs(1);
     let etcd = Etcd::start(1).await;
@@ -339,6 +358,9 @@ async fn etcd_may_demand_tls_and_a_password() {
         .fails_with("authentication failed");
     let mut node = Node::start(&format!("{flags} hunter2")).await;
     assert!(node.add("app", A).await);
+    // This login cannot see whether others use the etcd.
+    node.process().prints("left to its owner").await;
+    eventually("etcd's size", async || node.metric("livelist_etcd_bytes").await > 0.0).await;
     assert!(!node.process().output().contains("hunter2"));
 }
 
@@ -412,6 +434,8 @@ async fn etcd_over_its_quota_drops_nobody_and_the_replica_recovers_with_it() {
     becomes_stale(&node, true).await;
     sleep_ms(9000).await;
     assert_eq!(node.list("app").await, [A]);
+    let is_told = async || node.notices().await.iter().any(|one| one.starts_with("etcd-quota"));
+    eventually("the problem", is_told).await;
 
     let revision = client.delete("ballast", None).await.unwrap().header().unwrap().revision();
     client

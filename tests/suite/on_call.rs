@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::harness::*;
 
 on_both_stores! {
+    two_machines_with_one_address_are_named,
     a_host_is_drained_in_every_group_through_restarts_and_exports,
     a_hosts_drain_waits_for_the_schedulers_of_every_app,
     an_address_from_an_alert_is_found_wherever_it_is,
@@ -61,6 +62,45 @@ async fn a_host_is_drained_in_every_group_through_restarts_and_exports(mut fleet
         let warning = a.cli(&format!("drain --host {typo}")).await.err;
         assert!(warning.contains("did you mean a.example.com"), "{warning}");
     }
+}
+
+async fn two_machines_with_one_address_are_named(fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    for (origin, route, address) in [
+        // They beat in turn.
+        (2, "registry", A),
+        (3, "registry", A),
+        (2, "registry", A),
+        (3, "registry", A),
+        // One removes it before the other has beaten again.
+        (4, "registry", B),
+        (5, "registry", B),
+        (5, "registryRemove", B),
+        // It has only moved.
+        (6, "registry", C),
+        (7, "registry", C),
+        (7, "registry", C),
+    ] {
+        a.xxl_from(&format!("127.0.0.{origin}"), route, address).await;
+    }
+    assert_eq!(b.list("app").await, [A, C]);
+    let notices = b.notices().await;
+    assert!(notices.len() == 2, "{notices:?}");
+    assert!(
+        notices[0]
+            .starts_with(&format!("two-origins {A}: it comes from both 127.0.0.2 and 127.0.0.3"))
+    );
+    assert!(
+        notices[1]
+            .starts_with(&format!("two-origins {B}: it comes from both 127.0.0.4 and 127.0.0.5"))
+    );
+    let log = b.process.as_ref().unwrap();
+    log.prints("both 127.0.0.4 and 127.0.0.5").await;
+    assert_eq!(log.output().matches("two machines register one address").count(), 2);
+
+    let _attached = a.attach(with_id(OWN[0], "first"), None).await.unwrap();
+    a.xxl_from("127.0.0.8", "registry", OWN[0]).await;
+    assert!(a.notices().await[0].contains("both 127.0.0.1 and 127.0.0.8"));
 }
 
 async fn a_hosts_drain_waits_for_the_schedulers_of_every_app(fleet: Fleet) {

@@ -169,6 +169,65 @@ async fn the_next_admin_is_tried_when_one_is_dead_or_hangs() {
 }
 
 #[tokio::test]
+async fn a_call_that_is_not_safe_to_repeat_reaches_at_most_one_admin() {
+    let [dead, hung, good] = [(); 3].map(|()| free_address());
+    let ((unanswered, _hung), (calls, _good)) =
+        (mock_admin(&hung, true).await, mock_admin(&good, false).await);
+    let node = Node::start(&format!("--xxl-admin http://{dead},http://{hung},http://{good}")).await;
+    let reply = node.xxl("triggerJob", "app", A).await;
+    assert!(reply["msg"].as_str().unwrap().contains("no reply within"), "{reply}");
+    assert_eq!((unanswered.lock().len(), calls.lock().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn an_executors_token_passes_job_results_and_no_job_routes() {
+    let (address, tokens) = (free_address(), tempfile::NamedTempFile::new().unwrap());
+    let (calls, _admin) = mock_admin(&address, false).await;
+    let token =
+        |name, rights| format!("[[tokens]]\ntoken = '{name}'\nrights = {rights}\napps = ['*']\n");
+    std::fs::write(
+        &tokens,
+        token("executor", "['register', 'pass-through']") + &token("ops", "['admin']"),
+    )
+    .unwrap();
+    let node = Node::start(&format!(
+        "--xxl-admin http://{address} --token-file {}",
+        tokens.path().display()
+    ))
+    .await;
+    for (token, route, code) in [
+        ("executor", "callback", 200),
+        ("executor", "addJob", 500),
+        ("ops", "callback", 500),
+        ("ops", "addJob", 200),
+    ] {
+        let request =
+            node.request("POST", &format!("/api/{route}")).header("xxl-job-access-token", token);
+        assert_eq!(json_of(request).await["code"], code, "{token} {route}");
+    }
+    assert_eq!(calls.lock().len(), 2);
+}
+
+#[tokio::test]
+async fn a_wrong_path_for_the_admin_is_a_problem_until_a_repeat_succeeds() {
+    // A health listener answers any other path with 404.
+    let address = free_address();
+    let mut wrong = Node::start(&format!("--health-listen {address}")).await;
+    let node = Node::start(&format!("--xxl-admin http://me:secret@{address}/typo")).await;
+    node.xxl("registry", "app", A).await;
+    eventually("the problem", async || !node.notices().await.is_empty()).await;
+    let notice = node.notices().await.remove(0);
+    assert!(
+        notice.starts_with(&format!("xxl-admin : http://{address}/typo: /api/registry got 404")),
+        "{notice}"
+    );
+    wrong.kill();
+    let _admin = mock_admin(&address, false).await;
+    node.xxl("registry", "app", A).await;
+    eventually("the problem to end", async || node.notices().await.is_empty()).await;
+}
+
+#[tokio::test]
 async fn job_results_pass_up_to_their_limit_and_refusals_are_counted() {
     let address = free_address();
     let (calls, _admin) = mock_admin(&address, false).await;

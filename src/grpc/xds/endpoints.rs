@@ -3,6 +3,8 @@
 use std::{
     collections::BTreeSet,
     net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -16,8 +18,13 @@ use crate::{
     address::{Target, has_zone},
     grpc::reply::{Framed, begin_frame},
     model::{AppKey, limits},
+    notices::{Kind, Notice, Notices},
     registry::Encoder,
 };
+
+/// The problems view shows an address that is left out for as long as it is listed, up to this long
+/// after its app's last change.
+const NOTICED_FOR: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// The number of `resources` in DiscoveryResponse, `value` in Any, and `endpoints` in
 /// ClusterLoadAssignment.
@@ -40,13 +47,20 @@ pub fn socket(address: &str) -> Result<SocketAddr, &'static str> {
 }
 
 /// Makes all of a ClusterLoadAssignment but its name.
-#[derive(Default)]
 pub struct Endpoints {
     seen: BTreeSet<SocketAddr>,
     /// The encoded `lb_endpoints` of its one locality.
     encoded: Vec<u8>,
     left_out: usize,
     first_left_out: Option<(String, &'static str)>,
+    notices: Arc<Notices>,
+}
+
+impl Endpoints {
+    pub fn new(notices: Arc<Notices>) -> Self {
+        let (seen, encoded, left_out, first_left_out) = Default::default();
+        Self { seen, encoded, left_out, first_left_out, notices }
+    }
 }
 
 impl Encoder for Endpoints {
@@ -74,15 +88,12 @@ impl Encoder for Endpoints {
 
     fn finish(self, app: &AppKey) -> Bytes {
         if let Some((address, cause)) = self.first_left_out {
-            let (group, app, left_out) = (app.group(), app.appname(), self.left_out);
-            tracing::warn!(
-                group,
-                app,
-                left_out,
-                address,
-                cause,
-                "xDS clients are not sent every address"
-            );
+            let cause = match self.left_out - 1 {
+                0 => cause.into(),
+                others => format!("{cause}; {others} more left out"),
+            };
+            let subject = app.instance(&address).ok();
+            self.notices.raise(Notice { kind: Kind::NotForXds, subject, cause }, NOTICED_FOR);
         }
         if self.seen.is_empty() {
             return Bytes::new();
@@ -122,7 +133,7 @@ mod tests {
     use super::*;
 
     fn encode(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Bytes {
-        let mut endpoints = Endpoints::default();
+        let mut endpoints = Endpoints::new(Arc::default());
         addresses.into_iter().for_each(|address| endpoints.add(address.as_ref()));
         endpoints.finish(&AppKey::new("G", "app").unwrap())
     }

@@ -17,7 +17,8 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, AbortHandle, SelectAll},
 };
-use tonic::Status;
+use tokio::time::sleep;
+use tonic::{Code, Status};
 
 use self::{
     endpoints::Endpoints,
@@ -40,6 +41,9 @@ use crate::{
 
 /// With [`limits::BATCH`] names this long, a reply still fits a message.
 const NAME_BYTES: usize = 1024;
+/// A client opens a stream again with no pause if the last one had a reply. The next would meet these
+/// refusals too, so they are sent late.
+const SLOWED: [Code; 2] = [Code::ResourceExhausted, Code::InvalidArgument];
 
 #[derive(Clone)]
 pub struct XdsService {
@@ -114,8 +118,14 @@ impl XdsService {
             version,
             sent,
         };
-        let replies =
-            stream::unfold(session, async |mut session| Some((Ok(session.next().await), session)));
+        let replies = stream::unfold(session, async |mut session| {
+            let reply = session.next().await;
+            if reply.as_ref().is_err_and(|status| SLOWED.contains(&status.code())) {
+                session.changes.clear();
+                sleep(Duration::from_millis(fastrand::u64(1000..5000))).await;
+            }
+            Some((Ok(reply), session))
+        });
         Ok(place.fill(replies.boxed()).and_then(ready).boxed())
     }
 }
@@ -231,9 +241,16 @@ impl Session {
             last_seen: self.version.clone(),
             ..Profile::new(scope, Form::WholeLists)
         };
-        let encode = |Update { mut lists, revision, epoch, .. }| async move {
-            let encoded = lists.pop()?.encoded_for_xds(Endpoints::default()).await;
-            Some(Listed { encoded, revision, epoch })
+        let notices = self.service.registry.notices().clone();
+        let encode = move |Update { mut lists, revision, epoch, .. }| {
+            let encoder = Endpoints::new(notices.clone());
+            async move {
+                Some(Listed {
+                    encoded: lists.pop()?.encoded_for_xds(encoder).await,
+                    revision,
+                    epoch,
+                })
+            }
         };
         let (XdsService { registry, recently, .. }, room) = (self.service.clone(), place.room());
         let caller = (self.caller.clone(), self.caller.path("")?);

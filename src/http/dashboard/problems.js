@@ -31,6 +31,8 @@ function kinds(state, found) {
   /** @param {Named} one @param {string} why @returns {Problem} */
   const about = (one, why) => ({ to: { search: one.address }, what: one.address, why: `${appOf(one)}: ${why}` });
   return [
+    kind(count(found.notice_total, "warning"), "warn", found.notice_total,
+      found.notices.map((one) => (one.address ? about(one, `${one.summary}; ${one.cause}`) : { to: {}, what: one.summary, why: one.cause }))),
     kind(count(found.emptied_total, "emptied app"), "bad", found.emptied_total,
       found.emptied.map((app) => ({ to: { group: app.group, app: app.appname }, what: appOf(app), why: whyEmpty(app) }))),
     kind(count(found.dead_total, "dead address"), "bad", found.dead_total, found.dead.map((one) => about(one, "only its manual list keeps it"))),

@@ -27,7 +27,9 @@ interface WaitResult { done: boolean; still_listed: string; behind: number; watc
 interface Problems {
   emptied: App[]; emptied_total: number; overdue: Instance[]; overdue_total: number;
   unhealthy: RegistryEvent[]; unhealthy_total: number; dead: Instance[]; dead_total: number;
+  notices: Notice[]; notice_total: number;
 }
+interface Notice { kind: string; summary: string; cause: string; group: string; appname: string; address: string }
 interface Found {
   apps: App[]; app_total: number; instances: Instance[]; instance_total: number;
   departures: RegistryEvent[]; departure_total: number;

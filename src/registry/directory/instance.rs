@@ -1,10 +1,8 @@
 //! One instance in memory, and the changes to it that no list shows.
 
-use std::net::IpAddr;
-
 use super::table::Slot;
 use crate::{
-    model::{Mark, Record, Via, WallTime},
+    model::{Mark, Record, WallTime},
     registry::clock::Time,
 };
 
@@ -42,11 +40,6 @@ impl Lease<'_> {
         if record.mark == Mark::Probation {
             record.mark = Mark::None;
         }
-    }
-
-    pub fn set_origin(&mut self, via: Via, peer: Option<IpAddr>) {
-        let record = &mut self.0.value.record;
-        (record.via, record.peer) = (via, peer);
     }
 
     /// Notes in the record that the instance is overdue, for the next start to find.

@@ -72,13 +72,9 @@ impl Local {
             && fleet
                 .held(key)
                 .is_none_or(|held| !matches!(held, Held::Closing(_)) && call.id.is_some());
-        let Some(mut lease) = fleet.directory_mut().lease(key) else { return false };
+        let Some(lease) = fleet.directory_mut().lease(key) else { return false };
         let repeats = call.repeats(lease.record());
-        if repeats && plain {
-            if lease.record().via != call.via {
-                self.unwritten.insert(Key::Instance(key.clone()));
-            }
-            lease.set_origin(call.via, call.peer);
+        if repeats && plain && (call.via, call.peer) == (lease.record().via, lease.record().peer) {
             self.extend(key, lease, &settings, now);
             return true;
         }
@@ -88,7 +84,7 @@ impl Local {
             return false;
         }
         if repeats {
-            // Only the streams change, and no stream outlives this process.
+            // Only the streams or the origin change, and a crash may as well lose those.
             self.write_behind(fleet, Key::Instance(key.clone()), plan.txn.writes, now.time);
         } else if let Some(lease) = fleet.directory_mut().lease(key) {
             // A call that needs the disk is still a sign of life, and the disk may be failing.

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     model::{AppFilter, Departure, Event, EventKind},
+    notices::{Kind, Notice},
     registry::emptied::REMEMBERED_FOR,
 };
 
@@ -19,6 +20,7 @@ pub struct Problems {
     pub unhealthy: First<Event>,
     /// The addresses that only a manual list keeps listed.
     pub dead: First<Details>,
+    pub notices: First<Notice>,
 }
 
 impl Inspector {
@@ -60,7 +62,20 @@ impl Inspector {
                 },
             )
             .await;
+            let mut notices = roster.notices().current();
+            notices.retain(|Notice { kind, subject, .. }| match subject {
+                None => filter.allows_all(),
+                Some(key) => {
+                    let is_listed =
+                        || apps.get(key.app_str()).is_some_and(|app| app.listing(key).is_some());
+                    filter.allows(key.group(), key.appname())
+                        && (*kind != Kind::NotForXds || is_listed())
+                }
+            });
+            let notices =
+                First { count: notices.len(), first: notices.drain(..).take(limit).collect() };
             roster.read(|fleet, now| Problems {
+                notices,
                 emptied: emptied.finish(|_, app| Some(app)),
                 overdue: overdue.finish(|key, ()| details(fleet, &key, now)),
                 unhealthy: First {

@@ -16,14 +16,17 @@ use tokio::{
     task::coop::consume_budget,
     time::{Instant, sleep},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
 use super::{
+    compaction::Compactor,
     epoch::agree_on_epoch,
     link::{Contact, HEAD_KEY, Head, Link, Skipped, describe, has_code, patiently},
     load::Contents,
+    quota::watch_quota,
     settings::Settings,
-    upkeep::{READERS, Reads, canary, compact, serve_reads},
+    upkeep::{READERS, Reads, canary, serve_reads},
 };
 use crate::{
     model::WallTime,
@@ -121,15 +124,15 @@ impl Follower {
     }
 
     pub async fn run(mut self, session: Session) {
-        let (mut session, history, metrics) =
-            (session, self.settings.history, self.settings.metrics.clone());
+        let (mut session, mut compactor) = (session, Compactor::new(self.settings.clone()));
+        let _quota = AbortOnDropHandle::new(tokio::spawn(watch_quota(self.settings.clone())));
         loop {
             let Session { link, mut events, applied, reads } = session;
             let Err(error) = tokio::select! {
                 result = self.follow(&link, &mut events, &applied) => result,
                 result = canary(&link) => result,
                 result = serve_reads(&link, reads) => result,
-                result = compact(&link, history, &metrics) => result,
+                result = compactor.run(&link) => result,
             };
             self.mirror.lost_contact();
             self.contact.send_replace(Contact::Reconnecting);

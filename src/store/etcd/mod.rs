@@ -1,10 +1,12 @@
 //! The store that replicas share. Writes are guarded transactions, and reach every replica's
 //! mirror, the writer's own too, only through etcd's watch.
 
+mod compaction;
 mod epoch;
 mod follower;
 mod link;
 mod load;
+mod quota;
 mod settings;
 mod upkeep;
 

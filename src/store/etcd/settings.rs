@@ -11,20 +11,25 @@ use super::link::{PATIENCE, describe};
 use crate::{
     address::Target,
     metrics::Metrics,
+    notices::Notices,
     pem::{PemFiles, Pems},
     store::peers::Peers,
 };
 
+#[derive(Clone)]
 pub struct Settings {
     pub endpoints: Vec<String>,
     pub prefix: String,
     /// What compaction leaves. None leaves compaction to etcd.
     pub history: Option<Duration>,
+    /// It compacts even an etcd that holds another program's keys.
+    pub compacts_for_others: bool,
     pub login: Option<(String, String)>,
     /// Each new connection takes what these hold by then.
     pub files: Arc<PemFiles>,
     pub peers: Arc<Peers>,
     pub metrics: Arc<Metrics>,
+    pub notices: Arc<Notices>,
 }
 
 /// One address of an endpoint.
@@ -73,13 +78,18 @@ impl Settings {
         Ok(Client::connect([&member.url], Some(self.connect_options(member))).await?)
     }
 
+    pub(super) fn uses_tls(&self) -> bool {
+        let Pems { authority, identity } = self.files.current();
+        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
+        https || authority.is_some() || identity.is_some()
+    }
+
     fn connect_options(&self, member: &Member) -> ConnectOptions {
         // Without require-leader, a member that has lost its quorum keeps a watch open in silence.
         let options =
             ConnectOptions::new().with_require_leader(true).with_connect_timeout(PATIENCE);
         let Pems { authority, identity } = self.files.current();
-        let https = self.endpoints.iter().any(|url| url.trim().starts_with("https://"));
-        if !https && authority.is_none() && identity.is_none() {
+        if !self.uses_tls() {
             return options;
         }
         let mut tls = match authority {

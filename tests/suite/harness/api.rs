@@ -177,6 +177,14 @@ impl Api {
         self.admin().list_instances(request).await.unwrap().into_inner().instances
     }
 
+    /// Each as "kind address: cause".
+    pub async fn notices(&self) -> Vec<String> {
+        let mut search = search_client::SearchClient::new(self.0.clone());
+        let found =
+            search.list_problems(ListProblemsRequest {}).await.unwrap().into_inner().notices;
+        found.iter().map(|one| format!("{} {}: {}", one.kind, one.address, one.cause)).collect()
+    }
+
     /// Each as "kind reason".
     pub async fn events(&self, app: &str) -> Vec<String> {
         let reply = self
