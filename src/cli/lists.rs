@@ -1,6 +1,9 @@
 //! `livelist list` and `livelist watch`.
 
-use std::{collections::BTreeSet, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, SystemTime},
+};
 
 use clap::Args;
 use livelist::{
@@ -11,10 +14,17 @@ use livelist::{
     },
 };
 
+use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
+use tokio_util::sync::CancellationToken;
+
 use super::{
     output::{json, say, table, tell},
     remote::{Remote, call, check_distinct, selector},
+    signals::{STOPS, Signals},
 };
+
+/// For a confirming watch to tell the registry that it has ended.
+const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Lists {
@@ -35,7 +45,7 @@ pub struct Watch {
     #[arg(long)]
     name: Option<String>,
 
-    /// Confirm each list once it is printed, so that a wait ends just then
+    /// Confirm each list once it is printed. A wait ends just then, whether or not a program that reads the output has applied it
     #[arg(long)]
     confirm: bool,
 
@@ -48,8 +58,23 @@ impl Watch {
         check_distinct("--selector", &self.lists.selector)?;
         let (client, query) = (self.lists.remote.client().await?, self.lists.query());
         let query = self.name.into_iter().fold(query, Query::name);
-        let view = if self.confirm { client.watch_confirming(query) } else { client.watch(query) };
-        self.lists.follow(view).await
+        if !self.confirm {
+            return self.lists.follow(client.watch(query)).await;
+        }
+        let (view, mut signals) = (client.watch_confirming(query), Signals::listen(STOPS)?);
+        let (shown, stop, runtime) = (view.clone(), CancellationToken::new(), Handle::current());
+        let stopped = stop.clone();
+        // Printing blocks while the reader does, and a signal must end the command all the same.
+        let printing = spawn_blocking(move || {
+            runtime.block_on(stopped.run_until_cancelled(self.lists.follow(shown)))
+        });
+        let result = tokio::select! {
+            printed = printing => printed?.unwrap_or(Ok(())),
+            _ = signals.next() => Ok(()),
+        };
+        stop.cancel();
+        let _ = timeout(LEAVE_WITHIN, view.leave()).await;
+        result
     }
 }
 

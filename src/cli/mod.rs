@@ -10,6 +10,7 @@ mod output;
 mod register;
 mod remote;
 mod serve;
+mod signals;
 mod split;
 mod steer;
 mod transfer;

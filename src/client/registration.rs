@@ -62,6 +62,13 @@ impl Executor {
         Self { grace_seconds: Some(whole_seconds(grace)), ..self }
     }
 
+    /// Names this run of the executor, in place of a random id. The registry refuses an id for one
+    /// timeout after it has deregistered.
+    pub fn id(mut self, id: impl Into<String>) -> Self {
+        self.request.instance_id = id.into();
+        self
+    }
+
     /// Makes [`Client::attach`] leave the address to another process that has it. The
     /// registration is then refused as if it had been replaced.
     pub fn only_if_vacant(self) -> Self {
@@ -96,7 +103,9 @@ impl Client {
     }
 
     fn keep(&self, mut executor: Executor, attached: bool) -> Registration {
-        executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
+        if executor.request.instance_id.trim().is_empty() {
+            executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
+        }
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
         let (sender, state) = watch::channel(State::Trying(None));
         let (keeper, Executor { request, grace_seconds, only_if_vacant }) =

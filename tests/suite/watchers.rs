@@ -101,12 +101,25 @@ async fn a_scheduler_keeps_its_list_until_executors_are_back_on_an_empty_disk() 
     let poll = ListGroupRequest { last_epoch, last_revision, ..Default::default() };
     assert!(node.registry().list_group(poll).await.unwrap().get_ref().stale);
     assert!(node.cli("watchers").await.ok().contains("held back"));
+    assert!(node.notices().await[0].starts_with("holding-back"));
     assert!(view.current().addresses("app").eq([A, B]));
 
     node.add("app", A).await;
     command.prints(&format!("[{A}]")).await;
     eventually("the new list", async || view.current().addresses("app").eq([A])).await;
     assert!(view.current().is_connected() && !command.output().contains("[]"));
+}
+
+#[tokio::test]
+async fn a_confirming_command_that_is_stopped_leaves_at_once() {
+    let node = Node::start("").await;
+    let proxy = Proxy::to(&node.grpc).await;
+    let mut watch =
+        Process::spawn(node.command(&format!("watch app --confirm --server {}", proxy.address)));
+    watch.prints("[]").await;
+    watch.signal(Signal::TERM);
+    assert_eq!(watch.exit_code().await, Some(0));
+    eventually("it to be gone", async || node.watchers("app").await.unwrap().is_empty()).await;
 }
 
 #[tokio::test]

@@ -125,17 +125,31 @@ async fn a_url_or_a_command_can_be_the_check_with_nothing_wrapped() {
 #[tokio::test]
 async fn other_signals_are_passed_on_and_the_address_stays() {
     let node = Node::start("").await;
-    let script = format!("for s in HUP QUIT USR1 USR2; do trap \"echo got $s\" $s; done; {IDLE}");
-    let mut wrapper = wrap(&node, "a --no-wait", &script).await;
+    let mut numbers = vec![
+        libc::SIGHUP,
+        libc::SIGQUIT,
+        libc::SIGUSR1,
+        libc::SIGUSR2,
+        libc::SIGALRM,
+        libc::SIGABRT,
+        libc::SIGXCPU,
+    ];
+    #[cfg(target_os = "linux")]
+    numbers.extend([
+        libc::SIGPWR,
+        libc::SIGIO,
+        libc::SIGSTKFLT,
+        libc::SIGRTMIN(),
+        libc::SIGRTMAX(),
+    ]);
+    let traps = String::from_iter(numbers.iter().map(|n| format!("trap 'echo got {n}.' {n}; ")));
+    let mut wrapper = wrap(&node, "a --no-wait", &(traps + IDLE)).await;
     wrapper.prints("registered").await;
-    for (signal, name) in [
-        (Signal::HUP, "HUP"),
-        (Signal::QUIT, "QUIT"),
-        (Signal::USR1, "USR1"),
-        (Signal::USR2, "USR2"),
-    ] {
-        wrapper.signal(signal);
-        wrapper.prints(&format!("got {name}")).await;
+    for number in numbers {
+        let mut kill = command("sh", "-c");
+        kill.arg(format!("kill -{number} {}", wrapper.pid().as_raw_nonzero()));
+        run(kill).await.ok();
+        wrapper.prints(&format!("got {number}.")).await;
     }
     assert!(wrapper.exited().is_none() && node.events("app").await == ["joined attach"]);
 }
@@ -215,4 +229,87 @@ async fn a_new_process_at_a_drained_address_is_told_so_and_when_that_ends() {
     wrapper.prints("but it is drained").await;
     node.cli("undrain app a").await.ok();
     wrapper.prints("it gets work again").await;
+}
+
+#[tokio::test]
+async fn a_signal_that_was_ignored_at_the_start_stays_ignored_in_the_command_too() {
+    let node = Node::start("").await;
+    let mut nohup = command("sh", "-c");
+    let wrapper = format!("{BINARY} register app a --server {} --no-wait", node.grpc);
+    nohup.arg(format!("trap '' HUP INT PIPE USR1; exec {wrapper} -- sh -c '{IDLE}'"));
+    let mut wrapper = Process::spawn(nohup);
+    wrapper.prints("started").await;
+    wrapper.prints("registered").await;
+    for signal in [Signal::HUP, Signal::INT, Signal::PIPE, Signal::USR1] {
+        wrapper.signal(signal);
+        kill_process(started(&wrapper), signal).unwrap();
+    }
+    sleep_ms(500).await;
+    assert!(wrapper.exited().is_none() && node.list("app").await == ["a"]);
+    wrapper.signal(Signal::TERM);
+    assert_eq!(wrapper.exit_code().await, Some(128 + 15));
+}
+
+#[tokio::test]
+async fn a_command_may_finish_the_jobs_that_it_runs_as_children() {
+    let node = Node::start("").await;
+    for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT")] {
+        let script = format!("trap 'wait; exit 0' {name}; (sleep 1 && echo job done) & {IDLE}");
+        let mut wrapper = wrap(&node, "a --no-wait", &script).await;
+        wrapper.signal(signal);
+        assert_eq!(wrapper.exit_code().await, Some(0));
+        wrapper.prints("job done").await;
+    }
+}
+
+/// The wrapper's check passes while `file` exists, and on every fifth run anyway if it is `flaky`.
+fn checked_by(node: &Node, file: &std::path::Path, flaky: bool) -> Process {
+    let (file, mut wrapper) =
+        (file.display(), node.command(&format!("register app a {QUICK} --check-command")));
+    let fifth = format!("echo >> {file}.runs; test $(($(wc -l < {file}.runs) % 5)) = 0");
+    wrapper.arg(format!("test -e {file} || {{ {}; }}", if flaky { &fifth } else { "false" }));
+    Process::spawn(wrapper)
+}
+
+#[tokio::test]
+async fn a_check_that_mostly_fails_keeps_the_address_off_the_list() {
+    let (node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let wrapper = checked_by(&node, &dir.path().join("well"), true);
+    wrapper.prints("off the list").await;
+    sleep_ms(2500).await;
+    assert_eq!(node.events("app").await, ["joined attach", "left unhealthy"]);
+    std::fs::write(dir.path().join("well"), "").unwrap();
+    node.comes_to_list("app", &["a"]).await;
+}
+
+#[tokio::test]
+async fn a_check_may_fail_while_the_server_is_away() {
+    for recovers_first in [true, false] {
+        let (mut node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+        let well = dir.path().join("well");
+        std::fs::write(&well, "").unwrap();
+        let mut wrapper = checked_by(&node, &well, false);
+        wrapper.prints("registered").await;
+        node.stop().await;
+        std::fs::remove_file(&well).unwrap();
+        wrapper.prints("could not deregister").await;
+        let mut events = vec!["joined attach"];
+        if !recovers_first {
+            node.up().await;
+            node.comes_to_list("app", &[]).await;
+            events.extend(["left unhealthy", "joined attach"]);
+        }
+        std::fs::write(&well, "").unwrap();
+        if recovers_first {
+            sleep_ms(1000).await;
+            node.up().await;
+        }
+        prints_times(&wrapper, "livelist: registered", 2).await;
+        // The close of a stream that has only just attached again is not taken for a crash.
+        sleep_ms(1200).await;
+        wrapper.kill();
+        node.comes_to_list("app", &[]).await;
+        events.push("left disconnected");
+        assert_eq!(node.events("app").await, events);
+    }
 }

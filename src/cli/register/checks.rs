@@ -33,7 +33,7 @@ pub struct CheckFlags {
     #[arg(long, value_name = "COMMAND")]
     check_command: Option<String>,
 
-    /// Time between checks; three failures in a row take the address off the list
+    /// Time between checks; three failures in a row take the address off the list, and two passes put it back
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = some_time)]
     check_interval: Duration,
 
@@ -142,6 +142,17 @@ impl<'a> Checks<'a> {
         let pause = Duration::from_millis(if self.port.is_some() { 50 } else { 500 });
         while self.run(command).await.is_err() {
             sleep(pause.min(self.flags.check_interval)).await;
+        }
+    }
+
+    /// Resolves after two passes in a row, so that an executor that mostly fails stays off the list.
+    pub async fn until_recovered(&self, command: Option<&Child>) {
+        loop {
+            self.until_passing(command).await;
+            self.pause().await;
+            if self.run(command).await.is_ok() {
+                return;
+            }
         }
     }
 

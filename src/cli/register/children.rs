@@ -16,6 +16,8 @@ use tokio::{
     time::sleep,
 };
 
+use crate::cli::signals::ignore_as_at_start;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Status {
     Running,
@@ -63,6 +65,7 @@ impl Children {
     pub fn spawn(&self, mut command: Command) -> io::Result<Child> {
         let detach = || {
             process::setsid()?;
+            ignore_as_at_start();
             #[cfg(target_os = "linux")]
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
             Ok(())
@@ -103,8 +106,12 @@ impl Child {
         code
     }
 
+    pub fn has_exited(&self) -> bool {
+        matches!(*self.status.borrow(), Status::Exited(_))
+    }
+
     pub fn signal(&self, signal: Signal) {
-        if !matches!(*self.status.borrow(), Status::Exited(_)) {
+        if !self.has_exited() {
             let _ = process::kill_process(self.pid, signal);
         }
     }

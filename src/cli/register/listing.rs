@@ -1,13 +1,18 @@
 //! Keeps the address registered for as long as its checks pass, and says what happens to it.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
-use livelist::client::{Client, Error, Executor, Registration};
-use tokio::time::timeout;
+use livelist::{
+    client::{Client, Error, Executor, Registration},
+    proto::{DeregisterRequest, registry_client::RegistryClient},
+};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
 
 use super::{checks::Checks, children::Child};
 use crate::cli::{
     output::tell,
+    remote::call,
     watchers::{tally, why_not_done},
 };
 
@@ -16,11 +21,15 @@ const DEREGISTER_WITHIN: Duration = Duration::from_secs(3);
 /// For the result of a wait to come back.
 const REPLY_WITHIN: Duration = Duration::from_secs(1);
 
+const DEREGISTER_AGAIN_AFTER: Duration = Duration::from_millis(500);
+
 pub struct Listing {
     client: Client,
     executor: Executor,
-    /// As in "registered ADDRESS in APP".
-    subject: String,
+    /// Takes the address off the list. It has the id of the current registration.
+    unhealthy: DeregisterRequest,
+    /// A deregistration of that id got no answer, and may yet take effect.
+    in_doubt: bool,
     registration: Option<Registration>,
 }
 
@@ -28,10 +37,15 @@ fn could_not_deregister() {
     tell("livelist: could not deregister; the address leaves by its timeout at the latest");
 }
 
-async fn at_once(deregister: impl Future<Output = Result<(), Error>>) {
-    if !matches!(timeout(DEREGISTER_WITHIN, deregister).await, Ok(Ok(()))) {
-        could_not_deregister();
-    }
+/// True if it succeeded.
+async fn at_once(deregister: impl Future<Output = Result<(), Error>>) -> bool {
+    matches!(timeout(DEREGISTER_WITHIN, deregister).await, Ok(Ok(())))
+}
+
+fn is_deregistered(refusal: &Error) -> bool {
+    let is_final =
+        matches!(refusal, Error::Refused(status) if status.code() == Code::FailedPrecondition);
+    is_final && !refusal.is_replaced()
 }
 
 /// Reports on a registration until it is refused for good. Sets `held` once it has succeeded.
@@ -57,8 +71,39 @@ async fn report(registration: &mut Registration, subject: &str, held: &mut bool)
 }
 
 impl Listing {
-    pub fn new(client: Client, executor: Executor, subject: String) -> Self {
-        Self { client, executor, subject, registration: None }
+    pub fn new(client: Client, executor: Executor, unhealthy: DeregisterRequest) -> Self {
+        let mut listing = Self { client, executor, unhealthy, in_doubt: false, registration: None };
+        listing.take_new_id();
+        listing
+    }
+
+    /// The registry refuses an id that has left, or has been replaced.
+    fn take_new_id(&mut self) {
+        (self.unhealthy.instance_id, self.in_doubt) =
+            (format!("{:016x}", fastrand::u64(..)), false);
+    }
+
+    /// Takes the address off the list, and returns once the executor has recovered. If the registry
+    /// has not answered by then, the id is kept: its instance may still be there.
+    async fn withdraw(&mut self, checks: &Checks<'_>, command: Option<&Child>) {
+        let mut recovered = pin!(checks.until_recovered(command));
+        if let Some(registration) = self.registration.take()
+            && !at_once(registration.deregister_as_unhealthy()).await
+        {
+            tell("livelist: could not deregister; still trying");
+            self.in_doubt = true;
+            let again = async {
+                while call!(self.client, RegistryClient.deregister(self.unhealthy)).is_err() {
+                    sleep(DEREGISTER_AGAIN_AFTER).await;
+                }
+            };
+            tokio::select! {
+                () = again => {}
+                () = &mut recovered => return,
+            }
+        }
+        self.take_new_id();
+        recovered.await;
     }
 
     /// Returns only when the address is refused for good.
@@ -72,27 +117,29 @@ impl Listing {
         // Only the first registration may take the address from another process.
         let mut executor = self.executor.clone();
         let mut was_replaced = false;
+        let subject = format!("{} in {}", self.unhealthy.address, self.unhealthy.appname);
         loop {
-            let (registration, mut held) =
-                (self.registration.insert(self.client.attach(executor.clone())), false);
+            let attached = self.client.attach(executor.clone().id(&self.unhealthy.instance_id));
+            let (registration, mut held) = (self.registration.insert(attached), false);
             let ending = tokio::select! {
-                refusal = report(registration, &self.subject, &mut held) => Err(refusal),
+                refusal = report(registration, &subject, &mut held) => Err(refusal),
                 failure = checks.until_failing(command) => Ok(failure),
             };
             was_replaced &= !held;
             match ending {
                 Ok(failure) => {
                     tell(format_args!("livelist: off the list until it recovers, since {failure}"));
-                    if let Some(registration) = self.registration.take() {
-                        at_once(registration.deregister_as_unhealthy()).await;
-                    }
+                    self.withdraw(checks, command).await;
                 }
+                Err(refusal) if self.in_doubt && is_deregistered(&refusal) => self.take_new_id(),
                 Err(refusal) if refusal.is_replaced() && (command.is_some() || checks.any()) => {
                     self.registration = None;
                     if !std::mem::replace(&mut was_replaced, true) {
                         tell(format_args!("livelist: {refusal}; taking it back once it is vacant"));
                     }
+                    self.take_new_id();
                     checks.pause().await;
+                    checks.until_passing(command).await;
                 }
                 Err(refusal) => {
                     self.registration = None;
@@ -102,7 +149,6 @@ impl Listing {
             if held || was_replaced {
                 executor = executor.only_if_vacant();
             }
-            checks.until_passing(command).await;
         }
     }
 
@@ -110,7 +156,10 @@ impl Listing {
     pub async fn leave(&mut self, wait: Duration) {
         let Some(registration) = self.registration.take() else { return };
         if wait.is_zero() {
-            return at_once(registration.deregister()).await;
+            if !at_once(registration.deregister()).await {
+                could_not_deregister();
+            }
+            return;
         }
         let limit = DEREGISTER_WITHIN.max(wait.saturating_add(REPLY_WITHIN));
         match timeout(limit, registration.deregister_and_wait(wait)).await {

@@ -3,7 +3,6 @@
 mod checks;
 mod children;
 mod listing;
-mod signals;
 
 use std::{
     ffi::OsString,
@@ -14,8 +13,8 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use livelist::{address::Target, client::Executor};
-use rustix::process::Signal;
+use livelist::{address::Target, client::Executor, proto::DeregisterRequest};
+use rustix::process::{Signal, getpid, kill_process};
 use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
@@ -25,11 +24,11 @@ use self::{
     checks::{CheckFlags, Checks},
     children::{Child, Children},
     listing::Listing,
-    signals::Signals,
 };
 use super::{
     output::tell,
     remote::{Remote, check_distinct, check_host, label},
+    signals::{STOPS, Signals, all_for_a_command},
 };
 
 /// What a command gets to fail by, when something else has its port already.
@@ -74,6 +73,22 @@ pub struct Register {
     remote: Remote,
 }
 
+/// Waits for SIGTERM or SIGINT, and passes the other signals on meanwhile.
+async fn next_stop(signals: &mut Signals, command: &Child) -> Signal {
+    loop {
+        match signals.next().await {
+            signal if STOPS.contains(&signal) => return signal,
+            // Ctrl-Z stops both, and the command goes on when the wrapper does.
+            Signal::TSTP => {
+                command.signal_all(Signal::STOP);
+                let _ = kill_process(getpid(), Signal::STOP);
+                command.signal_all(Signal::CONT);
+            }
+            signal => command.signal(signal),
+        }
+    }
+}
+
 impl Register {
     async fn listing(&self) -> anyhow::Result<Listing> {
         check_host(&self.address)?;
@@ -83,11 +98,11 @@ impl Register {
             self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));
         let executor = self.grace.into_iter().fold(executor, Executor::grace);
         let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
-        Ok(Listing::new(
-            self.remote.client().await?,
-            executor,
-            format!("{} in {}", self.address, self.app),
-        ))
+        let (group, appname, address) =
+            (self.remote.group.clone(), self.app.clone(), self.address.clone());
+        let unhealthy =
+            DeregisterRequest { group, appname, address, unhealthy: true, ..Default::default() };
+        Ok(Listing::new(self.remote.client().await?, executor, unhealthy))
     }
 
     async fn port_is_taken(&self) -> Option<()> {
@@ -101,19 +116,21 @@ impl Register {
         let (mut listing, children) = (self.listing().await?, Children::new()?);
         let checks =
             Checks::new(&self.checks, &self.address, !self.command.is_empty(), children.clone())?;
-        let mut signals = Signals::listen(!self.command.is_empty())?;
         let Some((program, args)) = self.command.split_first() else {
+            // With no command, the other signals keep their usual effect.
+            let mut signals = Signals::listen(STOPS)?;
             tokio::select! {
-                _ = signals.next_stop(None) => {}
+                _ = signals.next() => {}
                 refusal = listing.keep(&checks, None) => return Err(refusal.into()),
             }
             tokio::select! {
-                _ = signals.next_stop(None) => {}
+                _ = signals.next() => {}
                 () = listing.leave(self.stop_wait) => {}
             }
             return Ok(ExitCode::SUCCESS);
         };
 
+        let mut signals = Signals::listen(all_for_a_command())?;
         let taken = checks.come_first() && self.port_is_taken().await.is_some();
         let mut command = Command::new(program);
         command.args(args);
@@ -132,19 +149,20 @@ impl Register {
             pending().await
         };
         let (signal, wait) = tokio::select! {
-            signal = signals.next_stop(Some(&child)) => (signal, self.stop_wait),
+            signal = next_stop(&mut signals, &child) => (signal, self.stop_wait),
             // The signal is for whatever it has left behind.
             _ = child.exited() => (Signal::TERM, Duration::ZERO),
             signal = stay => signal,
         };
         tokio::select! {
-            _ = signals.next_stop(Some(&child)) => {}
+            _ = next_stop(&mut signals, &child) => {}
             () = listing.leave(wait) => {}
         }
         Ok(self.stop(&child, signal, &mut signals).await.into())
     }
 
-    /// Signals the command and all that it started, and returns its exit status once they are gone.
+    /// Signals the command, and once that has exited, what is left of all that it started. Its children
+    /// may be jobs that it wants to finish. Returns its exit status when all are gone.
     async fn stop(&self, child: &Child, first: Signal, signals: &mut Signals) -> u8 {
         let mut kill = std::pin::pin!(async {
             sleep(self.kill_after.unwrap_or(Duration::MAX)).await;
@@ -154,22 +172,27 @@ impl Register {
         });
         let mut all_exited = std::pin::pin!(async {
             child.exited().await;
-            // A shell starts its background jobs deaf to SIGINT.
-            if first == Signal::INT {
-                child.signal_all(Signal::TERM);
-            }
+            // Not SIGINT, to which a shell makes its background jobs deaf.
+            child.signal_all(Signal::TERM);
+            child.signal_all(Signal::CONT);
             child.all_exited().await
         });
-        let mut signal = first;
+        child.signal(first);
         loop {
-            child.signal_all(signal);
             // A stopped process acts on no signal until it runs again.
             child.signal_all(Signal::CONT);
-            signal = tokio::select! {
+            let signal = tokio::select! {
                 code = &mut all_exited => return code,
-                signal = signals.next_stop(Some(child)) => signal,
+                signal = next_stop(signals, child) => signal,
                 signal = &mut kill => signal,
             };
+            // A further Ctrl-C reaches them all, as it would at a terminal. bash acts on it only once
+            // the child that it is waiting for has exited.
+            if signal == Signal::INT || child.has_exited() {
+                child.signal_all(signal);
+            } else {
+                child.signal(signal);
+            }
         }
     }
 }

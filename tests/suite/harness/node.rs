@@ -1,6 +1,6 @@
 //! The real binary, as a server and as a command.
 
-use std::{ops::Deref, process::Command};
+use std::{ops::Deref, os::unix::process::CommandExt, process::Command};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -16,6 +16,16 @@ pub fn command(program: &str, args: &str) -> Command {
         .args(args.split_whitespace())
         .env_clear()
         .envs(std::env::var("PATH").map(|path| ("PATH", path)));
+    // The tests may be running in the background, or under nohup.
+    let heed_signals = || {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+            // SAFETY: the default action needs no handler.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        Ok(())
+    };
+    // SAFETY: it makes only system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(heed_signals) };
     command
 }
 
