@@ -2,6 +2,8 @@
 
 mod behaviour;
 mod certificates;
+#[cfg(feature = "etcd")]
+mod chaos;
 mod cli;
 mod client;
 #[cfg(feature = "etcd")]

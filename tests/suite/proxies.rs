@@ -1,110 +1,41 @@
 //! Executors and watchers behind real proxies, set up as docs/deploying.md says.
 
-use std::{fs, os::unix::process::CommandExt, time::Duration};
+use std::time::Duration;
 
 use livelist::{
     client::{Client, Executor, Query},
     proto::{ListEventsRequest, registry_client::RegistryClient},
 };
-use rustix::process::{Signal, kill_process_group};
-use tokio::{net::TcpStream, time::sleep};
+use rustix::process::Signal;
+use tokio::time::sleep;
 
 use crate::harness::*;
 
-const PAGE: &str = include_str!("../../docs/deploying.md");
 const TIMEOUT: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Nginx,
-    Haproxy,
-    Tcp,
-}
+async fn disturb(front: &mut Front, server: &str) {
+    let reload = if front.kind == Kind::Nginx { Signal::HUP } else { Signal::USR2 };
+    front.process.as_ref().unwrap().signal(reload);
+    sleep(TIMEOUT / 2).await;
 
-/// A proxy before a server. Its way to the gRPC port can be cut.
-struct Front {
-    kind: Kind,
-    grpc: String,
-    http: String,
-    dir: tempfile::TempDir,
-    process: Option<Process>,
-    backend: Option<Proxy>,
-}
+    front.signal_all(Signal::STOP);
+    sleep(TIMEOUT / 2).await;
+    front.signal_all(Signal::CONT);
+    sleep(TIMEOUT).await;
 
-impl Front {
-    async fn start(kind: Kind, node: &Node, edit: fn(&str) -> String) -> Self {
-        Self::before(kind, &node.grpc, &node.http, edit).await
-    }
+    let address = front.backend.take().unwrap().address.clone();
+    sleep_ms(2000).await;
+    front.backend = Some(Proxy::at(&address, server).await);
+    sleep(TIMEOUT).await;
 
-    async fn before(kind: Kind, to_grpc: &str, to_http: &str, edit: fn(&str) -> String) -> Self {
-        let (grpc, http, backend) = (free_address(), free_address(), Proxy::to(to_grpc).await);
-        let (language, nth) = match kind {
-            Kind::Nginx => ("```nginx\n", 1),
-            Kind::Haproxy => ("```haproxy\n", 1),
-            Kind::Tcp => ("```haproxy\n", 2),
-        };
-        let config = edit(PAGE.split(language).nth(nth).unwrap().split_once("```").unwrap().0)
-            .replace("0.0.0.0:50051", &grpc)
-            .replace("0.0.0.0:50080", &http)
-            .replace("10.0.0.1:50051", &backend.address)
-            .replace("10.0.0.1:50080", to_http)
-            .replace("port 50080", &to_http.replace("127.0.0.1:", "port "));
-        let dir = tempfile::tempdir().unwrap();
-        fs::write(dir.path().join("config"), config).unwrap();
-        let mut front = Self { kind, grpc, http, dir, process: None, backend: Some(backend) };
-        front.up().await;
-        front
-    }
-
-    async fn up(&mut self) {
-        let dir = self.dir.path().display();
-        let mut proxy = match self.kind {
-            Kind::Nginx => command("nginx", &format!("-e stderr -c {dir}/config -g")),
-            _ => command("haproxy", &format!("-W -f {dir}/config")),
-        };
-        if self.kind == Kind::Nginx {
-            proxy.arg(format!("daemon off; pid {dir}/pid;"));
-        }
-        proxy.process_group(0);
-        self.process = Some(Process::spawn(proxy));
-        eventually("the proxy", async || TcpStream::connect(&self.grpc).await.is_ok()).await;
-    }
-
-    /// To the proxy and its workers.
-    fn signal_all(&self, signal: Signal) {
-        let _ = kill_process_group(self.process.as_ref().unwrap().pid(), signal);
-    }
-
-    async fn disturb(&mut self, server: &str) {
-        let reload = if self.kind == Kind::Nginx { Signal::HUP } else { Signal::USR2 };
-        self.process.as_ref().unwrap().signal(reload);
-        sleep(TIMEOUT / 2).await;
-
-        self.signal_all(Signal::STOP);
-        sleep(TIMEOUT / 2).await;
-        self.signal_all(Signal::CONT);
-        sleep(TIMEOUT).await;
-
-        let address = self.backend.take().unwrap().address.clone();
-        sleep_ms(2000).await;
-        self.backend = Some(Proxy::at(&address, server).await);
-        sleep(TIMEOUT).await;
-
-        self.signal_all(Signal::KILL);
-        sleep_ms(1000).await;
-        self.up().await;
-        sleep(TIMEOUT).await;
-    }
-}
-
-impl Drop for Front {
-    fn drop(&mut self) {
-        self.signal_all(Signal::KILL);
-    }
+    front.signal_all(Signal::KILL);
+    sleep_ms(1000).await;
+    front.up().await;
+    sleep(TIMEOUT).await;
 }
 
 /// Runs the fleet against `server` while `disturb` does its worst, and then restarts the server.
-async fn keeps_its_promises(mut node: Node, server: &str, disturb: impl Future) {
+async fn keeps_its_promises(mut node: Node, server: &str, disturbance: impl Future) {
     let client = || Client::new(server).unwrap();
     let shared = client();
     let executor = |n: usize| Executor::new("living", format!("{n:03}"));
@@ -125,7 +56,7 @@ async fn keeps_its_promises(mut node: Node, server: &str, disturb: impl Future) 
     }
     watch.prints("[frozen, killed]").await;
 
-    disturb.await;
+    disturbance.await;
     node.stop().await;
     node.up().await;
     sleep(TIMEOUT + Duration::from_secs(1)).await;
@@ -178,7 +109,7 @@ async fn through(kind: Kind) {
     );
 
     let (server, backend) = (front.grpc.clone(), node.grpc.clone());
-    keeps_its_promises(node, &server, front.disturb(&backend)).await;
+    keeps_its_promises(node, &server, disturb(&mut front, &backend)).await;
 }
 
 #[tokio::test]

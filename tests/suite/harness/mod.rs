@@ -5,6 +5,7 @@ mod certificates;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod fleet;
+mod front;
 mod history;
 mod node;
 mod process;
@@ -13,7 +14,9 @@ mod traffic;
 
 #[cfg(feature = "etcd")]
 pub use self::etcd::Etcd;
-pub use self::{api::*, certificates::*, fleet::*, node::*, process::*, proxy::*, traffic::*};
+pub use self::{
+    api::*, certificates::*, fleet::*, front::*, node::*, process::*, proxy::*, traffic::*,
+};
 
 pub const A: &str = "http://a.example.com:9999/";
 pub const B: &str = "http://b.example.com:9999/";
