@@ -11,13 +11,13 @@ use tokio::time::{Instant, Sleep};
 
 use super::{path::Path, request::Caller};
 use crate::{
-    model::{Host, InstanceKey},
+    model::{Grace, Host, InstanceKey},
     registry::{Attachment, Error, Outcome},
 };
 
 /// The default grace on a connection that is not direct. It covers a proxy's restart, and the pause
 /// before the executor attaches again.
-pub const GRACE_BEHIND_A_PROXY: Duration = Duration::from_secs(5);
+pub const GRACE_BEHIND_A_PROXY: Grace = Grace::AtMost(Duration::from_secs(5));
 
 /// A client's deadline ends its stream a little before the server's copy of it does.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
@@ -39,7 +39,7 @@ pub struct Attached {
     /// Until it has been given.
     pub outcome: Option<Outcome>,
     pub attachment: Attachment,
-    pub grace: Duration,
+    pub grace: Grace,
     /// Set if the stream is to be ended, so that its executor has to show that it is alive.
     pub ends_at: Option<Pin<Box<Sleep>>>,
     pub caller: Caller,

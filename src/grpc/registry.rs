@@ -17,7 +17,7 @@ use super::{
 use crate::{
     auth::Right,
     model::{
-        AppKey, Departure, Field, InstanceId, InstanceKey, Invalid, Labels, LastSeen, Life,
+        AppKey, Departure, Field, Grace, InstanceId, InstanceKey, Invalid, Labels, LastSeen, Life,
         Registration, Scope, Standing, Via, limits, seconds,
     },
     proto::*,
@@ -217,9 +217,11 @@ impl RegistryService {
         let (direct, timeout) =
             (is_direct(&caller, &request.local_address, &call.key)?, self.timeout(&instance));
         let grace = match request.grace_seconds {
-            Some(grace) => Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()),
-            None if direct => self.attach_grace.unwrap_or_default(),
-            None => self.attach_grace.unwrap_or(GRACE_BEHIND_A_PROXY),
+            Some(grace) => {
+                Grace::Exactly(Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()))
+            }
+            None if direct => Grace::Exactly(self.attach_grace.unwrap_or_default()),
+            None => self.attach_grace.map_or(GRACE_BEHIND_A_PROXY, Grace::Exactly),
         };
         let life = if direct && !request.renews { Life::Stream } else { Life::Renewals };
         let ends_at = (!direct && !request.renews).then(|| Box::pin(sleep(timeout / 3)));

@@ -21,7 +21,7 @@ pub use self::{
     invalid::{Field, Invalid},
     labels::Labels,
     names::{AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name},
-    record::{Claims, Life, Mark, Record, Registration, Session, Standing, Via},
+    record::{Claims, Grace, Life, Mark, Record, Registration, Session, Standing, Via},
     remark::Remark,
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},

@@ -1,6 +1,6 @@
 //! What an executor asks the registry to keep, and what is kept of it.
 
-use std::{net::IpAddr, num::NonZeroU64, sync::Arc};
+use std::{net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use super::{
     labels::Labels,
@@ -40,6 +40,15 @@ pub enum Life {
     Stream,
     /// Its renewals, or its attaching again. The stream only shows when it crashes.
     Renewals,
+}
+
+/// How long an instance stays after its stream has been closed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Grace {
+    /// As its executor or the operator has asked, even past its timeout.
+    Exactly(Duration),
+    /// A proxy may have closed the stream, which says nothing of the executor. So the timeout runs on.
+    AtMost(Duration),
 }
 
 /// Why schedulers do not get a registered address.

@@ -3,14 +3,13 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
-    time::Duration,
 };
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
 use super::{error::Error, roster::Roster};
-use crate::model::{InstanceKey, Session};
+use crate::model::{Grace, InstanceKey, Session};
 
 /// Dropping it leaves the instance under its ordinary timeout.
 pub struct Attachment {
@@ -18,7 +17,7 @@ pub struct Attachment {
     key: InstanceKey,
     session: Session,
     ended: oneshot::Receiver<Error>,
-    grace: Option<Duration>,
+    grace: Option<Grace>,
 }
 
 impl Attachment {
@@ -37,7 +36,7 @@ impl Attachment {
     }
 
     /// The executor itself closed the stream: on the drop, its instance leaves after `grace`.
-    pub fn closed_by_executor(&mut self, grace: Duration) {
+    pub fn closed_by_executor(&mut self, grace: Grace) {
         self.grace = Some(grace);
     }
 }

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     model::{
-        Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Life, Mark, Record,
+        Departure, Entry, Event, EventKind, Grace, InstanceKey, Key, LastSeen, Life, Mark, Record,
         Session, WallTime,
     },
     notices::Notice,
@@ -122,7 +122,8 @@ impl Fleet {
     }
 
     pub fn held(&self, key: &InstanceKey) -> Option<Held> {
-        self.holds.has(key).then(|| self.holds.held(key, self.directory.record(key)?))?
+        let slot = self.holds.has(key).then(|| self.directory.instance(key))??;
+        self.holds.held(key, &slot.value.record, slot.deadline)
     }
 
     pub fn lives_by_deadline(&self, key: &InstanceKey) -> bool {
@@ -163,7 +164,7 @@ impl Fleet {
         &mut self,
         key: &InstanceKey,
         session: Session,
-        grace: Option<Duration>,
+        grace: Option<Grace>,
         now: Time,
     ) -> Option<Life> {
         self.holds.close(key, session, self.directory.record(key), grace, now)
@@ -184,7 +185,7 @@ impl Fleet {
         later: impl Fn(Time, Duration) -> Time,
     ) {
         self.directory.extend_deadlines(numbers, |key, record, deadline| {
-            match self.holds.held(key, record) {
+            match self.holds.held(key, record, deadline) {
                 Some(Held::Open) => deadline,
                 _ => later(deadline, self.settings.timeout(record.ttl_seconds)),
             }

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
 use super::{clock::Time, error::Error};
-use crate::model::{InstanceKey, Life, Record, Session, Via, limits};
+use crate::model::{Grace, InstanceKey, Life, Record, Session, Via, limits};
 
 /// A proxy that has hung delivers the attempts that a client gave up meanwhile, each followed by
 /// its close. So a stream that attaches a known instance again must last this long before its
@@ -47,6 +47,8 @@ struct Hold {
     closed: Vec<Session>,
     /// Set when the executor has closed its last stream here: the end of its grace.
     leaves_at: Option<Time>,
+    /// That grace is [`Grace::AtMost`].
+    keeps_deadline: bool,
 }
 
 impl Hold {
@@ -95,7 +97,7 @@ impl Holds {
         self.by_instance.contains_key(key)
     }
 
-    pub fn held(&self, key: &InstanceKey, record: &Record) -> Option<Held> {
+    pub fn held(&self, key: &InstanceKey, record: &Record, deadline: Time) -> Option<Held> {
         let hold = self.by_instance.get(key)?;
         if hold.holding().next().is_some() {
             let renews = hold.holding().all(|stream| stream.life == Life::Renewals);
@@ -104,7 +106,8 @@ impl Holds {
         // Any other session in the record is a stream that is open at another replica.
         let all_closed = record.claims.sessions().iter().all(|named| hold.closed.contains(named));
         let patience = if hold.streams.is_empty() { Duration::ZERO } else { REGISTERING };
-        hold.leaves_at.filter(|_| all_closed).map(|leaves_at| Held::Closing(leaves_at + patience))
+        let leaves_at = hold.leaves_at.filter(|_| all_closed)? + patience;
+        (!hold.keeps_deadline || leaves_at <= deadline).then_some(Held::Closing(leaves_at))
     }
 
     /// The sessions that `record` must name for other replicas to know which streams are open
@@ -148,7 +151,7 @@ impl Holds {
         key: &InstanceKey,
         session: Session,
         record: Option<&Record>,
-        grace: Option<Duration>,
+        grace: Option<Grace>,
         now: Time,
     ) -> Option<Life> {
         let mut held_by = None;
@@ -160,7 +163,10 @@ impl Holds {
                 hold.closed.push(session);
             }
             let crashed = hold.holding().next().is_none() && proven_at <= now;
-            hold.leaves_at = grace.filter(|_| crashed).map(|grace| now + grace);
+            hold.leaves_at = grace
+                .filter(|_| crashed)
+                .map(|(Grace::Exactly(span) | Grace::AtMost(span))| now + span);
+            hold.keeps_deadline = matches!(grace, Some(Grace::AtMost(_)));
         });
         held_by
     }

@@ -31,7 +31,9 @@ use super::{
 };
 use crate::{
     metrics::Metrics,
-    model::{AppKey, Entry, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing},
+    model::{
+        AppKey, Entry, Grace, InstanceId, InstanceKey, Key, Life, Registration, Session, Standing,
+    },
     notices::{Kind, Notice, Notices},
     store::{Entries, Load, Mirror, Txn, Write, letters::Arrival, peers::Peers},
 };
@@ -372,7 +374,7 @@ impl Roster {
     }
 
     /// With a `grace`, the executor closed the stream.
-    pub fn close_stream(&self, key: &InstanceKey, session: Session, grace: Option<Duration>) {
+    pub fn close_stream(&self, key: &InstanceKey, session: Session, grace: Option<Grace>) {
         self.with(|locked, now| {
             let grace = grace.filter(|_| !locked.explains_closes(now));
             let Locked { fleet, mode, .. } = locked;

@@ -142,7 +142,7 @@ async fn the_promises_hold_behind_a_tcp_balancer() {
 #[ignore = "needs nginx and haproxy"]
 async fn with_no_flag_set_quiet_streams_stay_open_and_a_crash_is_noticed() {
     for kind in [Kind::Nginx, Kind::Haproxy] {
-        let node = Node::start("--dead-timeout 6s").await;
+        let node = Node::start("--dead-timeout 9s").await;
         let front = Front::start(kind, &node, |config| {
             config.replace("7d", "4s").replace(
                 "client_max_body_size 0;",

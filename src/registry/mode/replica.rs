@@ -361,7 +361,12 @@ impl Replica {
         let claims = match fleet.holds().corrected_sessions(key, old) {
             Some(sessions) => Claims::new(old.claims.replaced(), &sessions),
             None => {
-                fleet.held(key).filter(|held| *held != Held::Renewing)?;
+                match fleet.held(key)? {
+                    Held::Open => {}
+                    Held::Closing(leaves_at) if leaves_at > slot.deadline => {}
+                    // If this replica failed next, a heartbeat now would keep the dead listed.
+                    Held::Closing(_) | Held::Renewing => return None,
+                }
                 let renew_at = slot.deadline - fleet.timeout(old) * 2 / 3;
                 if now.time < renew_at && old.mark != Mark::Suspect {
                     return Some(Due::NotBefore(renew_at));

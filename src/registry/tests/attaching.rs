@@ -10,6 +10,7 @@ in_both_modes! {
     a_late_attempt_with_its_close_leaves_a_known_instance_to_its_timeout,
     a_crash_after_moving_to_a_new_stream_is_noticed_at_once,
     an_attach_that_is_refused_hides_no_crash,
+    a_proxys_close_does_not_prolong_a_timeout,
 }
 
 async fn renew(at: &Node, id: &str) -> Result<Outcome, Error> {
@@ -21,7 +22,7 @@ async fn renewing(at: &Node) -> Attachment {
 }
 
 async fn close(mut stream: Attachment, grace: u64) {
-    stream.closed_by_executor(Duration::from_secs(grace));
+    stream.closed_by_executor(Grace::Exactly(Duration::from_secs(grace)));
     drop(stream);
     tokio::time::sleep(Duration::from_millis(10)).await;
 }
@@ -92,11 +93,32 @@ async fn a_crash_after_moving_to_a_new_stream_is_noticed_at_once(a: &Node, b: &N
     assert_eq!(a.list().await, NONE);
 }
 
+async fn a_proxys_close_does_not_prolong_a_timeout(a: &Node, b: &Node) {
+    let mut stream = renewing(a).await;
+    pass(89).await;
+    stream.closed_by_executor(Grace::AtMost(Duration::from_secs(5)));
+    drop(stream);
+    pass(2).await;
+    assert_eq!(b.events().await[1..], [EventKind::Left(Departure::Expired)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_fails_during_a_short_grace_has_not_prolonged_the_timeout() {
+    let [a, b] = Replica::cluster();
+    let stream = renewing(&a).await;
+    pass(40).await;
+    close(stream, 5).await;
+    pass(2).await;
+    a.link.cut();
+    pass(49).await;
+    assert_eq!(b.list().await, NONE);
+}
+
 async fn an_attach_that_is_refused_hides_no_crash(a: &Node, _: &Node) {
     let mut stream = renewing(a).await;
     let mut rival = Box::pin(a.attach(Registration { only_if_vacant: true, ..with_id("a", "2") }));
     assert!((&mut rival).now_or_never().is_none());
-    stream.closed_by_executor(Duration::ZERO);
+    stream.closed_by_executor(Grace::Exactly(Duration::ZERO));
     drop(stream);
     assert!(matches!(rival.await, Err(Error::Replaced)));
     pass(1).await;

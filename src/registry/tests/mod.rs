@@ -70,8 +70,8 @@ use super::{
 };
 use crate::{
     model::{
-        Departure, Entry, EventKind, Field, InstanceId, Labels, Life, Record, Registration, Scope,
-        Via,
+        Departure, Entry, EventKind, Field, Grace, InstanceId, Labels, Life, Record, Registration,
+        Scope, Via,
     },
     server::Config,
     store::{Load, Mirror, Store, StoreError, Txn, Verdict, sled::SledStore},

@@ -312,7 +312,10 @@ async fn play(moves: Vec<Move>, cluster: Option<Cluster>) {
             Step::Close(..) if streams.is_empty() => {}
             Step::Close(which, grace) => {
                 let key = streams.keys().nth(which.index(streams.len())).unwrap().clone();
-                streams.remove(&key).unwrap().closed_by_executor(Duration::from_secs(grace));
+                streams
+                    .remove(&key)
+                    .unwrap()
+                    .closed_by_executor(Grace::Exactly(Duration::from_secs(grace)));
                 model.instances.get_mut(&key).unwrap().life = Life::Closing(model.now + grace);
             }
             Step::Deregister(key, id) => {

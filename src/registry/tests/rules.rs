@@ -178,13 +178,13 @@ async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
     let (mut closed, silent, mut thawed) =
         (attach("closed").await, attach("silent").await, attach("thawed").await);
     pass(1000).await;
-    closed.closed_by_executor(Duration::from_secs(5));
+    closed.closed_by_executor(Grace::Exactly(Duration::from_secs(5)));
     drop((closed, silent));
     pass(4).await;
     assert_eq!(rig.list().await, ["closed", "silent", "thawed"]);
     pass(2).await;
     tokio::time::advance(Duration::from_secs(60)).await;
-    thawed.closed_by_executor(Duration::ZERO);
+    thawed.closed_by_executor(Grace::Exactly(Duration::ZERO));
     drop(thawed);
     pass(83).await;
     assert_eq!(rig.list().await, ["silent", "thawed"]);
@@ -311,7 +311,7 @@ async fn a_known_instance_attaches_again_while_the_disk_is_full() {
     let mut first = rig.attach(with_id("a", "1")).await.unwrap();
     rig.disk.send_replace(Disk::Dead);
     rig.register("new").await.unwrap_err();
-    first.closed_by_executor(Duration::from_secs(5));
+    first.closed_by_executor(Grace::Exactly(Duration::from_secs(5)));
     drop(first);
     pass(2).await;
     let mut second = rig.attach(with_id("a", "1")).await.unwrap();

@@ -29,6 +29,8 @@ struct Life {
     /// From when it may leave the list: its drain, or its death, was about to begin.
     ending: Option<Time>,
     died: Option<Time>,
+    /// Its connections were closed when it died.
+    closed: bool,
     /// When a wait for it said done.
     released: Option<Time>,
 }
@@ -74,8 +76,8 @@ impl History {
         self.of(address, |life| life.ending = Some(now()));
     }
 
-    pub fn died(&self, address: &str) {
-        self.of(address, |life| life.died = Some(now()));
+    pub fn died(&self, address: &str, closed: bool) {
+        self.of(address, |life| (life.died, life.closed) = (Some(now()), closed));
     }
 
     pub fn waited(&self, address: &str, done: bool) {
@@ -138,6 +140,10 @@ fn add(cases: &mut Cases, address: &str, case: fmt::Arguments) {
     cases.entry(address.into()).or_insert_with(|| case.to_string());
 }
 
+fn time_of(event: &Event) -> Time {
+    humantime::parse_rfc3339(&event.time).unwrap().duration_since(UNIX_EPOCH).unwrap()
+}
+
 /// Each line's time, the addresses in use until then, and the list from which they were picked.
 fn uses(output: &str) -> impl Iterator<Item = (Time, BTreeSet<&str>, BTreeSet<&str>)> {
     output.lines().filter_map(|line| {
@@ -178,8 +184,7 @@ impl Record {
     fn live_departures(&self) -> Cases {
         let mut cases = Cases::new();
         for event in self.events.iter().filter(|event| event.kind == "left") {
-            let time =
-                humantime::parse_rfc3339(&event.time).unwrap().duration_since(UNIX_EPOCH).unwrap();
+            let time = time_of(event);
             // An event's time is rounded down to a millisecond.
             if self.is_live(&event.address, time + Duration::from_millis(1)) {
                 add(
@@ -218,6 +223,15 @@ impl Record {
                 if let Some(bound) = self.bound(address).filter(|bound| *bound < read.start) {
                     add(&mut cases, address, format_args!("listed at {read:?}, after {bound:?}"));
                 }
+            }
+        }
+        // A killed executor has closed its connections, so none of its heartbeats may bring it back.
+        for event in self.events.iter().filter(|event| event.kind == "joined") {
+            let (time, life) = (time_of(event), self.lives.get(&event.address));
+            if life.is_some_and(|life| {
+                life.closed && life.died.is_some_and(|died| died + SLACK < time)
+            }) {
+                add(&mut cases, &event.address, format_args!("joined again at {time:?}"));
             }
         }
         // The last to be recorded are those that ran until the end, when all the dead were due.

@@ -140,7 +140,7 @@ async fn end(address: String, mut process: Process, how: u8, servers: &str, hist
             // As with a machine that has lost power, nothing is closed.
             history.fault("FreezeExecutor", format_args!("{address}"));
             process.signal(Signal::STOP);
-            history.died(&address);
+            history.died(&address, false);
             return sleep(TIMEOUT * 2).await;
         }
         _ => {
@@ -152,5 +152,5 @@ async fn end(address: String, mut process: Process, how: u8, servers: &str, hist
         }
     }
     process.kill();
-    history.died(&address);
+    history.died(&address, true);
 }
