@@ -30,10 +30,10 @@ async fn worker(node: &Node, address: &str, dir: &tempfile::TempDir) -> Process 
     wrapper
 }
 
-/// It takes 20 ms, and is not tried again.
+/// It takes 50 ms, and is not tried again.
 async fn job(address: String, _pick: Option<Pick>) -> std::io::Result<bool> {
     let (mut socket, mut reply) = (TcpStream::connect(address).await?, String::new());
-    sleep_ms(20).await;
+    sleep_ms(50).await;
     socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
     socket.read_to_string(&mut reply).await?;
     Ok(reply.ends_with("\nSERVING\n"))
@@ -74,7 +74,7 @@ async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
     let (done, mut jobs) = (CancellationToken::new(), JoinSet::new());
     let schedule = async {
         let mut ticks = interval(Duration::from_millis(5));
-        for n in 0.. {
+        for n in 0usize.. {
             ticks.tick().await;
             let pick = match n % 3 {
                 0 => pickers[0].least_busy("app"),
@@ -82,14 +82,21 @@ async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
                 _ => None,
             };
             let late = late.lock();
-            jobs.spawn(job(
-                pick.as_ref().map_or(&*late[n % late.len()], Pick::address).into(),
-                pick,
-            ));
+            let address = pick
+                .as_ref()
+                .map(Pick::address)
+                .or_else(|| Some(&late[n.checked_rem(late.len())?]));
+            address.map(String::from).map(|address| jobs.spawn(job(address, pick)));
         }
     };
     tokio::join!(done.run_until_cancelled(schedule), async {
-        for n in (0..4).cycle().take(RESTARTS) {
+        for (restart, n) in (0..4).cycle().take(RESTARTS).enumerate() {
+            // Its second of settling would hide whether a wait covers the pickers' jobs in hand.
+            if restart == RESTARTS / 2 {
+                following.shutdown().await;
+                late.lock().clear();
+                sleep_ms(200).await;
+            }
             workers[n].signal(Signal::TERM);
             workers[n].exit_code().await;
             assert!(
@@ -105,7 +112,7 @@ async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
     let failed: Vec<_> = results.iter().filter(|result| !matches!(result, Ok(true))).collect();
     println!("{} jobs", results.len());
     assert!(
-        failed.is_empty() && results.len() > RESTARTS * 200,
+        failed.is_empty() && results.len() > RESTARTS * 100,
         "of {}: {failed:?}",
         results.len()
     );

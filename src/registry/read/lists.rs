@@ -213,3 +213,25 @@ impl Lists {
         list
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::Field, testing::key};
+
+    #[tokio::test]
+    async fn selectors_that_match_nothing_leave_little_memory_behind() {
+        const SELECTOR_BYTES: usize = 2000;
+        let (lists, app, key) = (Lists::default(), Arc::<App>::default(), key("app", "a").app());
+        let selector = |n: usize| {
+            let pair = (n.to_string(), "x".repeat(SELECTOR_BYTES));
+            Labels::new(Field::Selector, &[pair].into()).unwrap()
+        };
+        lists.get_in_passing(&key, &app, &selector(0)).await;
+        assert_eq!(lists.cache.lock().len(), 0);
+        for n in 0..20_000 {
+            lists.get(&key, app.clone(), &selector(n)).await;
+        }
+        assert!((1..=CACHE_BYTES as usize / SELECTOR_BYTES).contains(&lists.cache.lock().len()));
+    }
+}

@@ -6,7 +6,7 @@ use futures_util::{StreamExt, TryStreamExt, future::join_all};
 
 use super::*;
 use crate::{
-    model::{AppFilter, AppKey, InstanceKey, ManualList, limits},
+    model::{AppFilter, AppKey, Host, InstanceKey, ManualList, limits},
     registry::Encoder,
 };
 
@@ -191,10 +191,14 @@ async fn drains_and_manual_lists_stop_at_their_limits() {
         let app = key(&n.to_string(), "a").app();
         Entry::Pin(app.clone(), ManualList::new(&app, &["a".into()]).unwrap(), Default::default())
     };
-    let rig = loaded((1..limits::DRAINS).map(drain).chain((1..limits::MANUAL_LISTS).map(manual)));
+    let host =
+        |n: usize| Entry::HostDrain(Host::new(&format!("h{n}")).unwrap(), Default::default());
+    let entries = (1..limits::DRAINS).map(drain).chain((1..limits::MANUAL_LISTS).map(manual));
+    let rig = loaded(entries.chain((1..limits::HOST_DRAINS).map(host)));
     for (last, surplus, what) in [
         (drain(0), drain(limits::DRAINS), "100000 drains"),
         (manual(0), manual(limits::MANUAL_LISTS), "10000 manual lists"),
+        (host(0), host(limits::HOST_DRAINS), "4000 drained hosts"),
     ] {
         let answers = rig
             .registry
