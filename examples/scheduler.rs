@@ -6,6 +6,7 @@ use livelist::client::{Client, Query};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
+    signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
 
@@ -16,6 +17,7 @@ async fn main() -> anyhow::Result<()> {
         Client::builder(&servers).token(env::var("LIVELIST_TOKEN").unwrap_or_default()).build()?;
     let picker = client.picker(Query::app("billing"));
     picker.view().synced().await?;
+    let mut terminate = signal(SignalKind::terminate())?;
     for job in 0.. {
         // An executor that is stopping waits until its last pick has been dropped.
         match picker.in_turn("billing") {
@@ -25,8 +27,13 @@ async fn main() -> anyhow::Result<()> {
             },
             None => println!("job {job} has no executor"),
         }
-        sleep(Duration::from_secs(1)).await;
+        tokio::select! {
+            () = sleep(Duration::from_secs(1)) => {}
+            _ = terminate.recv() => break,
+        }
     }
+    // Executors that stop later then need not wait for this scheduler.
+    picker.leave().await;
     Ok(())
 }
 

@@ -74,6 +74,36 @@ def test_they_outlast_each_replica_and_stop_without_losing_a_job(machine):
         assert "failed" not in scheduler.output()
 
 
+def test_they_keep_their_lists_through_an_empty_disk_and_a_crash_shows_at_once(machine):
+    server = machine.serve("--dead-timeout 20s")
+    executors = [machine.spawn(command("executor")) for command in LANGUAGES.values()]
+    schedulers = [machine.spawn(command("scheduler")) for command in LANGUAGES.values()]
+    for executor in executors:
+        executor.prints("taking jobs at")
+    addresses = [re.search(r"at (\S+)", executor.output())[1] for executor in executors]
+    all_do_jobs(schedulers, addresses)
+    marks = [len(scheduler.output()) for scheduler in schedulers]
+
+    # The schedulers come back first.
+    for executor in executors:
+        executor.child.send_signal(signal.SIGSTOP)
+    server.stop(signal.SIGKILL)
+    machine.serve("--dead-timeout 20s --data-dir empty")
+    eventually(lambda: machine.run("livelist watchers").count("held back") == len(schedulers))
+    for executor in executors:
+        executor.child.send_signal(signal.SIGCONT)
+    eventually(lambda: "held back" not in machine.run("livelist watchers"))
+    all_do_jobs(schedulers, addresses)
+    for scheduler, mark in zip(schedulers, marks, strict=True):
+        assert "has no executor" not in scheduler.output()[mark:]
+
+    for executor in executors:
+        executor.stop(signal.SIGKILL)
+    # Well within the grace of a connection that is not direct.
+    time.sleep(2)
+    assert departures(machine) == ["disconnected"] * len(executors)
+
+
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize("role", ["executor", "scheduler"])
 def test_a_wrong_token_ends_them_with_the_reason(machine, language, role):

@@ -54,6 +54,7 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
         "LivelistCannotWrite": ("livelist_store_errors_total", counting),
         "LivelistCannotCompact": ("livelist_etcd_compaction_failures_total", counting),
         "LivelistCutOff": ("livelist_stale", "0x9 1x9"),
+        "LivelistEtcdFills": ("livelist_etcd_bytes", "50x9 90x9"),
         "LivelistMonitorLate": ("livelist_monitor_lag_seconds", raised),
         "LivelistTurnsAway": ("livelist_refused_connections_total", counting),
         "LivelistLosesAdmin": ("livelist_xxl_relay_failures_total", counting),
@@ -67,7 +68,10 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
     tests = [
         {
             "interval": "1m",
-            "input_series": [{"series": f'{metric}{{job="livelist"}}', "values": values}],
+            "input_series": [
+                {"series": f'{metric}{{job="livelist"}}', "values": values},
+                {"series": 'livelist_etcd_quota_bytes{job="livelist"}', "values": "100x19"},
+            ],
             "alert_rule_test": [
                 {"alertname": alert, "eval_time": "9m", "exp_alerts": []},
                 {"alertname": alert, "eval_time": "16m", "exp_alerts": fired},

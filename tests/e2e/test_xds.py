@@ -73,7 +73,7 @@ def test_a_client_finds_a_late_app_spreads_its_calls_and_loses_none(machine, cli
     load_app(machine, "billing", ["name.example.com:1", "0.0.0.0:1"])
     workers = dict(start_worker(machine) for _ in range(3))
     eventually(lambda: set(next_answers(caller, 20)) == set(workers), caller.output)
-    assert 'cause="it is a wildcard address"' in server.output()
+    assert server.output().count("xDS clients are not sent every address") == 1
 
     start, (drained, stopped, last) = len(answers(caller)), workers
     machine.run(f"livelist drain billing http://127.0.0.1:{drained}/ --wait")
@@ -112,6 +112,34 @@ def test_a_name_selects_and_may_ask_for_the_least_requests(machine, client):
         assert "least_request_experimental" in machine.run(call.format(name))
         assert "least_request" not in machine.run(call.format("xds:///staging/billing"))
     assert "rejected" not in server.output()
+
+
+@pytest.mark.parametrize("client", ["grpcio", "node"])
+def test_a_client_keeps_its_list_while_executors_return_to_an_empty_disk(machine, client):
+    server = serve(machine, "--dead-timeout 20s")
+    port, wrapper = start_worker(machine)
+    caller = start_caller(machine, client, "xds:///billing")
+    caller.prints(port)
+    start = len(answers(caller))
+    wrapper.child.send_signal(signal.SIGSTOP)
+    server.stop(signal.SIGKILL)
+    serve(machine, "--dead-timeout 20s --data-dir empty").prints("this store is new")
+    next_answers(caller, 20)
+    wrapper.child.send_signal(signal.SIGCONT)
+    caller.prints(start_worker(machine)[0])
+    assert "failed" not in answers(caller)[start:]
+
+
+def test_an_executor_on_hyper_takes_calls_by_a_name_with_a_group(machine):
+    serve(machine)
+    own = machine.env["LIVELIST_SERVER"]
+    for app in ["billing", "账单"]:
+        machine.spawn(f"livelist register {app} {own} --group staging").prints("registered")
+    (machine.dir / "bootstrap.json").write_text(machine.run("livelist xds-bootstrap"))
+    machine.env["GRPC_XDS_BOOTSTRAP"] = "bootstrap.json"
+    check = "grpcurl -plaintext {} grpc.health.v1.Health/Check"
+    assert "SERVING" in machine.run(check.format("'xds:///billing;group.staging'"))
+    assert "SERVING" in machine.run(check.format("-authority jobs 'xds:///账单;group.staging'"))
 
 
 def test_a_forbidden_app_leaves_the_others_on_its_stream_alone(machine):
@@ -181,6 +209,11 @@ def test_only_ip_sockets_are_sent_and_only_real_changes(machine):
         "h:1": "its host is no IP address",
         "unix:///s": "it names no host",
     }
+    assert server.output().count("xDS clients are not sent every address") == 1
+    problems = (
+        "grpcurl -plaintext -H 'authorization: Bearer secret' {} livelist.v1.Search/ListProblems"
+    )
+    assert "not-for-xds" in machine.run(problems.format(machine.env["LIVELIST_SERVER"]))
     ads.ask([])
     eventually(lambda: "nobody is watching" in machine.run("livelist watchers"))
 
@@ -190,7 +223,10 @@ def test_tokens_limits_and_a_stop_apply_as_to_any_watcher(machine):
     for token in ["", "wrong"]:
         assert Ads(machine, ["billing"], token).ending() == "UNAUTHENTICATED"
     server.prints("refused an xDS client")
-    assert Ads(machine, list("abcd"), "secret").ending() == "RESOURCE_EXHAUSTED"
+    started = time.monotonic()
+    for _ in range(2):
+        assert Ads(machine, list("abcd"), "secret").ending() == "RESOURCE_EXHAUSTED"
+    assert time.monotonic() - started > 2 and server.output().count("at --max-streams") == 1
     revoked, stopped = Ads(machine, ["billing"]), Ads(machine, ["billing"], "secret")
     assert revoked.sockets() == stopped.sockets() == []
     (machine.dir / "tokens").write_text("")
@@ -208,6 +244,25 @@ def test_a_replica_that_is_cut_off_serves_only_clients_that_have_no_list(machine
     time.sleep(0.1)
     assert Ads(machine, ["billing"]).sockets() == ["127.0.0.1 1"]
     assert Ads(machine, ["billing"], version_info="7").ending() == "UNAVAILABLE"
+
+
+def test_a_client_moves_from_a_replica_that_is_cut_off(machine):
+    member = etcd(machine).split()[-1]
+    link, other = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    proxy = machine.spawn(f"etcd gateway start --endpoints {member} --listen-addr {link}")
+    cut = serve(machine, f"--etcd {link} --dead-timeout 30s")
+    serve(machine, f"--etcd {member} --dead-timeout 30s --listen {other} --http-listen off")
+    port, _ = start_worker(machine, f"--server {other}")
+    # As a name with two addresses would, this target tries the first until it fails.
+    bootstrap = machine.run("livelist xds-bootstrap --token reader")
+    first = machine.env["LIVELIST_SERVER"]
+    (machine.dir / "two.json").write_text(bootstrap.replace(first, f"ipv4:{first},{other}"))
+    machine.env["GRPC_XDS_BOOTSTRAP"] = "two.json"
+    caller = machine.spawn(f"{CALLERS['grpcio']} xds:///billing")
+    caller.prints(port)
+    proxy.end()
+    cut.prints("cut off from etcd")
+    caller.prints(start_worker(machine, f"--server {other}")[0])
 
 
 def test_our_field_numbers_are_envoys(machine):
