@@ -46,7 +46,8 @@ async fn keeps_its_promises(mut node: Node, server: &str, disturbance: impl Futu
     let doomed = |address| {
         Process::spawn(node.command(&format!("register doomed {address} --server {server}")))
     };
-    let (frozen, mut killed) = (doomed("frozen"), doomed("killed"));
+    // With the short timeout, the grace behind a proxy would end about when that does.
+    let (frozen, mut killed) = (doomed("frozen"), doomed("killed --timeout 20s"));
     let (view, watch) = (
         client().watch(Query::all_apps()),
         Process::spawn(node.command(&format!("watch doomed --server {server}"))),
