@@ -36,7 +36,8 @@ def test_every_command_runs_as_written(page, machine):
         machine.env[name].split(":")[1] for name in ["LIVELIST_LISTEN", "LIVELIST_HTTP_LISTEN"]
     )
     steps = STEP.findall("".join(BLOCK.findall(page.read_text())))
-    if not any("livelist serve" in command for command, _ in steps):
+    servers = [command for command, _ in steps if "livelist serve" in command]
+    if all("--listen" in command and ":50051" not in command for command in servers):
         machine.serve()
     shell = machine.spawn("bash -o pipefail", stdin=subprocess.PIPE, text=True, bufsize=1)
 

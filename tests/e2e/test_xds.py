@@ -248,18 +248,19 @@ def test_a_replica_that_is_cut_off_serves_only_clients_that_have_no_list(machine
 
 def test_a_client_moves_from_a_replica_that_is_cut_off(machine):
     member = etcd(machine).split()[-1]
-    link, other = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    link, shared = f"127.0.0.1:{free_port()}", free_port()
+    # gRPC resolves localhost to both of these, and tries the first until it fails.
+    first, other = f"[::1]:{shared}", f"127.0.0.1:{shared}"
     proxy = machine.spawn(f"etcd gateway start --endpoints {member} --listen-addr {link}")
-    cut = serve(machine, f"--etcd {link} --dead-timeout 30s")
+    cut = serve(machine, f"--etcd {link} --dead-timeout 30s --listen {first} --replica-name cut")
     serve(machine, f"--etcd {member} --dead-timeout 30s --listen {other} --http-listen off")
     port, _ = start_worker(machine, f"--server {other}")
-    # As a name with two addresses would, this target tries the first until it fails.
-    bootstrap = machine.run("livelist xds-bootstrap --token reader")
-    first = machine.env["LIVELIST_SERVER"]
-    (machine.dir / "two.json").write_text(bootstrap.replace(first, f"ipv4:{first},{other}"))
+    bootstrap = machine.run(f"livelist xds-bootstrap --token reader --server localhost:{shared}")
+    (machine.dir / "two.json").write_text(bootstrap)
     machine.env["GRPC_XDS_BOOTSTRAP"] = "two.json"
     caller = machine.spawn(f"{CALLERS['grpcio']} xds:///billing")
     caller.prints(port)
+    assert " cut " in machine.run(f"livelist watchers --server {other}")
     proxy.end()
     cut.prints("cut off from etcd")
     caller.prints(start_worker(machine, f"--server {other}")[0])

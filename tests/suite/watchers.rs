@@ -68,6 +68,8 @@ async fn behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves(fleet: F
     picker.view().synced().await.unwrap();
 
     drop(proxy);
+    let are_gone = async || b.watchers("app").await.unwrap().iter().all(|w| w.disconnected);
+    eventually("the server to see the close", are_gone).await;
     let failed = a.cli(&format!("drain app {A} --wait=1s")).await.without_warnings();
     failed.fails_with("(silent; ");
     failed.fails_with("(disconnected; ");
