@@ -20,7 +20,11 @@ fn json_attribute(field: &FieldDescriptorProto) -> String {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=proto");
+    let internal =
+        ["proto/xds/xds.proto", "src/storage/format.proto", "src/cluster/messages.proto"];
+    for path in internal.into_iter().chain(["proto"]) {
+        println!("cargo::rerun-if-changed={path}");
+    }
     let files = [
         "livelist/v1/registry.proto",
         "livelist/v1/liveness.proto",
@@ -63,7 +67,11 @@ fn main() -> Result<(), Box<dyn Error>> {
             r#"#[serde(skip_serializing_if = "json::is_default")]"#,
         );
     }
-    builder.compile_fds(descriptors)?;
+    let skip_if_empty = r#"#[serde(skip_serializing_if = "Vec::is_empty")]"#;
+    builder
+        .field_attribute(".livelist.v1.AddressList.endpoints", skip_if_empty)
+        .compile_fds(descriptors)?;
     Ok(tonic_prost_build::configure()
-        .compile_fds(protox::compile(["xds/xds.proto"], ["proto"])?)?)
+        .btree_map(".")
+        .compile_fds(protox::compile(internal, ["."])?)?)
 }

@@ -13,6 +13,9 @@ pub mod address;
 mod auth;
 pub mod client;
 #[cfg(feature = "server")]
+#[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "only etcd and the tests start it"))]
+mod cluster;
+#[cfg(feature = "server")]
 mod grpc;
 #[cfg(feature = "server")]
 mod http;
@@ -34,9 +37,15 @@ mod registry;
 #[cfg(feature = "server")]
 pub mod server;
 #[cfg(feature = "server")]
-mod store;
+mod standalone;
+#[cfg(feature = "server")]
+mod storage;
 #[cfg(test)]
 mod testing;
+#[cfg(all(test, feature = "server"))]
+mod tests;
+#[cfg(feature = "server")]
+mod xxl;
 
 /// The version of tonic that the types in [`client`] and [`proto`] come from.
 pub use tonic;

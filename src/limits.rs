@@ -35,15 +35,13 @@ pub const HOST_DRAINS: usize = 4000;
 /// The addresses that get an event of their own when their host is drained or undrained.
 pub const HOST_EVENTS: usize = 256;
 /// Past this, the deregistered ids closest to their end are forgotten early.
-pub const DEPARTED_IDS: usize = 100_000;
+pub const TOMBSTONES: usize = 100_000;
 /// Earlier holders of an address that its record remembers.
 pub const REPLACED_IDS: usize = 8;
 pub const EVENTS: usize = 10_000;
-/// Changes that may be made while one export runs. It keeps the old value of each.
-pub const EXPORT_CHANGES: usize = 100_000;
 /// Open Attach streams of one instance, on one server.
 pub const STREAMS_PER_INSTANCE: usize = 4;
 /// Changed apps that a watcher may leave unread.
 pub const APPS_BEHIND: usize = 10_000;
-/// Changes in one revision or one reload that a watcher is told of. Past that, it must watch again.
+/// Changes in one revision that a watcher is told of. Past that, it must watch again.
 pub const CHANGES_AT_ONCE: usize = 20_000;

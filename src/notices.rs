@@ -23,6 +23,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether it matters only while its subject is on the list.
+    pub fn is_about_listed_address(self) -> bool {
+        self == Self::NotForXds
+    }
+
     pub fn summary(self) -> &'static str {
         match self {
             #[cfg(feature = "etcd")]

@@ -1,15 +1,11 @@
-//! `livelist replicas`, `raise-format` and `health`.
+//! `livelist replicas` and `health`.
 
 use std::time::Duration;
 
-use clap::Args;
 use futures_util::future::join_all;
 use livelist::{
     client::Error,
-    proto::{
-        ListReplicasRequest, ListReplicasResponse, RaiseFormatRequest, Replica,
-        cluster_client::ClusterClient,
-    },
+    proto::{ListReplicasRequest, ListReplicasResponse, Replica, cluster_client::ClusterClient},
 };
 use tonic::Status;
 use tonic_health::pb::{
@@ -23,13 +19,8 @@ use super::{
 };
 
 pub async fn replicas(remote: &Remote) -> anyhow::Result<()> {
-    let ListReplicasResponse { replicas, storage_format } =
+    let ListReplicasResponse { replicas, .. } =
         call!(remote.client().await?, ClusterClient.list_replicas(ListReplicasRequest {}))?;
-    if storage_format == 1 {
-        tell(
-            "this cluster has storage format 1: once every replica is upgraded, run `livelist raise-format`",
-        );
-    }
     let row = |replica: Replica| {
         let heard = format!(
             "{} ago",
@@ -48,30 +39,6 @@ pub async fn replicas(remote: &Remote) -> anyhow::Result<()> {
         )?;
     }
     Ok(())
-}
-
-#[derive(Args)]
-pub struct RaiseFormat {
-    /// Go on though a replica of the first release is serving; it then cuts itself off
-    #[arg(long)]
-    force: bool,
-    #[command(flatten)]
-    remote: Remote,
-}
-
-impl RaiseFormat {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let request = RaiseFormatRequest { force: self.force };
-        let reply = call!(self.remote.client().await?, ClusterClient.raise_format(request))?;
-        match (self.remote.json, reply.storage_format) {
-            (true, _) => json([reply]),
-            (false, format) if reply.changed => {
-                say(format!("raised the storage format to {format}"))
-            }
-            (false, format) => say(format!("the storage format is {format} already")),
-        }?;
-        Ok(())
-    }
 }
 
 async fn check(remote: &Remote, server: &str) -> Result<(), Error> {

@@ -195,6 +195,7 @@ impl Lists {
                 appname: app.into(),
                 addresses,
                 revision: lists.revision(),
+                endpoints: Vec::new(),
             }]);
         }
         let time = humantime::format_rfc3339_millis(SystemTime::now());

@@ -144,10 +144,6 @@ Example:
     #[command(after_help = "Example:
   livelist replicas")]
     Replicas(Remote),
-    /// Raise a cluster's storage format, once every replica is upgraded; there is no way back
-    #[command(after_help = "Example:
-  livelist raise-format")]
-    RaiseFormat(cluster::RaiseFormat),
 
     /// Exit with 0 if a server is serving, and with 1 if none is; name those that are down
     #[command(after_help = "Example:
@@ -214,7 +210,6 @@ impl Command {
             Self::Export(args) => args.run().await?,
             Self::Import(args) => args.run().await?,
             Self::Replicas(remote) => cluster::replicas(&remote).await?,
-            Self::RaiseFormat(args) => args.run().await?,
             Self::XdsBootstrap(args) => args.run()?,
             Self::Completions { shell } => {
                 // It panics if it cannot write, as into a closed pipe.

@@ -45,7 +45,6 @@ pub fn why_not_done(result: &WaitResult) -> String {
         "" if result.restarted => {
             return "the server has just restarted, and its watchers may not be back".into();
         }
-        "" if result.behind == 0 => return "this server is too old to wait".into(),
         "" => {}
         "manual" => return "a manual list keeps it listed".into(),
         _ => return "it is registered again, or under another spelling".into(),

@@ -6,9 +6,6 @@ use tonic::{Code, Status};
 
 use crate::proto::{REFUSAL_REPLACED, REFUSAL_TRAILER};
 
-/// How the first release, which marks no refusal, begins those about a token.
-const TOKEN_WORDINGS: [&str; 2] = ["this server needs a token", "the token "];
-
 /// Why the client gave up, or why it is still trying. The text is one line.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
@@ -48,12 +45,9 @@ impl Error {
         };
         let ours = status.metadata().contains_key(REFUSAL_TRAILER);
         match status.code() {
-            // No HTTP status maps to these, so the first release's are known without a mark.
+            // No HTTP status maps to these, so no proxy sends them.
             Code::InvalidArgument | Code::FailedPrecondition => true,
-            Code::Unauthenticated | Code::PermissionDenied => {
-                ours || TOKEN_WORDINGS.iter().any(|start| status.message().starts_with(start))
-            }
-            Code::NotFound => ours,
+            Code::Unauthenticated | Code::PermissionDenied | Code::NotFound => ours,
             _ => false,
         }
     }

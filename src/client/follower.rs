@@ -8,11 +8,11 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Status, Streaming};
+use tonic::{Status, Streaming};
 
 use super::{
     Error, Snapshot,
-    hands::Hands,
+    in_flight::InFlight,
     retry::{CALL_TIMEOUT, Pauses, patience, silence_limit, stream_ended, within},
     route::{Picked, Route},
 };
@@ -36,7 +36,7 @@ pub struct Follower {
     route: Arc<Route>,
     request: WatchGroupRequest,
     state: watch::Sender<State>,
-    hands: Option<Arc<Hands>>,
+    in_flight: Option<Arc<InFlight>>,
     pauses: Pauses,
     id: u64,
     /// The number of the current stream.
@@ -51,13 +51,13 @@ impl Follower {
         route: Arc<Route>,
         request: WatchGroupRequest,
         state: watch::Sender<State>,
-        hands: Option<Arc<Hands>>,
+        in_flight: Option<Arc<InFlight>>,
     ) -> Self {
         Self {
             route,
             request,
             state,
-            hands,
+            in_flight,
             pauses: Pauses::new(),
             id: fastrand::u64(1..),
             attempt: 0,
@@ -68,7 +68,7 @@ impl Follower {
 
     /// Ends when the watch is refused for good, or the last view or pick has been dropped.
     pub async fn run(mut self) {
-        let (state, confirms) = (self.state.clone(), self.hands.is_some());
+        let (state, confirms) = (self.state.clone(), self.in_flight.is_some());
         let mut following = std::pin::pin!(self.keep_following());
         tokio::select! {
             () = &mut following => {}
@@ -110,7 +110,7 @@ impl Follower {
     fn requests(
         &self,
         to: &Picked,
-        hands: &Arc<Hands>,
+        in_flight: &Arc<InFlight>,
     ) -> impl Stream<Item = FollowRequest> + use<> {
         let (request, local, watcher_id, attempt) =
             (self.request(), to.local.clone(), self.id, self.attempt);
@@ -122,12 +122,13 @@ impl Follower {
                 ..Default::default()
             }
         };
-        let state = (hands.clone(), hands.news(), self.state.clone());
-        let reports = stream::unfold(state, move |(hands, mut news, lists)| async move {
+        let state = (in_flight.clone(), in_flight.news(), self.state.clone());
+        let reports = stream::unfold(state, move |(in_flight, mut news, lists)| async move {
             loop {
                 news.changed().await.ok()?;
-                if let Some(report) = hands.report(attempt, || lists.borrow().snapshot.clone()) {
-                    return Some((report, (hands, news, lists)));
+                if let Some(report) = in_flight.report(attempt, || lists.borrow().snapshot.clone())
+                {
+                    return Some((report, (in_flight, news, lists)));
                 }
             }
         });
@@ -137,40 +138,28 @@ impl Follower {
         stream::once(first).chain(reports).chain(stream::iter([last]))
     }
 
-    /// Also tells whether the stream is a plain one in place of a confirming one.
     async fn open(
         &self,
         to: &Picked,
         over: CancellationToken,
-    ) -> Result<(Streaming<WatchGroupResponse>, bool), Status> {
-        if let Some(hands) = &self.hands {
-            let requests = self.requests(to, hands).take_until(over.cancelled_owned());
-            match WatchersClient::new(to.connection.clone()).follow(requests).await {
-                // The server may be of the first release.
-                Err(status) if status.code() == Code::Unimplemented => {}
-                reply => return Ok((reply?.into_inner(), false)),
-            }
-        }
-        let stream = to.open("/livelist.v1.Registry/WatchGroup", self.request()).await?;
-        Ok((stream, self.hands.is_some()))
+    ) -> Result<Streaming<WatchGroupResponse>, Status> {
+        let Some(in_flight) = &self.in_flight else {
+            return to.open("/livelist.v1.Registry/WatchGroup", self.request()).await;
+        };
+        let requests = self.requests(to, in_flight).take_until(over.cancelled_owned());
+        Ok(WatchersClient::new(to.connection.clone()).follow(requests).await?.into_inner())
     }
 
     async fn follow(&mut self, to: &Picked) -> Result<Infallible, Status> {
         let over = CancellationToken::new();
         let _ends_the_requests = over.clone().drop_guard();
-        let (mut stream, fell_back) =
-            within(patience(self.counted_until), self.open(to, over)).await?;
+        let mut stream = within(patience(self.counted_until), self.open(to, over)).await?;
         // Built apart, so that readers never see part of an initial state.
         let (mut next, mut silence, mut received) = (Snapshot::default(), None, 0);
         loop {
             // The first message may have to wait its turn behind other readers.
             let limit = silence.unwrap_or(6 * CALL_TIMEOUT);
             let message = within(limit, stream.message()).await?.ok_or_else(stream_ended)?;
-            if fell_back && message.pulse_millis > 0 {
-                return Err(Status::unavailable(
-                    "the server can take confirmations, but the way there refused them",
-                ));
-            }
             received += 1;
             let silence = *silence.get_or_insert(silence_limit(message.pulse_millis));
             let stale = message.stale;
@@ -193,7 +182,7 @@ impl Follower {
             }
             // A timeout is at least nine pulses, unless it is only a few seconds.
             self.counted_until = Instant::now().checked_add(silence.saturating_mul(18) / 5);
-            self.hands.iter().for_each(|hands| hands.tell());
+            self.in_flight.iter().for_each(|in_flight| in_flight.tell());
         }
     }
 

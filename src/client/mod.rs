@@ -51,7 +51,7 @@ mod builder;
 mod dial;
 mod error;
 mod follower;
-mod hands;
+mod in_flight;
 mod keeper;
 mod picker;
 mod registration;

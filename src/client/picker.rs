@@ -6,7 +6,7 @@ use imbl::OrdSet;
 
 use super::{
     Client, Query, View,
-    hands::{Hands, Jobs},
+    in_flight::{InFlight, Jobs},
 };
 
 /// A view that is open for picking. Clones share it.
@@ -17,7 +17,7 @@ use super::{
 #[must_use = "dropping a picker ends its watch"]
 pub struct Picker {
     view: View,
-    hands: Arc<Hands>,
+    in_flight: Arc<InFlight>,
 }
 
 /// An address for one job. Keep it until the executor has answered.
@@ -31,8 +31,8 @@ pub struct Pick {
 impl Client {
     /// Starts to watch, as [`Self::watch`] does, for a scheduler that picks.
     pub fn picker(&self, query: Query) -> Picker {
-        let hands = Hands::picking();
-        Picker { view: self.open(query, Some(hands.clone())), hands }
+        let in_flight = InFlight::picking();
+        Picker { view: self.open(query, Some(in_flight.clone())), in_flight }
     }
 }
 
@@ -84,7 +84,7 @@ impl Picker {
         choose: impl for<'a> FnOnce(&'a OrdSet<String>, &Jobs) -> Option<&'a String>,
     ) -> Option<Pick> {
         let address = self
-            .hands
+            .in_flight
             .take(appname, |jobs| choose(self.view.current().list(appname)?, jobs).cloned())?;
         Some(Pick { picker: self.clone(), appname: appname.into(), address })
     }
@@ -97,8 +97,8 @@ impl Picker {
     /// The address with the fewest live picks from this picker. Ties go in turn.
     pub fn least_busy(&self, appname: &str) -> Option<Pick> {
         self.pick(appname, |list, jobs| {
-            let idle = from_next(list, jobs).find(|address| !jobs.in_hand.contains_key(*address));
-            idle.or_else(|| from_next(list, jobs).min_by_key(|address| jobs.in_hand[*address]))
+            let idle = from_next(list, jobs).find(|address| !jobs.picks.contains_key(*address));
+            idle.or_else(|| from_next(list, jobs).min_by_key(|address| jobs.picks[*address]))
         })
     }
 
@@ -124,11 +124,11 @@ impl Pick {
 
 impl Drop for Pick {
     fn drop(&mut self) {
-        let (Picker { view, hands }, address) = (&self.picker, &self.address);
+        let (Picker { view, in_flight }, address) = (&self.picker, &self.address);
         let is_listed =
             || view.current().list(&self.appname).is_some_and(|list| list.contains(address));
-        if hands.release(&self.appname, address) && !is_listed() {
-            hands.tell();
+        if in_flight.release(&self.appname, address) && !is_listed() {
+            in_flight.tell();
         }
     }
 }

@@ -211,8 +211,6 @@ impl Registration {
 
     /// Removes the instance, and waits up to `limit` until every scheduler has let go of its
     /// address. Once the result is `done`, no more jobs will come.
-    ///
-    /// A server of the first release cannot wait. Its result is not `done`, and names nobody.
     pub async fn deregister_and_wait(self, limit: Duration) -> Result<WaitResult, Error> {
         self.stop_beating();
         Ok(self

@@ -23,14 +23,9 @@ pub fn patience(deadline: Option<Instant>) -> Duration {
     left.map_or(CALL_TIMEOUT, |left| (left / 6).clamp(Duration::from_millis(500), CALL_TIMEOUT))
 }
 
-/// The silence after which a server that sends pulses counts as frozen. One that sends none is of
-/// the first release, and may be silent for ever.
+/// The silence after which a server counts as frozen.
 pub fn silence_limit(pulse_millis: u32) -> Duration {
-    if pulse_millis == 0 {
-        Duration::MAX
-    } else {
-        Duration::from_millis(pulse_millis.into()) * 5 / 2
-    }
+    Duration::from_millis(pulse_millis.into()) * 5 / 2
 }
 
 pub fn stream_ended() -> Status {

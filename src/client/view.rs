@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Client, Error, Snapshot,
     follower::{Follower, State},
-    hands::Hands,
+    in_flight::InFlight,
 };
 use crate::{limits, proto::WatchGroupRequest};
 
@@ -80,7 +80,7 @@ impl Query {
 #[must_use = "dropping a view ends its watch"]
 pub struct View {
     state: watch::Receiver<State>,
-    pub(super) hands: Option<Arc<Hands>>,
+    pub(super) in_flight: Option<Arc<InFlight>>,
     /// Cancelled when the watch has ended.
     ended: CancellationToken,
 }
@@ -96,10 +96,10 @@ impl Client {
 
     /// As [`Self::watch`], but a wait goes on until [`View::confirm`] has been called.
     pub fn watch_confirming(&self, query: Query) -> View {
-        self.open(query, Some(Hands::confirming_by_hand()))
+        self.open(query, Some(InFlight::confirming_by_hand()))
     }
 
-    pub(super) fn open(&self, query: Query, hands: Option<Arc<Hands>>) -> View {
+    pub(super) fn open(&self, query: Query, in_flight: Option<Arc<InFlight>>) -> View {
         let (sender, state) = watch::channel(State::default());
         if let Some(name) = query.contradiction {
             let cause =
@@ -108,11 +108,11 @@ impl Client {
                 (state.snapshot.problem, state.refused) = (Some(Error::Settings(cause)), true)
             });
         }
-        let follower = Follower::new(self.route.clone(), query.request, sender, hands.clone());
+        let follower = Follower::new(self.route.clone(), query.request, sender, in_flight.clone());
         let ended = CancellationToken::new();
         let until_ended = ended.clone().drop_guard();
         tokio::spawn(async move { (follower.run().await, until_ended) });
-        View { state, hands, ended }
+        View { state, in_flight, ended }
     }
 }
 
@@ -143,7 +143,7 @@ impl View {
     /// Says that the program uses no address that is not in `lists`, or in newer ones. It matters
     /// only for a view from [`Client::watch_confirming`].
     pub fn confirm(&self, lists: &Snapshot) {
-        self.hands.iter().for_each(|hands| hands.confirm(lists));
+        self.in_flight.iter().for_each(|in_flight| in_flight.confirm(lists));
     }
 
     /// Drops this view, waits for its clones and picks to be dropped too, and tells the registry. Call

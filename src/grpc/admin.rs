@@ -18,12 +18,12 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{AppKey, Endpoint, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
+    model::{AppKey, EndpointId, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
     proto::*,
     registry::{Command, Cursor, Error, EventFilter, EventPage, Outcome, Registry},
 };
 
-/// Each export keeps the old values of what changes while it runs.
+/// Each export holds a snapshot, which shares less with the lists the longer it runs.
 const EXPORTS: usize = 4;
 const EXPORT_MESSAGE_BYTES: usize = 256 << 10;
 const DEFAULT_EVENTS: usize = 100;
@@ -250,7 +250,7 @@ impl AdminService {
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {
         let app = steerable(&caller, &request.group, &request.appname)?;
-        let list = ManualList::new(&app, &request.addresses)?.distinct_by(Endpoint::of);
+        let list = ManualList::new(&app, &request.addresses)?.distinct_by(EndpointId::of);
         Ok(self.change(Command::Pin(app, list), caller.remark(&request.reason)?).await?)
     }
 
@@ -279,11 +279,11 @@ impl AdminService {
             |_| Status::resource_exhausted(format!("{EXPORTS} exports are running: try again"));
         let turn = self.exports.clone().try_acquire_owned().map_err(busy)?;
         let pieces = self.registry.export(caller.grant.apps.clone()).await?;
-        let messages = pieces.map_ok(move |entries| {
+        let messages = pieces.flat_map(move |entries| {
             let _held = &turn;
             stream::iter(export_messages(entries).map(Ok))
         });
-        Ok(place.fill(messages.try_flatten().boxed()))
+        Ok(place.fill(messages.boxed()))
     }
 
     pub async fn import(
@@ -305,9 +305,6 @@ impl AdminService {
             match entry {
                 Entry::HostDrain(..) => caller.grant.permit_all(Right::Admin)?,
                 _ => drop(steerable(&caller, &item.group, &item.appname)?),
-            }
-            if matches!(entry, Entry::HostDrain(..)) && self.registry.awaits_raise() {
-                return Err(Error::FirstFormat.into());
             }
             Ok(Command::Import(entry))
         };

@@ -47,7 +47,7 @@ pub fn to_item(entry: Entry) -> Option<Item> {
                 Item { kind: "host-drain".into(), host: host.to_string(), ..Item::default() };
             Some(with_remark(&drain.remark, item))
         }
-        Entry::Departed(..) | Entry::Events(..) => None,
+        Entry::Tombstone(..) | Entry::Events(..) => None,
     }
 }
 

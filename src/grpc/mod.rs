@@ -6,6 +6,7 @@
 mod admin;
 mod attach;
 mod cluster;
+mod encodings;
 mod frames;
 mod health;
 mod hosts;
@@ -41,9 +42,12 @@ use hyper_util::rt::TokioTimer;
 use tokio::{sync::Semaphore, time::timeout_at};
 use tonic::{Code, Status, body::Body};
 
+#[cfg(test)]
+pub use self::encodings::{Encoder, Encodings};
 use self::{
     admin::AdminService,
     cluster::ClusterService,
+    frames::Frames,
     hosts::HostService,
     open::Open,
     registry::RegistryService,
@@ -61,6 +65,7 @@ pub use self::{
 };
 use crate::{
     auth::{Auth, Grant},
+    cluster::Peers,
     metrics::Metrics,
     net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, TrustedProxies},
     registry::Registry,
@@ -72,6 +77,8 @@ pub struct Settings {
     pub max_streams: usize,
     pub proxies: TrustedProxies,
     pub listener: Listener,
+    /// None on a server that is no replica.
+    pub peers: Option<Arc<Peers>>,
 }
 
 pub struct Grpc {
@@ -98,9 +105,11 @@ impl Grpc {
         let Settings { attach_grace, ping_interval, .. } = *settings;
         // See `Peer::ended_it`.
         let recently = (ping_interval / 2).min(Duration::from_secs(1));
+        let frames = Arc::<Frames>::default();
         let instances = Arc::new(RegistryService::new(
             registry.clone(),
             streams.clone(),
+            frames.clone(),
             attach_grace,
             recently,
         ));
@@ -109,17 +118,18 @@ impl Grpc {
         let services = Services {
             registry: instances.clone(),
             admin: admin.clone(),
-            watching: WatchService::new(registry.clone(), streams.clone(), recently),
+            watching: WatchService::new(registry.clone(), streams.clone(), frames, recently),
             xds: XdsService {
                 registry: registry.clone(),
                 streams: streams.clone(),
                 metrics: metrics.clone(),
+                encodings: Default::default(),
                 recently,
             },
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, admin },
             search: SearchService(registry.clone()),
-            cluster: ClusterService(registry.clone()),
+            cluster: ClusterService { registry: registry.clone(), peers: settings.peers.clone() },
         };
         Self {
             services: services.into(),

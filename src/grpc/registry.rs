@@ -8,7 +8,7 @@ use tonic::Status;
 
 use super::{
     attach::{Attached, GRACE_BEHIND_A_PROXY, is_direct},
-    frames,
+    frames::Frames,
     pulse::{self, Spoken, pulsed},
     reply::{Framed, Messages},
     request::Caller,
@@ -27,6 +27,7 @@ use crate::{
 pub struct RegistryService {
     registry: Arc<Registry>,
     streams: Streams,
+    frames: Arc<Frames>,
     attach_grace: Option<Duration>,
     /// See [`Attached::recently`].
     recently: Duration,
@@ -36,10 +37,11 @@ impl RegistryService {
     pub fn new(
         registry: Arc<Registry>,
         streams: Streams,
+        frames: Arc<Frames>,
         attach_grace: Option<Duration>,
         recently: Duration,
     ) -> Self {
-        Self { registry, streams, attach_grace, recently }
+        Self { registry, streams, frames, attach_grace, recently }
     }
 
     fn timeout(&self, request: &RegisterRequest) -> Duration {
@@ -165,7 +167,8 @@ impl RegistryService {
     ) -> Result<RenewResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         caller.grant.permit_instance(Right::Register, &key)?;
-        self.registry.renew(key.clone(), InstanceId::new(&request.instance_id)?).await?;
+        let id = InstanceId::new(&request.instance_id)?;
+        self.registry.change(Command::Renew(key.clone(), id)).await?;
         let Standing { drained, off_manual_list } = self.registry.standing(&key);
         Ok(RenewResponse { drained, off_manual_list })
     }
@@ -190,7 +193,11 @@ impl RegistryService {
         request: ListGroupRequest,
     ) -> Result<Framed, Status> {
         let selector = Labels::new(Field::Selector, &request.selector)?;
-        let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
+        let scope = Scope {
+            selector,
+            details: request.details,
+            ..caller.scope(&request.group, &request.appname)?
+        };
         let after = resume_after(&scope, &request.page_token)?;
         let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
         let page = self.registry.list(scope, after, max_apps).await?;
@@ -201,7 +208,7 @@ impl RegistryService {
             stale: page.as_of.stale || self.registry.holds_back(seen.as_ref()),
             epoch: page.as_of.epoch.to_string(),
         };
-        Ok(frames::frame(&page.lists, page.as_of.revision, &rest))
+        Ok(self.frames.lists(&page.lists, page.as_of.revision, &rest).await?)
     }
 
     pub async fn attach(

@@ -109,7 +109,6 @@ routes! {
     }
     "livelist.v1.Cluster" {
         ListReplicas => unary(cluster.list_replicas),
-        RaiseFormat => unary(cluster.raise_format),
     }
     "livelist.v1.Hosts" {
         DrainHost => unary(hosts.drain_host),

@@ -32,16 +32,12 @@ impl From<Error> for Status {
         let code = match error {
             Error::Invalid(_) => Code::InvalidArgument,
             Error::Unknown(_) | Error::NotRegistered => Code::NotFound,
-            Error::Full(_) => Code::ResourceExhausted,
-            Error::Deregistered | Error::Replaced | Error::FirstFormat => Code::FailedPrecondition,
-            Error::Behind
-            | Error::Overtaken
-            | Error::Reattached
-            | Error::NewEpoch
-            | Error::Contended => Code::Aborted,
+            Error::Full(_) | Error::TooManyDetails(_) => Code::ResourceExhausted,
+            Error::Deregistered | Error::Replaced => Code::FailedPrecondition,
+            Error::Behind | Error::Reattached | Error::Reloaded | Error::Contended => Code::Aborted,
             Error::Lapsed
             | Error::Unproven
-            | Error::CutOff
+            | Error::Stale
             | Error::ShuttingDown
             | Error::Store(_) => Code::Unavailable,
         };

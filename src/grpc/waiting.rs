@@ -24,7 +24,7 @@ pub fn watcher(info: WatcherInfo) -> Watcher {
         group: info.group,
         appname: info.app.as_ref().map_or("", AppKey::appname).into(),
         selector: info.selector.to_map(),
-        replica: info.replica,
+        replica: info.server,
         confirms: info.confirms,
         disconnected: info.disconnected,
         silent: info.silent,
@@ -59,9 +59,9 @@ pub async fn run_wait(
         watchers_assumed: waited.done.assumed as u32,
         restarted: waited.restarted,
         still_listed: waited.still_listed.map_or("", Into::into).into(),
-        behind: (waited.behind + waited.silent_replicas.len()) as u32,
+        behind: (waited.behind + waited.silent_servers.len()) as u32,
         watchers: waited.watchers.into_iter().map(watcher).collect(),
-        silent_replicas: waited.silent_replicas,
+        silent_replicas: waited.silent_servers,
     })
 }
 

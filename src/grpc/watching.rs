@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use super::{
-    frames::{self, LastUpdate},
+    frames::Frames,
     linger::Linger,
     pulse::{self, Spoken, pulsed},
     registry::{pair_in_token, token_of_pair},
@@ -26,14 +26,18 @@ use crate::{
 pub struct WatchService {
     registry: Arc<Registry>,
     streams: Streams,
-    last_update: Arc<LastUpdate>,
+    frames: Arc<Frames>,
     /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
     recently: Duration,
 }
 
 fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Status> {
     let selector = Labels::new(Field::Selector, &request.selector)?;
-    let scope = Scope { selector, ..caller.scope(&request.group, &request.appname)? };
+    let scope = Scope {
+        selector,
+        details: request.details,
+        ..caller.scope(&request.group, &request.appname)?
+    };
     let form = if request.deltas { Form::Deltas } else { Form::WholeLists };
     Ok(Profile {
         name: watcher_name(&request.name)?,
@@ -62,25 +66,36 @@ async fn take_reports(
 }
 
 impl WatchService {
-    pub fn new(registry: Arc<Registry>, streams: Streams, recently: Duration) -> Self {
-        Self { registry, streams, last_update: Arc::default(), recently }
+    pub fn new(
+        registry: Arc<Registry>,
+        streams: Streams,
+        frames: Arc<Frames>,
+        recently: Duration,
+    ) -> Self {
+        Self { registry, streams, frames, recently }
     }
 
     fn messages(&self, watch: Watch, pulses: bool, place: Place) -> Messages<Framed> {
         let reporter = watch.reporter();
         let period = pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
-        let (last, mut synced, mut stale) = (self.last_update.clone(), false, false);
-        let mut untold_period = period;
-        place.fill(pulsed(watch, period).map_ok(move |spoken| {
-            let Spoken::Message(update) = spoken else {
+        let (frames, mut untold) = (self.frames.clone(), period);
+        let messages = watch.converted(move |update| {
+            let pulse_millis = untold.take().unwrap_or_default().as_millis() as u32;
+            let flags = (update.synced, update.stale);
+            frames
+                .update(update, pulse_millis)
+                .map(move |framed| framed.map(|framed| (framed, flags)))
+        });
+        let (mut synced, mut stale) = (false, false);
+        let messages = Box::pin(messages.map(Result::flatten));
+        place.fill(pulsed(messages, period).map_ok(move |spoken| match spoken {
+            Spoken::Message((framed, flags)) => {
+                (synced, stale) = flags;
+                framed
+            }
+            Spoken::Pulse => {
                 reporter.pulse_sent();
-                return WatchGroupResponse { synced, stale, ..WatchGroupResponse::default() }
-                    .into();
-            };
-            (synced, stale) = (update.synced, update.stale);
-            match untold_period.take() {
-                Some(period) => frames::frame_update(&update, period.as_millis() as u32),
-                None => last.frame(update),
+                WatchGroupResponse { synced, stale, ..WatchGroupResponse::default() }.into()
             }
         }))
     }
@@ -145,8 +160,8 @@ impl WatchService {
         let page = self.registry.waits().watchers(&scope, request.only_lagging, cursor).await;
         Ok(ListWatchersResponse {
             next_page_token: token_of_pair(page.next),
-            silent_replica: page.watchers.as_ref().err().cloned().unwrap_or_default(),
-            watchers: page.watchers.into_iter().flatten().map(watcher).collect(),
+            silent_replica: page.silent_server,
+            watchers: page.watchers.into_iter().map(watcher).collect(),
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::relay::Relay;
 use crate::{
     auth::Auth,
     grpc::{Health, Services},
@@ -20,5 +19,4 @@ pub struct App {
     pub proxies: TrustedProxies,
     /// The most apps that get a series in the metrics.
     pub app_series: usize,
-    pub relay: Option<Relay>,
 }

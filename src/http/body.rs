@@ -12,14 +12,14 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Refusal> {
 }
 
 /// As [`read_body`], and `admit` is asked before so many more bytes are kept.
-pub async fn read_body_if(
+pub async fn read_body_if<E: From<Refusal>>(
     mut body: Body,
     limit: usize,
-    mut admit: impl FnMut(usize) -> Result<(), Refusal>,
-) -> Result<Bytes, Refusal> {
+    mut admit: impl FnMut(usize) -> Result<(), E>,
+) -> Result<Bytes, E> {
     let declared = http_body::Body::size_hint(&body).lower();
     if declared > limit as u64 {
-        return Err(Refusal::TooLarge(limit));
+        return Err(Refusal::TooLarge(limit).into());
     }
     let read = async {
         // A declared body is admitted whole, so that several large ones cannot each get only half.
@@ -32,7 +32,7 @@ pub async fn read_body_if(
             let data = frame.into_data().unwrap_or_default();
             let needed = bytes.len() + data.len();
             if needed > limit {
-                return Err(Refusal::TooLarge(limit));
+                return Err(Refusal::TooLarge(limit).into());
             }
             admit(needed.saturating_sub(admitted))?;
             admitted = admitted.max(needed);
@@ -40,5 +40,5 @@ pub async fn read_body_if(
         }
         Ok(bytes.into())
     };
-    timeout(READ_TIMEOUT, read).await.unwrap_or(Err(Refusal::TooSlow))
+    timeout(READ_TIMEOUT, read).await.unwrap_or(Err(Refusal::TooSlow.into()))
 }

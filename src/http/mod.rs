@@ -1,4 +1,4 @@
-//! The HTTP listener: the xxl-job routes, the dashboard, and the routes for Prometheus.
+//! The HTTP listener: the dashboard, the routes for Prometheus, and whatever routes it is given.
 
 mod app;
 mod body;
@@ -6,24 +6,25 @@ mod browsers;
 mod dashboard;
 mod prometheus;
 mod refusal;
-mod relay;
-mod xxl;
-mod xxl_admins;
-mod xxl_wire;
 
 use std::{pin::Pin, sync::Arc};
 
 use axum::{
     Router,
-    extract::{Extension, State},
+    extract::{Extension, Request, State},
     middleware,
     routing::get,
 };
 use hyper::server::conn::http1;
 use hyper_util::{rt::TokioTimer, service::TowerToHyperService};
-use tower::Layer;
+use tower::{Layer, ServiceExt};
 
-pub use self::{app::App, prometheus::healthz, relay::Relay, xxl_admins::XxlAdmins};
+pub use self::{
+    app::App,
+    body::{read_body, read_body_if},
+    prometheus::healthz,
+    refusal::Refusal,
+};
 use crate::net::{Calls, Io, Peer, Protocol, READ_TIMEOUT};
 
 /// The request line and headers.
@@ -32,15 +33,15 @@ const HEAD_BYTES: usize = 64 << 10;
 pub struct Http(Router);
 
 impl Http {
-    /// With `local_only`, nothing but being on this machine vouches for a caller.
-    pub fn new(app: App, local_only: bool) -> Self {
+    /// With `local_only`, nothing but being on this machine vouches for a caller. A request that no
+    /// route here takes goes to the `others`.
+    pub fn new(app: App, others: Router, local_only: bool) -> Self {
         let router = dashboard::routes()
             .route("/healthz", get(async |app: State<Arc<App>>| healthz(&app.health)))
             .route("/metrics", get(prometheus::metrics))
             .route("/discovery", get(prometheus::discovery))
-            // xxl-job's routes come under any prefix.
-            .fallback(xxl::answer)
-            .method_not_allowed_fallback(xxl::answer)
+            .fallback_service(others.clone())
+            .method_not_allowed_fallback(async |request: Request| others.oneshot(request).await)
             .layer(middleware::from_fn_with_state((app.auth.clone(), local_only), browsers::guard));
         Self(router.with_state(Arc::new(app)))
     }

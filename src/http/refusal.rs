@@ -13,8 +13,6 @@ use crate::{auth::Denied, grpc::code_name, model::Invalid, registry};
 pub enum Refusal {
     #[error("no such route")]
     NoRoute,
-    #[error("this route takes POST")]
-    NotPost,
     #[error("{0}")]
     Malformed(String),
     #[error("the body must be at most {} KiB", .0 >> 10)]
@@ -30,17 +28,6 @@ pub enum Refusal {
     /// Its status is 403, since a 401 would make the browser forget its login to a proxy.
     #[error(transparent)]
     PageToken(Denied),
-    #[error("the store is slow: try again")]
-    SlowStore,
-    #[error("livelist only keeps the registry: start it with --xxl-admin URL to pass this call on")]
-    NoAdmin,
-    #[error("the xxl-job admin is busy: try again")]
-    AdminBusy,
-    #[error("the xxl-job admin did not answer: {0}")]
-    AdminDown(String),
-    /// No connection was made, so the admin cannot have acted on the call.
-    #[error("the xxl-job admin did not answer: {0}")]
-    AdminUnreachable(String),
     /// What the same call would get by gRPC.
     #[error("{}", .0.message())]
     Call(#[from] Status),
@@ -69,13 +56,11 @@ impl Refusal {
     pub fn code(&self) -> Code {
         match self {
             Self::NoRoute => Code::NotFound,
-            Self::NotPost | Self::Malformed(_) => Code::InvalidArgument,
-            Self::TooLarge(_) | Self::AdminBusy => Code::ResourceExhausted,
+            Self::Malformed(_) => Code::InvalidArgument,
+            Self::TooLarge(_) => Code::ResourceExhausted,
             Self::TooSlow => Code::DeadlineExceeded,
             Self::ForeignHost | Self::ForeignPage => Code::PermissionDenied,
-            Self::SlowStore | Self::AdminDown(_) | Self::AdminUnreachable(_) => Code::Unavailable,
             Self::PageToken(_) => Code::Unauthenticated,
-            Self::NoAdmin => Code::FailedPrecondition,
             Self::Call(status) => status.code(),
         }
     }

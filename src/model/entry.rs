@@ -23,7 +23,7 @@ pub enum Entry {
     HostDrain(Host, Drain),
     Pin(AppKey, ManualList, Remark),
     /// A deregistered id, with its instance's `ttl_seconds`.
-    Departed(InstanceKey, InstanceId, u32),
+    Tombstone(InstanceKey, InstanceId, u32),
     /// A numbered page of events.
     Events(u64, Vec<Event>),
 }
@@ -35,7 +35,7 @@ pub enum Key {
     Drain(InstanceKey),
     HostDrain(Host),
     Pin(AppKey),
-    Departed(InstanceKey, InstanceId),
+    Tombstone(InstanceKey, InstanceId),
     Events(u64),
 }
 
@@ -45,7 +45,7 @@ impl Key {
         match self {
             Self::Instance(key) | Self::Drain(key) => Some(key.app_str()),
             Self::Pin(app) => Some(app.as_str()),
-            Self::HostDrain(_) | Self::Departed(..) | Self::Events(_) => None,
+            Self::HostDrain(_) | Self::Tombstone(..) | Self::Events(_) => None,
         }
     }
 
@@ -65,7 +65,7 @@ impl Entry {
             Self::Drain(key, _) => Key::Drain(key.clone()),
             Self::HostDrain(host, _) => Key::HostDrain(host.clone()),
             Self::Pin(app, ..) => Key::Pin(app.clone()),
-            Self::Departed(key, id, _) => Key::Departed(key.clone(), id.clone()),
+            Self::Tombstone(key, id, _) => Key::Tombstone(key.clone(), id.clone()),
             Self::Events(page, _) => Key::Events(*page),
         }
     }

@@ -1,6 +1,7 @@
 //! Validated names, stored entries and events. Nothing here knows tokio, tonic or sled.
 
 mod endpoint;
+mod endpoint_id;
 mod entry;
 mod event;
 mod host;
@@ -11,20 +12,23 @@ mod record;
 mod remark;
 mod scope;
 mod time;
+mod txn;
 mod watcher;
 
 pub use self::{
-    endpoint::Endpoint,
+    endpoint::{Attributes, Endpoint},
+    endpoint_id::EndpointId,
     entry::{Drain, Entry, Key},
     event::{By, Departure, Event, EventKind, Subject},
     host::Host,
     invalid::{Field, Invalid},
     labels::Labels,
     names::{AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name},
-    record::{Claims, Grace, Life, Mark, Record, Registration, Session, Standing, Via},
+    record::{Claims, Grace, Life, Mark, Record, Registration, SessionId, Spec, Standing, Via},
     remark::Remark,
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},
-    watcher::{Awaited, LastSeen, Pass, Tally, WatcherInfo, WatcherPage},
+    txn::{Txn, Verdict, Write},
+    watcher::{Awaited, LastSeen, Tally, WatcherInfo},
 };
 pub(crate) use crate::limits;

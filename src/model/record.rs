@@ -3,6 +3,7 @@
 use std::{net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use super::{
+    endpoint::Attributes,
     labels::Labels,
     names::{InstanceId, InstanceKey},
     time::WallTime,
@@ -21,9 +22,9 @@ pub enum Via {
 
 /// Names one Attach stream, on any replica. Its upper half is that of its server's id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Session(pub NonZeroU64);
+pub struct SessionId(pub NonZeroU64);
 
-impl Session {
+impl SessionId {
     pub fn new_at(server: u64) -> Self {
         Self(NonZeroU64::MIN | (server >> 32 << 32) | u64::from(fastrand::u32(..)))
     }
@@ -65,11 +66,11 @@ pub struct Claims(Option<Arc<ClaimLists>>);
 #[derive(Debug, PartialEq, Eq)]
 struct ClaimLists {
     replaced: Box<[InstanceId]>,
-    sessions: Box<[Session]>,
+    sessions: Box<[SessionId]>,
 }
 
 impl Claims {
-    pub fn new(replaced: &[InstanceId], sessions: &[Session]) -> Self {
+    pub fn new(replaced: &[InstanceId], sessions: &[SessionId]) -> Self {
         let lists = || ClaimLists { replaced: replaced.into(), sessions: sessions.into() };
         Self((!replaced.is_empty() || !sessions.is_empty()).then(|| Arc::new(lists())))
     }
@@ -80,7 +81,7 @@ impl Claims {
     }
 
     /// The Attach streams that hold the instance, newest first.
-    pub fn sessions(&self) -> &[Session] {
+    pub fn sessions(&self) -> &[SessionId] {
         self.0.as_ref().map_or(&[], |lists| &lists.sessions)
     }
 }
@@ -95,6 +96,20 @@ pub enum Mark {
     Probation,
     /// On etcd: some replica has found its deadline passed, so it may be deleted at any moment.
     Suspect,
+}
+
+/// What an executor has said of its instance. Snapshots hold this part of a [`Record`].
+#[derive(Debug, Clone, PartialEq)]
+pub struct Spec {
+    pub id: Option<InstanceId>,
+    pub ttl_seconds: u32,
+    pub labels: Labels,
+}
+
+impl Spec {
+    pub fn attributes(&self) -> Attributes {
+        Attributes { labels: self.labels.clone() }
+    }
 }
 
 /// What is stored of an instance.
@@ -116,6 +131,14 @@ pub struct Record {
 }
 
 impl Record {
+    pub fn of(Spec { id, ttl_seconds, labels }: Spec) -> Self {
+        Self { id, ttl_seconds, labels, ..Self::default() }
+    }
+
+    pub fn spec(&self) -> Spec {
+        Spec { id: self.id.clone(), ttl_seconds: self.ttl_seconds, labels: self.labels.clone() }
+    }
+
     /// Whether `id` lost the address to a later id, which has it still.
     pub fn fences(&self, id: &InstanceId) -> bool {
         self.id.is_some() && self.claims.replaced().contains(id)

@@ -82,6 +82,8 @@ pub struct Scope {
     pub app: Option<AppKey>,
     pub selector: Labels,
     pub filter: AppFilter,
+    /// The reader wants each endpoint's attributes, and not only its address.
+    pub details: bool,
 }
 
 impl Scope {
@@ -94,6 +96,7 @@ impl Scope {
             group,
             selector: Labels::default(),
             filter: AppFilter::default(),
+            details: false,
         })
     }
 

@@ -63,8 +63,8 @@ pub struct WatcherInfo {
     pub behind_for: Duration,
     /// The removed addresses that it is still using.
     pub holding: usize,
-    /// Empty on a server that is no replica.
-    pub replica: String,
+    /// The name of the server that it is connected to. Empty where there is only one.
+    pub server: String,
 }
 
 impl WatcherInfo {
@@ -72,23 +72,4 @@ impl WatcherInfo {
     pub fn lags(&self) -> bool {
         self.behind_for >= Duration::from_secs(5)
     }
-}
-
-/// Some watchers of one server.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct WatcherPage {
-    pub watchers: Vec<WatcherInfo>,
-    /// Where the next page starts, if there is one.
-    pub next: Option<usize>,
-}
-
-/// How one pass over a server's watchers came out.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Pass {
-    /// Some watcher had to be waited for, so others may have connected in the meantime.
-    pub waited: bool,
-    pub done: Tally,
-    /// The number of watchers that were not done in time, and the first of them.
-    pub behind: usize,
-    pub watchers: Vec<WatcherInfo>,
 }

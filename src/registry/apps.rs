@@ -1,13 +1,21 @@
 //! The addresses of each app, in trees that share their nodes between copies.
 //!
 //! A copy costs one pointer, and later changes do not show in it. So a reader takes a copy under
-//! the roster's lock, and does its work after letting go.
+//! the lock, and does its work after letting go.
 
-use std::{ops::Bound, sync::Arc};
+use std::{
+    ops::Bound,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
 
 use imbl::OrdMap;
 
-use crate::model::{AppKey, Endpoint, InstanceKey, Labels, ManualList, Remark};
+use crate::model::{
+    AppKey, Attributes, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Remark, Spec,
+};
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
 
@@ -23,7 +31,6 @@ pub struct Snapshot {
 pub struct Pin {
     pub list: ManualList,
     pub remark: Remark,
-    /// The shared store's version of it.
     pub version: u64,
 }
 
@@ -40,14 +47,14 @@ pub struct Drained {
 #[derive(Clone, Default)]
 pub struct App {
     /// The registered instances.
-    members: OrdMap<InstanceKey, Labels>,
+    members: OrdMap<InstanceKey, Spec>,
     /// The encoded size of a list of all members.
     member_bytes: usize,
     drained: OrdMap<InstanceKey, Drained>,
     drained_members: usize,
     pin: Option<Pin>,
     /// The known addresses that cannot be found by trying their endpoint's usual spellings.
-    unusual: OrdMap<Endpoint, Vec<InstanceKey>>,
+    unusual: OrdMap<EndpointId, Vec<InstanceKey>>,
     /// Grows with each change to the app's list. No two lists have the same stamp.
     stamp: u64,
 }
@@ -55,6 +62,10 @@ pub struct App {
 impl App {
     pub fn members(&self) -> impl ExactSizeIterator<Item = &InstanceKey> {
         self.members.keys()
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = (&InstanceKey, &Spec)> {
+        self.members.iter()
     }
 
     pub fn member_count(&self) -> usize {
@@ -103,15 +114,15 @@ impl App {
 
     /// The registered, drained or pinned addresses that have the same endpoint as `key`.
     pub fn spellings(&self, key: &InstanceKey) -> Vec<InstanceKey> {
-        let endpoint = Endpoint::of(key);
+        let endpoint = EndpointId::of(key);
         let usual =
             endpoint.usual_spellings(key).into_iter().filter_map(|text| self.known_as(&text));
-        let usual = usual.filter(|known| *known == key || Endpoint::of(known) == endpoint);
+        let usual = usual.filter(|known| *known == key || EndpointId::of(known) == endpoint);
         usual.chain(self.unusual.get(&endpoint).into_iter().flatten()).cloned().collect()
     }
 
     pub fn unusual_spellings(&self, key: &InstanceKey) -> usize {
-        let known = (!self.unusual.is_empty()).then(|| self.unusual.get(&Endpoint::of(key)));
+        let known = (!self.unusual.is_empty()).then(|| self.unusual.get(&EndpointId::of(key)));
         known.flatten().map_or(0, Vec::len)
     }
 
@@ -124,20 +135,20 @@ impl App {
         holds(self, key) || self.spellings(key).iter().any(|other| holds(self, other))
     }
 
-    /// The labels of the instance that is registered at the endpoint of a pinned address.
-    fn labels_at(&self, key: &InstanceKey) -> Option<&Labels> {
+    /// The instance that is registered at the endpoint of a pinned address.
+    fn member_at(&self, key: &InstanceKey) -> Option<&Spec> {
         let otherwise = || self.spellings(key).iter().find_map(|other| self.members.get(other));
         self.members.get(key).or_else(otherwise)
     }
 
-    /// The labels with which an address is on the list, or None if it is not.
-    pub fn listing(&self, key: &InstanceKey) -> Option<Labels> {
+    /// The attributes with which an address is on the list, or None if it is not.
+    pub fn listing(&self, key: &InstanceKey) -> Option<Attributes> {
         match self.pin {
             _ if self.drained.contains_key(key) => None,
-            Some(_) => {
-                self.is_pinned(key).then(|| self.labels_at(key).cloned().unwrap_or_default())
-            }
-            None => self.members.get(key).cloned(),
+            Some(_) => self
+                .is_pinned(key)
+                .then(|| self.member_at(key).map(Spec::attributes).unwrap_or_default()),
+            None => self.members.get(key).map(Spec::attributes),
         }
     }
 
@@ -158,7 +169,7 @@ impl App {
     pub fn dead(&self) -> impl Iterator<Item = &InstanceKey> {
         self.pinned()
             .iter()
-            .filter(|key| self.labels_at(key).is_none() && !self.drained.contains_key(*key))
+            .filter(|key| self.member_at(key).is_none() && !self.drained.contains_key(*key))
     }
 
     /// How many addresses [`Self::select`] visits.
@@ -175,16 +186,24 @@ impl App {
     }
 
     /// Visits in order each address that could be on the list, and gives it if it is.
-    pub fn select<'a>(
-        &'a self,
-        selector: &'a Labels,
-    ) -> impl Iterator<Item = Option<&'a InstanceKey>> {
-        let labels_at = |key| if selector.is_empty() { None } else { self.labels_at(key) };
-        let manual = self.pinned().iter().map(move |key| (key, labels_at(key)));
+    pub fn select(
+        &self,
+        selector: &Labels,
+        details: bool,
+    ) -> impl Iterator<Item = Option<Endpoint>> {
+        let needs_member = details || !selector.is_empty();
+        let manual = self
+            .pinned()
+            .iter()
+            .map(move |key| (key, needs_member.then(|| self.member_at(key)).flatten()));
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
-        manual.chain(automatic.map(|(key, labels)| (key, Some(labels)))).map(|(key, labels)| {
-            let selected = selector.is_empty() || labels.is_some_and(|own| own.satisfy(selector));
-            (selected && !self.drained.contains_key(key)).then_some(key)
+        manual.chain(automatic.map(|(key, spec)| (key, Some(spec)))).map(move |(key, spec)| {
+            let selected =
+                selector.is_empty() || spec.is_some_and(|own| own.labels.satisfy(selector));
+            (selected && !self.drained.contains_key(key)).then(|| {
+                let attributes = spec.filter(|_| details).map(Spec::attributes).unwrap_or_default();
+                Endpoint { key: key.clone(), attributes }
+            })
         })
     }
 
@@ -201,9 +220,9 @@ impl App {
         keys
     }
 
-    /// Adds a member, or changes its labels.
-    pub fn join(&mut self, key: &InstanceKey, labels: Labels) {
-        if self.members.insert(key.clone(), labels).is_none() {
+    /// Adds a member, or changes it.
+    pub fn join(&mut self, key: &InstanceKey, spec: Spec) {
+        if self.members.insert(key.clone(), spec).is_none() {
             self.member_bytes += key.list_bytes();
             self.drained_members += usize::from(self.drained.contains_key(key));
         }
@@ -243,7 +262,7 @@ impl App {
     /// Follows a change to one address: keeps it findable, and lets a drain of any spelling of its
     /// endpoint cover them all.
     pub fn reconcile_spellings(&mut self, key: &InstanceKey) {
-        let endpoint = Endpoint::of(key);
+        let endpoint = EndpointId::of(key);
         if !endpoint.is_usually(key) {
             let mut known = self.unusual.remove(&endpoint).unwrap_or_default();
             known.retain(|other| other != key);
@@ -269,7 +288,9 @@ impl App {
         self.pin = pin;
     }
 
-    pub fn set_stamp(&mut self, stamp: u64) {
-        self.stamp = stamp;
+    /// Marks the app's list as changed.
+    pub fn restamp(&mut self) {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        self.stamp = LAST.fetch_add(1, Relaxed) + 1;
     }
 }

@@ -8,26 +8,32 @@ use std::{
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 
-use super::{error::Error, roster::Roster};
-use crate::model::{Grace, InstanceKey, Session};
+use super::{backend::Backend, error::Error, shared::SharedState};
+use crate::model::{Grace, InstanceKey, Life, SessionId};
 
 /// Dropping it leaves the instance under its ordinary timeout.
 pub struct Attachment {
-    roster: Arc<Roster>,
+    shared: Arc<SharedState>,
+    backend: Arc<dyn Backend>,
     key: InstanceKey,
-    session: Session,
+    session: SessionId,
     ended: oneshot::Receiver<Error>,
     grace: Option<Grace>,
 }
 
 impl Attachment {
-    pub(super) fn new(
-        roster: Arc<Roster>,
-        key: InstanceKey,
-        session: Session,
-        ended: oneshot::Receiver<Error>,
+    pub(super) fn open(
+        shared: Arc<SharedState>,
+        backend: Arc<dyn Backend>,
+        key: &InstanceKey,
+        life: Life,
     ) -> Self {
-        Self { roster, key, session, ended, grace: None }
+        let (session, ended) = shared.write(|state, _| state.sessions.open(key, life));
+        Self { shared, backend, key: key.clone(), session, ended, grace: None }
+    }
+
+    pub(super) fn session(&self) -> SessionId {
+        self.session
     }
 
     /// Ready, once, when the registry ends the stream.
@@ -35,7 +41,7 @@ impl Attachment {
         self.ended.poll_unpin(cx).map(|reason| reason.unwrap_or(Error::Lapsed))
     }
 
-    /// The executor itself closed the stream: on the drop, its instance leaves after `grace`.
+    /// The executor itself closed the stream, so its instance leaves `grace` after the drop.
     pub fn closed_by_executor(&mut self, grace: Grace) {
         self.grace = Some(grace);
     }
@@ -43,6 +49,12 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        self.roster.close_stream(&self.key, self.session, self.grace);
+        self.shared.write(|state, now| {
+            let grace = self.grace.filter(|_| !state.explains_closes(now));
+            let record = state.catalog.record(&self.key);
+            let life = state.sessions.close(&self.key, self.session, record, grace, now.time);
+            self.backend.on_close(state, &self.key, life, now);
+        });
+        self.shared.housekeeping.notify_one();
     }
 }

@@ -9,19 +9,16 @@ use super::{
     clock::Now,
     command::Command,
     error::Error,
-    fleet::Fleet,
     plan::{Answer, Growth, plan},
+    state::State,
 };
-use crate::{
-    model::{Entry, Key, Remark},
-    store::{Txn, Verdict, Write},
-};
+use crate::model::{Entry, Key, Remark, Txn, Verdict, Write};
 
-/// Subjects in one batch. Larger batches make sled hoard memory.
+/// Subjects in one batch. Larger batches make a store hoard memory.
 const SUBJECTS: usize = 256;
-/// Commands planned in one hold of the roster's lock.
+/// Commands planned in one hold of the lock.
 const COMMANDS: usize = 1024;
-/// How often a command is planned again after losing a race with another replica.
+/// How often a command is planned again after a guard of its transaction has failed.
 const ATTEMPTS: u32 = 32;
 
 /// A command, and the caller who waits for it.
@@ -36,10 +33,6 @@ impl Job {
     pub fn new(command: Command, remark: Remark) -> (Self, oneshot::Receiver<Answer>) {
         let (reply, answer) = oneshot::channel();
         (Self { command, remark, reply, attempts: 0 }, answer)
-    }
-
-    pub fn command(&self) -> &Command {
-        &self.command
     }
 
     pub fn answer(self, answer: Answer) {
@@ -102,8 +95,8 @@ impl Draft {
     }
 }
 
-/// How many plain commands one is worth, to plan and to apply.
-fn cost(command: &Command, subject: &Key, fleet: &Fleet) -> usize {
+/// What a command costs to plan and to apply, where a plain one costs 1.
+fn cost(command: &Command, subject: &Key, state: &State) -> usize {
     let new = match command {
         Command::Pin(_, list) | Command::Import(Entry::Pin(_, list, _)) => list.keys().len(),
         _ => 0,
@@ -111,7 +104,7 @@ fn cost(command: &Command, subject: &Key, fleet: &Fleet) -> usize {
     match subject {
         Key::HostDrain(_) => COMMANDS / 4,
         Key::Pin(app) => {
-            let old = fleet.directory().apps().get(app).map_or(0, |app| app.pinned().len());
+            let old = state.catalog.apps().get(app).map_or(0, |app| app.pinned().len());
             1 + (old + new) / 2
         }
         _ => 1,
@@ -119,7 +112,7 @@ fn cost(command: &Command, subject: &Key, fleet: &Fleet) -> usize {
 }
 
 /// Plans as many of the `backlog`'s commands as fit one batch, by subject. The rest keep their order.
-pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<Key, Draft> {
+pub fn draft(backlog: &mut VecDeque<Job>, state: &State, now: Now) -> IndexMap<Key, Draft> {
     let (mut drafts, mut growth) = (IndexMap::<_, Draft>::new(), Growth::default());
     let (mut planned, mut deferred) = (0, Vec::new());
     while drafts.len() < SUBJECTS
@@ -127,11 +120,11 @@ pub fn draft(backlog: &mut VecDeque<Job>, fleet: &Fleet, now: Now) -> IndexMap<K
         && let Some(job) = backlog.pop_front()
     {
         let subject = job.command.subject();
-        let cost = cost(&job.command, &subject, fleet);
+        let cost = cost(&job.command, &subject, state);
         let draft = drafts.entry(subject).or_default();
         if !draft.full {
             planned += cost;
-            let plan = plan(&job.command, &job.remark, fleet, &draft.txn.writes, &growth, now);
+            let plan = plan(&job.command, &job.remark, state, &draft.txn.writes, &growth, now);
             if draft.absorb(plan.txn) {
                 plan.addition.into_iter().for_each(|addition| growth.add(addition));
                 draft.callers.push((job, plan.answer));
@@ -182,21 +175,20 @@ impl Batch {
         self.txns.split_off(self.txns.len() - self.callers.len())
     }
 
-    /// Answers the callers whose transactions went through, and puts the others back.
-    pub fn settle(self, verdicts: Vec<Verdict>, backlog: &mut VecDeque<Job>) {
-        for (callers, verdict) in self.callers.into_iter().rev().zip(verdicts.into_iter().rev()) {
+    /// Answers the callers, except those whose guards failed: their commands are planned again.
+    pub fn answer(self, result: Result<Vec<Verdict>, Error>, backlog: &mut VecDeque<Job>) {
+        let mut verdicts = result.map(Vec::into_iter);
+        for callers in self.callers.into_iter().rev() {
+            let verdict = verdicts.as_mut().map(DoubleEndedIterator::next_back);
             for (mut job, answer) in callers.into_iter().rev() {
                 job.attempts += 1;
-                match verdict {
-                    Verdict::Committed => job.answer(answer),
-                    Verdict::Conflicted if job.attempts < ATTEMPTS => backlog.push_front(job),
-                    Verdict::Conflicted => job.answer(Err(Error::Contended)),
+                match &verdict {
+                    Ok(Some(Verdict::Committed)) => job.answer(answer),
+                    Ok(_) if job.attempts < ATTEMPTS => backlog.push_front(job),
+                    Ok(_) => job.answer(Err(Error::Contended)),
+                    Err(error) => job.answer(Err(Error::clone(error))),
                 }
             }
         }
-    }
-
-    pub fn fail(self, error: &Error) {
-        self.callers.into_iter().flatten().for_each(|(job, _)| job.answer(Err(error.clone())));
     }
 }

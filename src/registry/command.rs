@@ -1,13 +1,14 @@
 //! The changes that callers ask for, and what came of each.
 
 use crate::model::{
-    AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Registration, Session,
+    AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Registration,
+    SessionId,
 };
 
 /// Each comes with a [`Remark`](crate::model::Remark), which its events keep.
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
-    Register(Registration, Option<Session>),
+    Register(Registration, Option<SessionId>),
     Renew(InstanceKey, Option<InstanceId>),
     Deregister(InstanceKey, Option<InstanceId>, Departure),
     Drain(InstanceKey),
@@ -34,10 +35,6 @@ pub enum Outcome {
 }
 
 impl Command {
-    pub fn drains_host(&self) -> bool {
-        matches!(self, Self::DrainHost(_) | Self::Import(Entry::HostDrain(..)))
-    }
-
     pub fn subject(&self) -> Key {
         match self {
             Self::Register(Registration { key, .. }, _)
@@ -55,7 +52,7 @@ impl Command {
 /// Names what an entry is about. A batch has one transaction for each subject.
 pub fn subject_of(key: &Key) -> Key {
     match key {
-        Key::Drain(key) | Key::Departed(key, _) => Key::Instance(key.clone()),
+        Key::Drain(key) | Key::Tombstone(key, _) => Key::Instance(key.clone()),
         other => other.clone(),
     }
 }

@@ -1,6 +1,6 @@
 //! The apps that have lost their last address within the last hour, and how.
 //!
-//! The directory forgets such an app at once, and a busy fleet soon pushes its events out of the
+//! The catalog forgets such an app at once, and a busy fleet soon pushes its events out of the
 //! journal. Yet it is the one that an operator is looking for.
 
 use std::{collections::BTreeSet, time::Duration};

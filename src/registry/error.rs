@@ -1,9 +1,6 @@
 //! Why the registry refuses a call or ends a stream.
 
-use crate::{
-    model::{InstanceKey, Invalid, limits},
-    store::StoreError,
-};
+use crate::model::{AppKey, InstanceKey, Invalid, limits};
 
 /// A limit that a change would pass.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
@@ -32,6 +29,8 @@ pub enum Error {
     NotRegistered,
     #[error(transparent)]
     Full(Limit),
+    #[error("with details, the list of app {:?} is too long for a message: give a selector", .0.appname())]
+    TooManyDetails(AppKey),
     #[error("this instance has been deregistered: a new run needs a new instance_id")]
     Deregistered,
     #[error("a later registration has taken this address")]
@@ -44,20 +43,15 @@ pub enum Error {
     Unproven,
     #[error("the reader fell too far behind: watch again")]
     Behind,
-    #[error("too much changed while the export was being read: export again, and read it faster")]
-    Overtaken,
-    #[error("the store was replaced or rewound: watch again")]
-    NewEpoch,
-    #[error("other replicas keep changing this instance: try again")]
+    #[error("the server has loaded its store again: watch again")]
+    Reloaded,
+    #[error("other servers keep changing this instance: try again")]
     Contended,
-    #[error(
-        "host drains need storage format 2: upgrade every replica, then run `livelist raise-format`"
-    )]
-    FirstFormat,
-    #[error("this replica is cut off from etcd: try another")]
-    CutOff,
+    #[error("this server is cut off from its store: try another")]
+    Stale,
     #[error("the server is shutting down: try again, or try another")]
     ShuttingDown,
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    /// The backend could not commit, and says why.
+    #[error("{0}")]
+    Store(String),
 }

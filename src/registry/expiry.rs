@@ -1,15 +1,14 @@
-//! What the passing of time calls for. It only reads: each mode carries the answer out its own way.
+//! What the passing of time calls for. It only reads, and the backend carries the answer out.
 
 use super::{
     apps::App,
+    catalog::{HOUR, HostDrain},
     clock::{Now, Time},
-    directory::{HOUR, HostDrain},
-    fleet::Fleet,
-    holds::Held,
+    sessions::Attached,
+    state::State,
 };
-use crate::{
-    model::{Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Remark, Subject},
-    store::Write,
+use crate::model::{
+    Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Remark, Subject, Write,
 };
 
 /// A drain is forgotten when its instance, or every address on its host, has been absent for this many hours.
@@ -22,12 +21,12 @@ pub enum Due {
     NotBefore(Time),
 }
 
-pub fn due(fleet: &Fleet, key: &Key, now: Now) -> Due {
+pub fn due(state: &State, key: &Key, now: Now) -> Due {
     let due = match key {
-        Key::Instance(key) => instance(fleet, key, now),
-        Key::Drain(key) => drain(fleet, key, now),
-        Key::HostDrain(host) => host_drain(fleet, host, now),
-        Key::Departed(instance, id) => (fleet.directory().departed(instance, id))
+        Key::Instance(key) => instance(state, key, now),
+        Key::Drain(key) => drain(state, key, now),
+        Key::HostDrain(host) => host_drain(state, host, now),
+        Key::Tombstone(instance, id) => (state.catalog.tombstone(instance, id))
             .map(|slot| at(slot.deadline, now, || vec![Write::Delete(key.clone())])),
         Key::Pin(_) | Key::Events(_) => None,
     };
@@ -40,36 +39,36 @@ fn at(time: Time, now: Now, writes: impl FnOnce() -> Vec<Write>) -> Due {
 
 /// The event and the delete with which an instance leaves.
 pub fn departure(
-    fleet: &Fleet,
+    state: &State,
     key: &InstanceKey,
     why: Departure,
     remark: Remark,
     now: Now,
 ) -> Vec<Write> {
     let event = Event::of_instance(now.wall, EventKind::Left(why), key);
-    let event = Event { last_heartbeat: fleet.last_heard(key, now), remark, ..event };
-    vec![Write::Note(event), Write::Delete(Key::Instance(key.clone()))]
+    let event = Event { last_heartbeat: state.last_heard(key, now), remark, ..event };
+    vec![Write::Event(event), Write::Delete(Key::Instance(key.clone()))]
 }
 
-fn instance(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
-    let (time, why) = match fleet.held(key) {
-        Some(Held::Open) => return None,
-        Some(Held::Closing(time)) => (time, Departure::Disconnected),
-        None | Some(Held::Renewing) => {
-            // A deadline beyond one timeout has an allowance, which the first heartbeat takes away.
-            let slot = fleet.directory().instance(key)?;
-            (slot.deadline.min(now.time + fleet.timeout(&slot.value.record)), Departure::Expired)
+fn instance(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
+    let (time, why) = match state.attached(key) {
+        Some(Attached::Open) => return None,
+        Some(Attached::Closing(time)) => (time, Departure::Disconnected),
+        None | Some(Attached::Renewing) => {
+            // A deadline beyond one timeout has extra time, which the first heartbeat takes away.
+            let slot = state.catalog.instance(key)?;
+            (slot.deadline.min(now.time + state.timeout(&slot.value.record)), Departure::Expired)
         }
     };
-    Some(at(time, now, || departure(fleet, key, why, Remark::default(), now)))
+    Some(at(time, now, || departure(state, key, why, Remark::default(), now)))
 }
 
 /// Absence is stored by the hour, so that restarts do not set it back to nothing.
-fn drain(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
-    let directory = fleet.directory();
-    let slot = directory.drain(key)?;
+fn drain(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
+    let catalog = &state.catalog;
+    let slot = catalog.drain(key)?;
     let entry = |drain| Entry::Drain(key.clone(), drain);
-    if directory.app_of(key)?.in_any_spelling(key, App::is_present) {
+    if catalog.app_of(key)?.in_any_spelling(key, App::is_present) {
         return Some(match slot.value.hours {
             0 => Due::NotBefore(now.time + HOUR),
             _ => Due::Now(vec![Write::Put(entry(Drain { hours: 0, ..slot.value.clone() }))]),
@@ -80,8 +79,8 @@ fn drain(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Due> {
     }))
 }
 
-fn host_drain(fleet: &Fleet, host: &Host, now: Now) -> Option<Due> {
-    let slot = fleet.directory().host_drain(host)?;
+fn host_drain(state: &State, host: &Host, now: Now) -> Option<Due> {
+    let slot = state.catalog.host_drain(host)?;
     let (HostDrain { drain, addresses, visited }, entry) =
         (&slot.value, |drain| Entry::HostDrain(host.clone(), drain));
     Some(match drain.hours {
@@ -105,7 +104,7 @@ fn hour_of_absence(
         return vec![Write::Put(entry)];
     }
     vec![
-        Write::Note(Event::new(now.wall, EventKind::DrainForgotten, subject)),
+        Write::Event(Event::new(now.wall, EventKind::DrainForgotten, subject)),
         Write::Delete(entry.key()),
     ]
 }

@@ -8,7 +8,7 @@ use crate::model::{Event, limits};
 
 const PAGE_EVENTS: usize = 32;
 
-/// Names an event on every replica: the number of its page, and its place in that.
+/// Names an event on every server that shares the store: the number of its page, and its place in that.
 pub type Cursor = (u64, usize);
 
 struct Page {
@@ -52,7 +52,7 @@ impl Journal {
         }
     }
 
-    /// Adds a page that some replica has just stored.
+    /// Adds a page of events that have just been committed.
     pub fn add_page(&mut self, number: u64, events: Vec<Event>) {
         self.unreported.extend_from_slice(&events);
         self.load_page(number, events);
@@ -74,6 +74,16 @@ impl Journal {
             self.remove_page(number);
             self.changed.insert(number);
         }
+    }
+
+    /// Takes over a `loaded` journal's pages. Their positions start after a gap, so that each follower
+    /// is told that it may have missed events.
+    pub fn replace(&mut self, loaded: &mut Self) {
+        let start = self.end() + 1;
+        loaded.pages.iter_mut().for_each(|page| page.start += start);
+        self.end.send_replace(start + loaded.end());
+        std::mem::swap(&mut self.end, &mut loaded.end);
+        std::mem::swap(self, loaded);
     }
 
     /// Forgets a page that the store no longer has.

@@ -14,16 +14,17 @@ pub const BACK_WITHIN: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Lineage {
     began: Time,
-    /// See [`Load::gaps`](crate::store::Load::gaps).
+    /// The revisions that the store skipped at each of its last starts. A watcher that has seen one of
+    /// them had it from a run whose data this store does not have.
     gaps: Vec<Range<u64>>,
 }
 
 impl Lineage {
-    pub fn new(gaps: &[Range<u64>], began: Time) -> Self {
-        Self { began, gaps: gaps.into() }
+    pub fn new(gaps: Vec<Range<u64>>, began: Time) -> Self {
+        Self { began, gaps }
     }
 
-    /// Until when a watcher that has `seen` this is sent no lists. It is past for most.
+    /// Until when a watcher that has `seen` this is sent no lists. For most, that time has passed.
     pub fn holds_back_until(&self, seen: &LastSeen, current: &Snapshot, timeout: Duration) -> Time {
         let continues = *seen.epoch == *current.epoch
             && seen.revision <= current.revision

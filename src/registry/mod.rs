@@ -1,37 +1,34 @@
-//! The registry itself: a roster in memory, a store behind it, and the tasks that keep both going.
+//! The registry itself: its state in memory, its rules, its reads and its waits.
 //!
-//! docs/architecture.md says which part owns each piece of state.
+//! It commits through a [`Backend`], and knows nothing else of where its state is kept.
 
 mod apps;
 mod attachment;
-mod batch;
-mod beater;
-mod clock;
-mod command;
+pub mod backend;
+pub mod batch;
+pub mod catalog;
+pub mod clock;
+pub mod command;
 mod committer;
-mod directory;
 mod emptied;
 mod error;
-mod expiry;
-mod fleet;
-mod holds;
+pub mod expiry;
 mod journal;
 mod lineage;
-mod mode;
+mod local_watchers;
 mod monitor;
 mod origins;
-mod plan;
-mod read;
-mod report;
-mod roster;
+pub mod plan;
+pub mod read;
+pub mod sessions;
 mod settings;
+mod shared;
+pub mod state;
 mod tasks;
-#[cfg(test)]
-mod tests;
-mod waits;
+pub mod waits;
 mod watchers;
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::Stream;
 use tokio::sync::{mpsc, watch};
@@ -42,102 +39,80 @@ pub use self::{
     command::{Command, Outcome},
     error::Error,
     journal::Cursor,
+    local_watchers::LocalWatchers,
     read::{
-        AppSummary, Delta, Details, Encoder, EventFilter, EventPage, First, Inspector, List, Page,
-        Reporter, Update, Watch,
+        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Reporter,
+        Update, Watch,
     },
-    roster::Roster,
     settings::Settings,
+    shared::SharedState,
     tasks::Crashed,
     waits::{Waited, Waits},
     watchers::{Form, Profile},
 };
 use self::{
-    batch::Job,
-    committer::Committer,
-    mode::{Shortcut, Ticket},
-    plan::Answer,
-    read::Pages,
-    tasks::Tasks,
+    backend::Backend, batch::Job, plan::Answer, read::Pages, tasks::Tasks, waits::WatcherSet,
 };
 use crate::{
     model::{
-        AppFilter, AppKey, Entry, InstanceId, InstanceKey, LastSeen, Life, Registration, Remark,
-        Scope, Standing, limits,
+        AppFilter, AppKey, Entry, InstanceKey, LastSeen, Life, Registration, Remark, Scope,
+        Standing, limits,
     },
     notices::Notices,
-    store::{Store, peers::Peer},
 };
 
 pub struct Registry {
-    roster: Arc<Roster>,
-    store: Arc<dyn Store>,
+    shared: Arc<SharedState>,
+    backend: Arc<dyn Backend>,
     pages: Pages,
     inspector: Inspector,
     waits: Waits,
     queue: mpsc::Sender<Job>,
+    tasks: Tasks,
     stop_monitor: CancellationToken,
     stop_committer: CancellationToken,
-    tasks: Tasks,
+    /// Cancelled when the committer has ended, and has closed the backend.
+    closed: CancellationToken,
 }
 
 impl Registry {
-    /// Starts on a `roster` that `store` has loaded.
-    pub fn start(roster: Arc<Roster>, store: Arc<dyn Store>) -> Self {
-        roster.start(store.peers());
-        let ((queue, jobs), (samples, history)) =
-            (mpsc::channel(committer::QUEUE), watch::channel(Default::default()));
-        let (tasks, stop_committer) = (Tasks::default(), CancellationToken::new());
+    /// Starts on a state that `backend` has loaded. Waits ask the `watchers`.
+    pub fn start(
+        shared: Arc<SharedState>,
+        backend: Arc<dyn Backend>,
+        watchers: Arc<dyn WatcherSet>,
+    ) -> Self {
+        shared.start_clock();
+        let (queue, jobs) = mpsc::channel(committer::QUEUE);
+        let (samples, history) = watch::channel(Default::default());
+        let (tasks, stop_committer, closed): (Tasks, CancellationToken, CancellationToken) =
+            Default::default();
         let stop_monitor = stop_committer.child_token();
-        let monitor = monitor::run(roster.clone(), samples);
+        let monitor = monitor::run(shared.clone(), backend.clone(), samples);
         tasks.spawn("the monitor", stop_monitor.clone().run_until_cancelled_owned(monitor));
-        let committer = Committer::new(roster.clone(), store.clone());
-        tasks.spawn("the committer", committer.run(jobs, stop_committer.clone()));
-        tasks.spawn(
-            "the beater",
-            beater::run(roster.clone(), store.clone(), stop_committer.clone()),
-        );
-        let follower = store.clone();
-        tasks.spawn("the store's own task", async move { follower.follow().await });
-        let waits = Waits::new(roster.clone(), &store);
-        if let Some(answering) = waits.answering() {
-            tasks.spawn(
-                "the task that answers other replicas",
-                stop_committer.clone().run_until_cancelled_owned(answering),
-            );
-        }
+        let committer =
+            committer::run(shared.clone(), backend.clone(), jobs, stop_committer.clone());
+        let until_closed = closed.clone().drop_guard();
+        tasks.spawn("the committer", async move { (committer.await, drop(until_closed)) });
+        let inspector = Inspector::new(shared.clone(), backend.clone(), history);
+        let (pages, waits) = (Pages::default(), Waits::new(shared.clone(), watchers));
         Self {
+            shared,
+            backend,
+            pages,
+            inspector,
             waits,
-            inspector: Inspector::new(roster.clone(), store.clone(), history),
-            pages: Pages::default(),
-            roster,
-            store,
             queue,
+            tasks,
             stop_monitor,
             stop_committer,
-            tasks,
+            closed,
         }
     }
 
-    pub fn settings(&self) -> &Settings {
-        self.roster.settings()
-    }
-
-    /// Tells whether this replica is cut off, whenever that changes.
-    pub fn staleness(&self) -> watch::Receiver<bool> {
-        self.roster.staleness()
-    }
-
-    pub fn notices(&self) -> &Arc<Notices> {
-        self.roster.notices()
-    }
-
-    pub fn epoch(&self) -> Arc<str> {
-        self.roster.read(|fleet, _| fleet.shown(None).epoch.clone())
-    }
-
-    pub fn is_stale(&self) -> bool {
-        *self.staleness().borrow()
+    /// Runs one of the backend's own tasks until the backend has been closed.
+    pub fn spawn(&self, name: &'static str, work: impl Future + Send + 'static) {
+        self.tasks.spawn(name, self.closed.clone().run_until_cancelled_owned(work));
     }
 
     /// Resolves if one of the registry's tasks panics. Its answers cannot be trusted after that.
@@ -145,33 +120,33 @@ impl Registry {
         self.tasks.crashed().await
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.shared.settings
+    }
+
+    pub fn notices(&self) -> &Arc<Notices> {
+        &self.shared.notices
+    }
+
     pub fn inspect(&self) -> &Inspector {
         &self.inspector
     }
 
-    /// This replica and the others, unless this server is no replica.
-    pub fn replicas(&self) -> Option<(Peer, Vec<Peer>)> {
-        self.store.peers().map(|peers| (peers.own(), peers.others()))
-    }
-
-    /// Whether this replica knows of another, to which its clients could move. One with its own name
-    /// is an earlier run of itself.
-    pub fn has_other_replica(&self) -> bool {
-        self.replicas().is_some_and(|(own, others)| others.iter().any(|peer| peer.name != own.name))
-    }
-
-    /// Whether this is a replica whose store still has the first format.
-    pub fn awaits_raise(&self) -> bool {
-        self.roster.awaits_raise()
-    }
-
-    /// See [`Store::raise_format`].
-    pub async fn raise_format(&self) -> Result<bool, Error> {
-        Ok(self.store.raise_format().await?)
-    }
-
     pub fn waits(&self) -> &Waits {
         &self.waits
+    }
+
+    pub fn epoch(&self) -> Arc<str> {
+        self.shared.read(|state, _| state.as_of(None).epoch)
+    }
+
+    /// Tells whether reads are stale, whenever that changes.
+    pub fn staleness(&self) -> watch::Receiver<bool> {
+        self.shared.staleness.subscribe()
+    }
+
+    pub fn is_stale(&self) -> bool {
+        *self.shared.staleness.borrow()
     }
 
     pub async fn change(&self, command: Command) -> Answer {
@@ -179,112 +154,43 @@ impl Registry {
     }
 
     pub async fn change_with(&self, command: Command, remark: Remark) -> Answer {
-        let (job, answer) = Job::new(command, remark);
-        // If the committer has gone, the job is dropped, and so is its reply.
-        let _ = self.queue.send(job).await;
-        answer.await.unwrap_or(Err(Error::ShuttingDown))
+        self.change_all(vec![command], &remark).await.remove(0)
     }
 
-    /// Commits changes in their order. They are queued together, so that they share commits.
+    /// Every change that a caller asks for comes through here. The commands take effect in their
+    /// order, and are queued together so that they share commits.
     pub async fn change_all(&self, commands: Vec<Command>, remark: &Remark) -> Vec<Answer> {
-        let (jobs, replies): (Vec<_>, Vec<_>) =
-            commands.into_iter().map(|command| Job::new(command, remark.clone())).unzip();
+        commands.iter().for_each(log_heartbeat);
+        let mut answers = self.backend.shortcut(&commands).await;
+        let unanswered =
+            commands.into_iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
+        let (mut jobs, mut replies) = (Vec::new(), Vec::new());
+        for (command, answer) in unanswered {
+            let (job, reply) = Job::new(command, remark.clone());
+            jobs.push(job);
+            replies.push((reply, answer));
+        }
         let mut jobs = jobs.into_iter();
         while jobs.len() > 0
             && let Ok(places) = self.queue.reserve_many(jobs.len().min(limits::BATCH)).await
         {
             places.zip(&mut jobs).for_each(|(place, job)| place.send(job));
         }
+        // If the committer has gone, this drops the jobs that are left, and so ends their replies.
         drop(jobs);
-        let mut answers = Vec::with_capacity(replies.len());
-        for reply in replies {
-            answers.push(reply.await.unwrap_or(Err(Error::ShuttingDown)));
+        for (reply, answer) in replies {
+            *answer = reply.await.ok();
         }
-        answers
-    }
-
-    /// Waits for what has come of one heartbeat's shortcut. True when that was all that it needed.
-    async fn took(
-        &self,
-        key: &InstanceKey,
-        offered: (Shortcut, Option<Ticket>),
-    ) -> Result<bool, Error> {
-        let (Shortcut::Gathered(read), Some(ticket)) = offered else {
-            return Ok(offered.0 == Shortcut::Renewed);
-        };
-        ticket.written().await?;
-        Ok(self.roster.check_gathered(|counts| counts(key, read)))
+        answers.into_iter().map(|answer| answer.unwrap_or(Err(Error::ShuttingDown))).collect()
     }
 
     pub async fn register(&self, call: Registration) -> Answer {
-        log_heartbeat(&call);
-        if self.took(&call.key, self.roster.offer(|offer| offer(&call))).await? {
-            return Ok(Outcome::Renewed);
-        }
         self.change(Command::Register(call, None)).await
     }
 
     pub async fn register_all(&self, calls: Vec<Registration>) -> Vec<Answer> {
-        calls.iter().for_each(log_heartbeat);
-        let (mut answers, mut changing) = (vec![Ok(Outcome::Renewed); calls.len()], HashSet::new());
-        let (mut shortcuts, ticket) = self.roster.offer(|offer| {
-            Vec::from_iter(calls.iter().map(|call| {
-                // An entry must not overtake an earlier change to the same instance.
-                let shortcut =
-                    if changing.contains(&call.key) { Shortcut::None } else { offer(call) };
-                changing.extend((shortcut == Shortcut::None).then(|| call.key.clone()));
-                shortcut
-            }))
-        });
-        let gathered = shortcuts.iter().any(|shortcut| matches!(shortcut, Shortcut::Gathered(_)));
-        if let Some(ticket) = ticket.filter(|_| gathered) {
-            let written = ticket.written().await;
-            self.roster.check_gathered(|counts| {
-                for ((call, shortcut), answer) in calls.iter().zip(&mut shortcuts).zip(&mut answers)
-                {
-                    match (*shortcut, &written) {
-                        (Shortcut::Gathered(_), Err(error)) => *answer = Err(error.clone()),
-                        (Shortcut::Gathered(read), Ok(())) if !counts(&call.key, read) => {
-                            *shortcut = Shortcut::None
-                        }
-                        _ => {}
-                    }
-                }
-            });
-        }
-        let slow =
-            calls.into_iter().enumerate().filter(|(place, _)| shortcuts[*place] == Shortcut::None);
-        let (places, commands): (Vec<_>, _) =
-            slow.map(|(place, call)| (place, Command::Register(call, None))).unzip();
-        for (place, answer) in
-            places.into_iter().zip(self.change_all(commands, &Remark::default()).await)
-        {
-            answers[place] = answer;
-        }
-        answers
-    }
-
-    /// Moves the deadline of a registered instance. It never adds one, or calls off a grace.
-    pub async fn renew(&self, key: InstanceKey, id: Option<InstanceId>) -> Answer {
-        if self.took(&key, self.roster.offer_renewal(&key, &id)?).await? {
-            return Ok(Outcome::Renewed);
-        }
-        self.change(Command::Renew(key, id)).await
-    }
-
-    pub fn standing(&self, key: &InstanceKey) -> Standing {
-        self.roster.standing(key)
-    }
-
-    /// The keys by which the endpoint of `key` is drained. If it is not, the one that its drain would take.
-    pub async fn drain_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
-        self.store.catch_up().await;
-        let app = self.roster.read(|fleet, _| fleet.directory().apps().get(key.app_str()).cloned());
-        let app = app.unwrap_or_default();
-        let (drained, others): (Vec<_>, _) =
-            app.spellings(key).into_iter().partition(|one| app.has_own_drain(one));
-        let best = others.into_iter().min_by_key(|one| (!app.has_member(one), one != key));
-        if drained.is_empty() { vec![best.unwrap_or(key.clone())] } else { drained }
+        let commands = calls.into_iter().map(|call| Command::Register(call, None));
+        self.change_all(commands.collect(), &Remark::default()).await
     }
 
     /// Registers an instance, and holds it for as long as the attachment lives.
@@ -293,12 +199,26 @@ impl Registry {
         call: Registration,
         life: Life,
     ) -> Result<(Outcome, Attachment), Error> {
-        let (session, ended, registered) = self.roster.open_stream(&call, life);
-        let attachment = Attachment::new(self.roster.clone(), call.key.clone(), session, ended);
-        if registered {
-            return Ok((Outcome::Renewed, attachment));
-        }
-        Ok((self.change(Command::Register(call, Some(session))).await?, attachment))
+        let attachment =
+            Attachment::open(self.shared.clone(), self.backend.clone(), &call.key, life);
+        let outcome = self.change(Command::Register(call, Some(attachment.session()))).await?;
+        Ok((outcome, attachment))
+    }
+
+    pub fn standing(&self, key: &InstanceKey) -> Standing {
+        self.shared.untimed(|state| state.catalog.standing(key))
+    }
+
+    /// The keys under which the endpoint of `key` is drained. If it is not drained, the key that its
+    /// drain would take.
+    pub async fn drain_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
+        self.backend.catch_up().await;
+        let app = self.shared.read(|state, _| state.catalog.apps().get(key.app_str()).cloned());
+        let app = app.unwrap_or_default();
+        let (drained, others): (Vec<_>, _) =
+            app.spellings(key).into_iter().partition(|one| app.has_own_drain(one));
+        let best = others.into_iter().min_by_key(|one| (!app.has_member(one), one != key));
+        if drained.is_empty() { vec![best.unwrap_or(key.clone())] } else { drained }
     }
 
     pub async fn list(
@@ -307,8 +227,9 @@ impl Registry {
         after: Option<AppKey>,
         max_apps: usize,
     ) -> Result<Page, Error> {
-        let (current, roster) = (self.store.catch_up().await, self.roster.clone());
-        let (snapshot, limits) = (move || Ok(roster.snapshot()), (max_apps, limits::MESSAGE_BYTES));
+        let (current, shared) = (self.backend.catch_up().await, self.shared.clone());
+        let snapshot = move || Ok(shared.read(|state, _| state.snapshot(None)));
+        let limits = (max_apps, limits::MESSAGE_BYTES);
         let mut page = self.pages.read(snapshot, scope.into(), after, limits).await?;
         page.as_of.stale |= !current;
         Ok(page)
@@ -316,43 +237,38 @@ impl Registry {
 
     /// Whether a reader that has `seen` this should keep its own lists for now.
     pub fn holds_back(&self, seen: Option<&LastSeen>) -> bool {
-        seen.is_some() && self.roster.read(|fleet, now| now.time < fleet.holds_back_until(seen))
+        seen.is_some() && self.shared.read(|state, now| now.time < state.holds_back_until(seen))
     }
 
     pub async fn watch(&self, profile: Profile) -> Watch {
-        // A first message that is not called stale must have every change that was acknowledged.
-        while !self.store.catch_up().await && !self.is_stale() {
+        // A first message that is not marked stale must have every change that was acknowledged.
+        while !self.backend.catch_up().await && !self.is_stale() {
             tokio::time::sleep(clock::TICK).await;
         }
-        Watch::new(self.roster.clone(), self.pages.clone(), profile)
+        Watch::new(self.shared.clone(), self.pages.clone(), profile)
     }
 
     /// See [`read::export`].
     pub async fn export(
         &self,
         filter: AppFilter,
-    ) -> Result<impl Stream<Item = Result<Vec<Entry>, Error>> + use<>, Error> {
-        self.store.catch_up().await;
-        read::export(self.roster.clone(), filter)
+    ) -> Result<impl Stream<Item = Vec<Entry>> + use<>, Error> {
+        self.backend.catch_up().await;
+        read::export(self.shared.clone(), filter)
     }
 
     /// From now on, neither time nor a closed stream removes an instance.
     pub fn begin_stop(&self) {
-        if let Some(peers) = self.store.peers().filter(|_| !self.stop_monitor.is_cancelled()) {
-            let timeout = self.settings().dead_timeout;
-            peers.linger(
-                self.roster.read(|fleet, _| fleet.watchers().accounted_for_within(timeout)),
-            );
-        }
         self.stop_monitor.cancel();
-        self.roster.begin_stop();
+        self.shared.write(|state, _| {
+            let linger = state.watchers.accounted_for_within(state.settings.dead_timeout);
+            state.stopping.get_or_insert(linger);
+        });
     }
 
-    /// Sweeps once more, writes what is left and closes the store.
+    /// Commits what is queued, and closes the backend.
     pub async fn stop(&self) {
         self.begin_stop();
-        monitor::sweep(&self.roster).await;
-        self.roster.save_events();
         self.stop_committer.cancel();
         self.tasks.finished().await;
     }
@@ -364,6 +280,13 @@ impl Drop for Registry {
     }
 }
 
-fn log_heartbeat(Registration { key, .. }: &Registration) {
-    tracing::debug!(group = key.group(), app = key.appname(), address = key.address(), "heartbeat");
+fn log_heartbeat(command: &Command) {
+    if let Command::Register(Registration { key, .. }, None) = command {
+        tracing::debug!(
+            group = key.group(),
+            app = key.appname(),
+            address = key.address(),
+            "heartbeat"
+        );
+    }
 }

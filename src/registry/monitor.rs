@@ -1,22 +1,21 @@
-//! The task that lets time pass: it fires the timers, sweeps, and samples the instance count.
+//! The task that lets time pass: it fires the timers, and samples the number of instances.
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tokio::{
-    sync::watch,
-    task::yield_now,
-    time::{Instant, sleep_until},
-};
+use tokio::{sync::watch, task::yield_now, time::sleep};
 
 use super::{
-    clock::{TICK, Time},
-    roster::Roster,
+    backend::Backend,
+    clock::{Now, TICK, Time},
+    shared::SharedState,
+    state::State,
 };
-use crate::model::WallTime;
+use crate::{metrics::Metrics, model::WallTime};
 
+/// So that a mass expiry lets heartbeats through.
+const TIMERS_PER_HOLD: usize = 512;
 /// Timers this close together are handled in one go.
 const MIN_SLEEP: Duration = Duration::from_millis(10);
-const SAVE_EVENTS_EVERY: Duration = Duration::from_secs(1);
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 /// An hour's worth.
 const SAMPLES: usize = 360;
@@ -24,24 +23,41 @@ const SAMPLES: usize = 360;
 /// The number of instances over the last hour, oldest first.
 pub type History = VecDeque<(WallTime, usize)>;
 
-/// Moves `next` on by `period` if it has come.
-fn every(next: &mut Time, period: Duration, now: Time) -> bool {
-    let due = *next <= now;
-    if due {
-        *next = now + period;
+/// Handles some of the timers that are due, and returns when to call again.
+fn fire_timers(state: &mut State, backend: &dyn Backend, metrics: &Metrics, now: Now) -> Time {
+    if state.publish_some() {
+        return now.time;
     }
-    due
+    if !state.is_current() {
+        return Time::NEVER;
+    }
+    metrics.monitor_lag(state.catalog.next_timer().until(now.time));
+    state.catalog.expire_surplus_tombstones(TIMERS_PER_HOLD, now.time);
+    let mut budget = 0..TIMERS_PER_HOLD;
+    state.for_one_hold(|state| {
+        let key = budget.next().and_then(|_| state.catalog.pop_due(now.time));
+        key.map(|key| backend.on_timer(state, key, now)).is_some()
+    });
+    if state.watchers.is_staging() { now.time } else { state.catalog.next_timer() }
 }
 
-pub async fn run(roster: Arc<Roster>, history: watch::Sender<History>) {
-    let (mut next_sweep, mut next_save, mut next_sample) = Default::default();
+pub async fn run(
+    shared: Arc<SharedState>,
+    backend: Arc<dyn Backend>,
+    history: watch::Sender<History>,
+) {
+    let mut next_sample = Time::default();
     loop {
-        let (now, next_timer) = roster.fire_timers();
-        if every(&mut next_save, SAVE_EVENTS_EVERY, now.time) {
-            roster.save_events();
-        }
-        if every(&mut next_sample, SAMPLE_EVERY, now.time) {
-            let instances = roster.read(|fleet, _| fleet.directory().instance_count());
+        let (now, next_timer, instances) = shared.write(|state, now| {
+            (
+                now,
+                fire_timers(state, &*backend, &shared.metrics, now),
+                state.catalog.instance_count(),
+            )
+        });
+        shared.housekeeping.notify_one();
+        if next_sample <= now.time {
+            next_sample = now.time + SAMPLE_EVERY;
             history.send_modify(|history| {
                 history.push_back((now.wall, instances));
                 history.drain(..history.len().saturating_sub(SAMPLES));
@@ -49,18 +65,8 @@ pub async fn run(roster: Arc<Roster>, history: watch::Sender<History>) {
         }
         if next_timer <= now.time {
             yield_now().await;
-            continue;
+        } else {
+            sleep(now.time.until(next_timer).clamp(MIN_SLEEP, TICK)).await;
         }
-        let wake_at = Instant::now() + now.time.until(next_timer).clamp(MIN_SLEEP, TICK);
-        if every(&mut next_sweep, roster.settings().monitor_interval, now.time) {
-            sweep(&roster).await;
-        }
-        sleep_until(wake_at).await;
-    }
-}
-
-pub async fn sweep(roster: &Roster) {
-    while roster.sweep() {
-        yield_now().await;
     }
 }

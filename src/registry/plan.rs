@@ -3,20 +3,17 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{
+    catalog::HostSearch,
     clock::Now,
     command::{Command, Outcome},
-    directory::HostSearch,
     error::{Error, Limit},
     expiry::departure,
-    fleet::Fleet,
+    state::State,
 };
-use crate::{
-    model::{
-        AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Host, InstanceId,
-        InstanceKey, Key, ManualList, Mark, Record, Registration, Remark, Session, Subject, Via,
-        limits,
-    },
-    store::{Txn, Write},
+use crate::model::{
+    AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Host, InstanceId, InstanceKey,
+    Key, ManualList, Mark, Record, Registration, Remark, SessionId, Subject, Txn, Via, Write,
+    limits,
 };
 
 pub type Answer = Result<Outcome, Error>;
@@ -64,13 +61,13 @@ pub struct Plan {
 pub fn plan(
     command: &Command,
     remark: &Remark,
-    fleet: &Fleet,
+    state: &State,
     earlier: &[Write],
     growth: &Growth,
     now: Now,
 ) -> Plan {
     let mut planner =
-        Planner { fleet, remark, earlier, growth, now, txn: Txn::default(), addition: None };
+        Planner { state, remark, earlier, growth, now, txn: Txn::default(), addition: None };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
         Command::Renew(key, id) => planner.renew(key, id),
@@ -89,7 +86,7 @@ pub fn plan(
 }
 
 struct Planner<'a> {
-    fleet: &'a Fleet,
+    state: &'a State,
     remark: &'a Remark,
     earlier: &'a [Write],
     growth: &'a Growth,
@@ -111,7 +108,7 @@ impl Planner<'_> {
                 _ => {}
             }
         }
-        let (entry, version) = self.fleet.directory().entry(&key).unzip();
+        let (entry, version) = self.state.catalog.entry(&key).unzip();
         self.txn.guard(key, version.unwrap_or(0));
         entry
     }
@@ -123,22 +120,22 @@ impl Planner<'_> {
         }
     }
 
-    fn has_departed(&mut self, key: &InstanceKey, id: &InstanceId) -> bool {
-        self.read(Key::Departed(key.clone(), id.clone())).is_some()
+    fn has_tombstone(&mut self, key: &InstanceKey, id: &InstanceId) -> bool {
+        self.read(Key::Tombstone(key.clone(), id.clone())).is_some()
     }
 
-    fn note(&mut self, event: Event, remark: &Remark) {
-        self.txn.writes.push(Write::Note(Event { remark: remark.clone(), ..event }));
+    fn log(&mut self, event: Event, remark: &Remark) {
+        self.txn.writes.push(Write::Event(Event { remark: remark.clone(), ..event }));
     }
 
     fn put(&mut self, entry: Entry) {
         self.txn.writes.push(Write::Put(entry));
     }
 
-    fn register(&mut self, new: &Registration, session: Option<Session>) -> Answer {
+    fn register(&mut self, new: &Registration, session: Option<SessionId>) -> Answer {
         let old = self.record(&new.key);
         if let Some(id) = &new.id {
-            if self.has_departed(&new.key, id) {
+            if self.has_tombstone(&new.key, id) {
                 return Err(Error::Deregistered);
             }
             if old.as_ref().is_some_and(|old| old.fences(id)) {
@@ -180,33 +177,33 @@ impl Planner<'_> {
         Ok(Outcome::Renewed)
     }
 
-    /// A change to an address visits all its spellings under the lock.
+    /// Spellings are limited because a change to an address visits all of them under the lock.
     fn room_for_spelling(&self, key: &InstanceKey) -> Result<(), Error> {
         let app = self
-            .fleet
-            .directory()
+            .state
+            .catalog
             .app_of(key)
             .filter(|app| !app.has_own_drain(key) && !app.is_pinned(key));
         room(app.map_or(0, |app| app.unusual_spellings(key)), limits::SPELLINGS, Limit::Spellings)
     }
 
     fn join(&mut self, key: &InstanceKey, record: Record) -> Answer {
-        let directory = self.fleet.directory();
-        let bytes = directory.app_of(key).map_or(0, |app| app.member_bytes())
+        let catalog = &self.state.catalog;
+        let bytes = catalog.app_of(key).map_or(0, |app| app.member_bytes())
             + self.growth.list_bytes.get(key.app_str()).unwrap_or(&0);
         if bytes + key.list_bytes() > limits::LIST_BYTES {
             return Err(Error::Full(Limit::ListBytes));
         }
         self.room_for_spelling(key)?;
-        let limit = self.fleet.settings().max_instances;
-        room(directory.instance_count() + self.growth.instances, limit, Limit::Instances(limit))?;
+        let limit = self.state.settings.max_instances;
+        room(catalog.instance_count() + self.growth.instances, limit, Limit::Instances(limit))?;
         self.addition = Some(Addition::Instance(key.clone()));
         if let Some(Entry::Drain(_, drain @ Drain { hours: 1.., .. })) =
             self.read(Key::Drain(key.clone()))
         {
             self.put(Entry::Drain(key.clone(), Drain { hours: 0, ..drain }));
         }
-        self.note(
+        self.log(
             Event::of_instance(self.now.wall, EventKind::Joined(record.via), key),
             self.remark,
         );
@@ -229,15 +226,15 @@ impl Planner<'_> {
         // The id is refused even when nothing is removed, since this call may have overtaken the
         // Register that it undoes. A repeated call leaves the first one's refusal as it is.
         if let Some(id) = id.or(removed.and_then(|old| old.id.as_ref()))
-            && !self.has_departed(key, id)
+            && !self.has_tombstone(key, id)
         {
             let ttl_seconds = old.as_ref().map_or(0, |old| old.ttl_seconds);
-            self.put(Entry::Departed(key.clone(), id.clone(), ttl_seconds));
+            self.put(Entry::Tombstone(key.clone(), id.clone(), ttl_seconds));
         }
         if removed.is_none() {
             return Outcome::Unchanged;
         }
-        self.txn.writes.extend(departure(self.fleet, key, why, self.remark.clone(), self.now));
+        self.txn.writes.extend(departure(self.state, key, why, self.remark.clone(), self.now));
         Outcome::Removed
     }
 
@@ -249,9 +246,9 @@ impl Planner<'_> {
         if registered || drained || pinned { Ok(()) } else { Err(Error::Unknown(key.clone())) }
     }
 
-    /// The event names the caller. An import keeps its file's `remark` with the drain all the same.
-    fn note_setting(&mut self, event: Event, remark: &Remark) {
-        self.note(event, &self.remark.with_reason_of(remark));
+    /// The event names the caller, and gives the reason in `remark`, which an import has from its file.
+    fn log_setting(&mut self, event: Event, remark: &Remark) {
+        self.log(event, &self.remark.with_reason_of(remark));
     }
 
     fn drain(&mut self, key: &InstanceKey, by: By, remark: &Remark) -> Answer {
@@ -263,7 +260,7 @@ impl Planner<'_> {
             }
             Some(_) => {}
             None => {
-                let used = self.fleet.directory().drain_count() + self.growth.drains;
+                let used = self.state.catalog.drain_count() + self.growth.drains;
                 room(used, limits::DRAINS, Limit::Drains)?;
                 if self.record(key).is_none() {
                     self.room_for_spelling(key)?;
@@ -271,7 +268,7 @@ impl Planner<'_> {
                 self.addition = Some(Addition::Drain);
             }
         }
-        self.note_setting(Event::of_instance(self.now.wall, EventKind::Drained(by), key), remark);
+        self.log_setting(Event::of_instance(self.now.wall, EventKind::Drained(by), key), remark);
         self.put(Entry::Drain(key.clone(), Drain { hours: 0, remark: remark.clone() }));
         Ok(Outcome::Steered)
     }
@@ -280,16 +277,16 @@ impl Planner<'_> {
         if self.read(Key::Drain(key.clone())).is_none() {
             return Outcome::Unchanged;
         }
-        self.note(Event::of_instance(self.now.wall, EventKind::Undrained, key), self.remark);
+        self.log(Event::of_instance(self.now.wall, EventKind::Undrained, key), self.remark);
         self.txn.writes.push(Write::Delete(Key::Drain(key.clone())));
         Outcome::Steered
     }
 
-    /// Each app's own events then tell why its address went or came back.
-    fn note_addresses(&mut self, host: &Host, kind: EventKind, remark: &Remark) {
-        let found = self.fleet.directory().search_host(&mut HostSearch::new(host.clone()));
+    /// Adds an event for each address on `host`, so that each app's events tell why its list changed.
+    fn log_addresses(&mut self, host: &Host, kind: EventKind, remark: &Remark) {
+        let found = self.state.catalog.search_host(&mut HostSearch::new(host.clone()));
         for key in BTreeSet::from_iter(&found).into_iter().take(limits::HOST_EVENTS) {
-            self.note_setting(Event::of_instance(self.now.wall, kind, key), remark);
+            self.log_setting(Event::of_instance(self.now.wall, kind, key), remark);
         }
     }
 
@@ -303,17 +300,17 @@ impl Planner<'_> {
             }
             Some(_) => {}
             None => {
-                let used = self.fleet.directory().host_drain_count() + self.growth.host_drains;
+                let used = self.state.catalog.host_drain_count() + self.growth.host_drains;
                 room(used, limits::HOST_DRAINS, Limit::HostDrains)?;
                 self.addition = Some(Addition::HostDrain);
             }
         }
-        self.note_setting(
+        self.log_setting(
             Event::new(self.now.wall, EventKind::Drained(by), Subject::Host(host.clone())),
             remark,
         );
         if old.is_none() {
-            self.note_addresses(host, EventKind::DrainedWithHost, remark);
+            self.log_addresses(host, EventKind::DrainedWithHost, remark);
         }
         self.put(Entry::HostDrain(host.clone(), Drain { hours: 0, remark: remark.clone() }));
         Ok(Outcome::Steered)
@@ -323,11 +320,11 @@ impl Planner<'_> {
         if self.read(Key::HostDrain(host.clone())).is_none() {
             return Outcome::Unchanged;
         }
-        self.note(
+        self.log(
             Event::new(self.now.wall, EventKind::Undrained, Subject::Host(host.clone())),
             self.remark,
         );
-        self.note_addresses(host, EventKind::UndrainedWithHost, self.remark);
+        self.log_addresses(host, EventKind::UndrainedWithHost, self.remark);
         self.txn.writes.push(Write::Delete(Key::HostDrain(host.clone())));
         Outcome::Steered
     }
@@ -339,12 +336,12 @@ impl Planner<'_> {
             }
             Some(_) => {}
             None => {
-                let used = self.fleet.directory().manual_list_count() + self.growth.manual_lists;
+                let used = self.state.catalog.manual_list_count() + self.growth.manual_lists;
                 room(used, limits::MANUAL_LISTS, Limit::ManualLists)?;
                 self.addition = Some(Addition::ManualList);
             }
         }
-        self.note_setting(Event::of_app(self.now.wall, EventKind::Pinned(by), app.clone()), remark);
+        self.log_setting(Event::of_app(self.now.wall, EventKind::Pinned(by), app.clone()), remark);
         self.put(Entry::Pin(app.clone(), list.clone(), remark.clone()));
         Ok(Outcome::Steered)
     }
@@ -353,7 +350,7 @@ impl Planner<'_> {
         if self.read(Key::Pin(app.clone())).is_none() {
             return Outcome::Unchanged;
         }
-        self.note(Event::of_app(self.now.wall, EventKind::Unpinned, app.clone()), self.remark);
+        self.log(Event::of_app(self.now.wall, EventKind::Unpinned, app.clone()), self.remark);
         self.txn.writes.push(Write::Delete(Key::Pin(app.clone())));
         Outcome::Steered
     }
@@ -362,8 +359,8 @@ impl Planner<'_> {
         match entry {
             Entry::Instance(key, record) => {
                 // What this registry has heard itself is newer than any file.
-                let departed = record.id.as_ref().is_some_and(|id| self.has_departed(key, id));
-                if self.record(key).is_some() || departed {
+                let deregistered = record.id.as_ref().is_some_and(|id| self.has_tombstone(key, id));
+                if self.record(key).is_some() || deregistered {
                     return Ok(Outcome::Unchanged);
                 }
                 self.join(key, Record { silent: true, ..record.clone() })
@@ -371,7 +368,7 @@ impl Planner<'_> {
             Entry::Drain(key, drain) => self.drain(key, By::Import, &drain.remark),
             Entry::HostDrain(host, drain) => self.drain_host(host, By::Import, &drain.remark),
             Entry::Pin(app, list, remark) => self.pin(app, list, By::Import, remark),
-            Entry::Departed(..) | Entry::Events(..) => Ok(Outcome::Unchanged),
+            Entry::Tombstone(..) | Entry::Events(..) => Ok(Outcome::Unchanged),
         }
     }
 }

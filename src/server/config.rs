@@ -193,6 +193,10 @@ pub struct Config {
     #[arg(long, env = "LIVELIST_REPLICA_NAME", value_name = "NAME", help_heading = "etcd")]
     pub replica_name: Option<String>,
 
+    /// Migrate the store even while replicas of an older release are running on it, which cuts them off for good
+    #[arg(long, env = "LIVELIST_UPGRADE_STORE", value_parser = clap::builder::BoolishValueParser::new(), help_heading = "etcd")]
+    pub upgrade_store: bool,
+
     /// What all our keys in etcd start with
     #[arg(
         long,

@@ -37,13 +37,15 @@ pub use self::config::{Compaction, Config};
 use self::{certificates::Certificates, probes::Probes};
 use crate::{
     auth::Auth,
+    cluster::{Mirror, Peers},
     grpc::{self, Grpc, Health},
-    http::{App, Http, Relay, XxlAdmins},
+    http::{App, Http},
     metrics::Metrics,
     net::{self, Alpn, Connections, Shedding, TrustedProxies},
     pem::PemFiles,
-    registry::{self, Registry, Roster},
-    store::{Store, sled::SledStore},
+    registry::{self, Registry, SharedState},
+    standalone,
+    xxl::{Executors, Relay, XxlAdmins},
 };
 
 /// Leaves the process a second of the five in which it promises to exit.
@@ -105,7 +107,7 @@ impl Server {
 
     async fn assemble(
         mut config: Config,
-        open: impl AsyncFnOnce(&Config, &Arc<Metrics>, Arc<PemFiles>) -> anyhow::Result<Registry>,
+        open: impl AsyncFnOnce(&Config, Arc<SharedState>, Arc<PemFiles>) -> anyhow::Result<Opened>,
     ) -> anyhow::Result<Self> {
         config.drop_blanks();
         config.check()?;
@@ -128,7 +130,9 @@ impl Server {
         let grpc_address = grpc_listener.local_addr()?;
         let http_address = http_listener.as_ref().map(TcpListener::local_addr).transpose()?;
 
-        let registry = Arc::new(open(&config, &metrics, certificates.etcd.clone()).await?);
+        let shared = SharedState::new(settings(&config), metrics.clone());
+        let (registry, peers) = open(&config, shared, certificates.etcd.clone()).await?;
+        let registry = Arc::new(registry);
         tokio::spawn(stop.clone().run_until_cancelled_owned(certificates.clone().keep_current()));
         let health = Health::new(registry.clone(), stop.clone());
         tokio::spawn(
@@ -144,14 +148,16 @@ impl Server {
                 tls: certificates.listeners.is_some(),
             },
             proxies: TrustedProxies::new(&config.trusted_proxies),
+            peers: peers.clone(),
         };
         let grpc =
             Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings));
         let silence = 2 * config.ping_interval + net::READ_TIMEOUT;
         let pool = |limit| {
-            let (staleness, registry) = (registry.staleness(), registry.clone());
+            let peers = peers.clone();
+            let has_other_replica = move || peers.as_ref().is_some_and(|peers| peers.has_other());
             let shedding =
-                Shedding::new(staleness, config.dead_timeout, move || registry.has_other_replica());
+                Shedding::new(registry.staleness(), config.dead_timeout, has_other_replica);
             Connections::new(limit, silence, shedding, metrics.clone(), stop.clone())
         };
         let (connections, probes) = (pool(connection_limit(&config)?), pool(PROBE_CONNECTIONS));
@@ -162,19 +168,17 @@ impl Server {
             let relay = xxl_admin.map(|admins| Relay::start(admins, &registry, &metrics, &stop));
             let local_only =
                 auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
-            let http = Http::new(
-                App {
-                    registry: registry.clone(),
-                    services: grpc.services(),
-                    app_series: config.max_app_series,
-                    auth: auth.clone(),
-                    metrics,
-                    relay,
-                    health,
-                    proxies: settings.proxies,
-                },
-                local_only,
-            );
+            let (registry, auth, proxies) = (registry.clone(), auth.clone(), settings.proxies);
+            let xxl = Executors {
+                registry: registry.clone(),
+                auth: auth.clone(),
+                metrics: metrics.clone(),
+                proxies: proxies.clone(),
+                relay,
+            };
+            let (services, app_series) = (grpc.services(), config.max_app_series);
+            let app = App { registry, services, app_series, auth, metrics, health, proxies };
+            let http = Http::new(app, xxl.routes(), local_only);
             connections.listen(listener, tls(Alpn::Http1), Arc::new(http));
         }
         connections.listen(grpc_listener, tls(Alpn::Http2), grpc);
@@ -275,60 +279,50 @@ fn settings(config: &Config) -> registry::Settings {
     registry::Settings { dead_timeout, monitor_interval, settle, max_instances }
 }
 
+/// A registry, and its peers if it is a replica.
+type Opened = (Registry, Option<Arc<Peers>>);
+
 async fn open_registry(
     config: &Config,
-    metrics: &Arc<Metrics>,
+    shared: Arc<SharedState>,
     etcd_files: Arc<PemFiles>,
-) -> anyhow::Result<Registry> {
-    let settings = settings(config);
-    let (registry, from) = if config.etcd.is_empty() {
-        let roster = Roster::local(settings, metrics.clone());
-        let store = SledStore::start(config.data_dir.clone(), roster.clone()).await?;
-        (Registry::start(roster, Arc::new(store)), config.data_dir.display().to_string())
+) -> anyhow::Result<Opened> {
+    let (registry, peers, from) = if config.etcd.is_empty() {
+        let registry = standalone::open(config.data_dir.clone(), shared).await?;
+        (registry, None, config.data_dir.display().to_string())
     } else {
-        let roster = Roster::replica(settings, metrics.clone());
-        let store = open_etcd(config, metrics, etcd_files, roster.clone()).await?;
-        (Registry::start(roster, store), config.etcd.join(","))
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let name =
+            config.replica_name.clone().unwrap_or(format!("{host}:{}", config.listen.port()));
+        let mirror = Mirror::new(shared, &name);
+        let peers = Some(mirror.peers.clone());
+        (open_etcd(config, etcd_files, mirror).await?, peers, config.etcd.join(","))
     };
     let counts = registry.inspect().counts();
     tracing::info!(instances = counts.instances, apps = counts.apps, from, "restored");
-    Ok(registry)
+    Ok((registry, peers))
 }
 
 #[cfg(feature = "etcd")]
 async fn open_etcd(
     config: &Config,
-    metrics: &Arc<Metrics>,
     files: Arc<PemFiles>,
-    roster: Arc<Roster>,
-) -> anyhow::Result<Arc<dyn Store>> {
-    use crate::store::{
-        etcd::{EtcdStore, Settings},
-        peers::Peers,
-    };
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let name = config.replica_name.clone().unwrap_or(format!("{host}:{}", config.listen.port()));
-    let settings = Settings {
+    mirror: Arc<Mirror>,
+) -> anyhow::Result<Registry> {
+    let settings = crate::cluster::etcd::Settings {
         endpoints: config.etcd.clone(),
         prefix: config.etcd_prefix.clone(),
         history: config.etcd_compact.history(),
         compacts_for_others: config.etcd_compact != Compaction::Auto,
-        notices: roster.notices().clone(),
         login: config.etcd_user.clone().zip(config.etcd_password.clone()),
         files,
-        metrics: metrics.clone(),
-        peers: Peers::new(&name, config.dead_timeout).into(),
+        upgrade_store: config.upgrade_store,
     };
-    Ok(Arc::new(EtcdStore::open(settings, roster).await?))
+    crate::cluster::etcd::open(settings, mirror).await
 }
 
 #[cfg(not(feature = "etcd"))]
-async fn open_etcd(
-    _: &Config,
-    _: &Arc<Metrics>,
-    _: Arc<PemFiles>,
-    _: Arc<Roster>,
-) -> anyhow::Result<Arc<dyn Store>> {
+async fn open_etcd(_: &Config, _: Arc<PemFiles>, _: Arc<Mirror>) -> anyhow::Result<Registry> {
     anyhow::bail!(
         "this livelist was built without etcd: install protoc with its include files, then run \
          `cargo install --locked --features etcd --path .` in livelist's source"

@@ -3,8 +3,9 @@
 use super::*;
 use crate::{
     client::{Client, Executor},
-    model::Scope,
-    store::{StoreError, Txn, Verdict},
+    model::{Scope, Txn},
+    standalone::disk::Disk,
+    storage::StoreError,
 };
 
 fn config(dir: &tempfile::TempDir) -> Config {
@@ -15,8 +16,8 @@ fn config(dir: &tempfile::TempDir) -> Config {
 struct Buggy;
 
 #[async_trait::async_trait]
-impl Store for Buggy {
-    async fn commit(&self, _: &[Txn], _: u64) -> Result<Vec<Verdict>, StoreError> {
+impl Disk for Buggy {
+    async fn commit(&self, _: &[Txn], _: u64) -> Result<(), StoreError> {
         panic!("a bug")
     }
 
@@ -25,10 +26,7 @@ impl Store for Buggy {
 
 #[tokio::test]
 async fn a_panic_in_the_committer_stops_the_server_and_is_told() {
-    let open = async |_: &Config, metrics: &Arc<Metrics>, _| {
-        let roster = Roster::local(settings(&Config::default()), metrics.clone());
-        Ok(Registry::start(roster, Arc::new(Buggy)))
-    };
+    let open = async |_: &Config, shared, _| Ok((standalone::start(shared, Arc::new(Buggy)), None));
     let server = Server::assemble(config(&tempfile::tempdir().unwrap()), open).await.unwrap();
     let client = Client::new(&server.grpc_address().to_string()).unwrap();
     let _executor = client.heartbeat(Executor::new("app", "a"));
@@ -48,5 +46,5 @@ async fn dropping_the_server_removes_no_attached_instance() {
     drop(server);
     connections.closed().await;
     let page = registry.list(Scope::new("", "app").unwrap(), None, 1).await.unwrap();
-    assert_eq!(page.lists[0].instances().len(), 1);
+    assert_eq!(page.lists[0].endpoints.len(), 1);
 }

@@ -11,6 +11,7 @@ use tonic::Code;
 use crate::harness::*;
 
 on_both_stores! {
+    a_reader_of_details_gets_labels_and_is_told_when_they_change,
     a_change_is_listed_and_pushed_at_once,
     a_group_is_paged_in_order,
     the_silent_expire_and_the_beating_stay,
@@ -414,4 +415,33 @@ async fn concurrent_clients_get_every_guarantee(fleet: Fleet) {
     let traffic = Traffic::start(&nodes, Duration::from_secs(4)).await;
     sleep_ms(4000).await;
     traffic.finish(&nodes).await;
+}
+
+async fn a_reader_of_details_gets_labels_and_is_told_when_they_change(fleet: Fleet) {
+    use livelist::proto::{Endpoint, ListGroupRequest, WatchGroupRequest};
+    let (a, b) = fleet.pair();
+    let labels = |zone: &str| [("zone".to_owned(), zone.to_owned())].into();
+    let in_zone = |address: &str, zone: &str| RegisterRequest {
+        labels: labels(zone),
+        ..instance("app", address)
+    };
+    let endpoint = |zone| Endpoint { address: A.into(), labels: labels(zone) };
+    a.register(in_zone(A, "east")).await.unwrap();
+    let request = WatchGroupRequest { details: true, deltas: true, ..Default::default() };
+    let mut watch = b.registry().watch_group(request).await.unwrap().into_inner();
+    let first = watch.message().await.unwrap().unwrap().apps.remove(0);
+    assert_eq!((first.addresses, first.endpoints), (vec![A.into()], vec![endpoint("east")]));
+    assert_eq!(b.page("app").await.unwrap().apps[0].endpoints, []);
+
+    a.register(in_zone(A, "west")).await.unwrap();
+    let delta = watch.message().await.unwrap().unwrap().deltas.remove(0);
+    assert_eq!((delta.added.len(), delta.endpoints), (0, vec![endpoint("west")]));
+
+    for batch in 0..5 {
+        let long = (0..400).map(|n| in_zone(&format!("{batch}-{n}"), &"x".repeat(2000)));
+        a.batch(long.collect()).await.unwrap();
+    }
+    let request = ListGroupRequest { details: true, ..Default::default() };
+    let refusal = refused(b.registry().list_group(request).await, Code::ResourceExhausted);
+    assert!(refusal.contains("give a selector") && b.list("app").await.len() == 2001);
 }

@@ -317,7 +317,7 @@ async fn bad_records_are_skipped_and_a_newer_format_is_refused() {
         Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await,
         NONE
     );
-    client.put("/livelist//meta", [0x08, 3], None).await.unwrap();
+    client.put("/livelist//meta", [0x08, 4], None).await.unwrap();
     run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args()))
         .await
         .fails_with("upgrade livelist");
@@ -561,41 +561,18 @@ async fn a_user_that_is_added_under_jwt_fails_no_call() {
 }
 
 #[tokio::test]
-async fn a_prefix_keeps_its_format_through_a_new_epoch_until_the_operator_raises_it() {
+async fn heartbeats_write_no_key_and_deleting_the_stores_record_begins_an_epoch() {
     let etcd = Etcd::start(1).await;
     let mut client = etcd.client(0).await;
-    let format = async |node: &Node| {
-        let mut cluster = livelist::proto::cluster_client::ClusterClient::new(node.0.clone());
-        cluster
-            .list_replicas(livelist::proto::ListReplicasRequest {})
-            .await
-            .unwrap()
-            .get_ref()
-            .storage_format
-    };
-    assert_eq!(format(&Node::start(&format!("{} --etcd-prefix /new", etcd.flag())).await).await, 2);
-    // The first release leaves an empty head.
-    client.put("/livelist//head", "", None).await.unwrap();
-    let (a, mut b) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
-    a.add("app", A).await;
-    assert!(a.cli("replicas").await.err.contains("raise-format"));
-    let (before, mut watch) = (b.page("app").await.unwrap().epoch, b.watch("app").await.unwrap());
-    assert_eq!(next_list(&mut watch).await, [A]);
-
-    assert_eq!(a.cli("raise-format --force").await.ok(), "raised the storage format to 2\n");
-    assert_eq!(b.cli("raise-format --force").await.ok(), "the storage format is 2 already\n");
-    a.add("app", B).await;
-    assert_eq!(next_list(&mut watch).await, [A, B]);
-    assert_eq!((format(&b).await, &b.page("app").await.unwrap().epoch), (2, &before));
-    assert_eq!(b.process().output().matches("loaded everything").count(), 1);
+    let (a, b) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
     for node in [&a, &b, &a] {
-        assert!(!node.add("app", B).await);
+        node.add("app", A).await;
     }
-    let stored = client.get(format!("/livelist/EXECUTOR/app/{B}"), None).await.unwrap();
+    let stored = client.get(format!("/livelist/EXECUTOR/app/{A}"), None).await.unwrap();
     assert_eq!(stored.kvs()[0].version(), 1);
 
+    let before = b.page("app").await.unwrap().epoch;
     client.delete("/livelist//meta", None).await.unwrap();
     eventually("a new epoch", async || b.page("app").await.unwrap().epoch != before).await;
-    assert_eq!(format(&b).await, 2);
-    Node::start("").await.cli("raise-format").await.fails_with("no replica");
+    assert_eq!(b.list("app").await, [A]);
 }

@@ -1,4 +1,4 @@
-//! The rule about imports that docs/architecture.md states, and the compiler does not check.
+//! The rules about folders that docs/architecture.md states, and the compiler does not check.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,16 +29,20 @@ fn flatten(tree: &UseTree, mut path: Module, found: &mut Vec<Module>) {
     }
 }
 
+fn source(module: &Module) -> String {
+    let base = Path::new("src").join(module.join("/"));
+    fs::read_to_string(base.with_extension("rs"))
+        .or(fs::read_to_string(base.join("mod.rs")))
+        .unwrap()
+}
+
 /// Adds `module` and those within it, each with the paths that it imports. Tests are left out.
 fn read(module: Module, imports: &mut BTreeMap<Module, Vec<Module>>) {
-    let base = Path::new("src").join(module.join("/"));
-    let text =
-        fs::read_to_string(base.with_extension("rs")).or(fs::read_to_string(base.join("mod.rs")));
     let mut found = Vec::new();
-    for item in syn::parse_file(&text.unwrap()).unwrap().items {
+    for item in syn::parse_file(&source(&module)).unwrap().items {
         match item {
             Item::Use(import) => flatten(&import.tree, module.clone(), &mut found),
-            Item::Mod(inner) if inner.ident != "tests" => {
+            Item::Mod(inner) if inner.ident != "tests" && inner.content.is_none() => {
                 let inner = [module.clone(), vec![inner.ident.to_string()]].concat();
                 found.push(inner.clone());
                 read(inner, imports);
@@ -65,4 +69,45 @@ fn imports_in_the_registry_and_the_adapters_form_no_circle() {
         left.values_mut().for_each(|to| _ = to.remove(leaf));
     }
     assert!(left.is_empty(), "a circle lies among {left:?}");
+}
+
+#[test]
+fn each_folder_imports_nothing_that_it_should_not_know() {
+    for (folder, unknown) in [
+        ("registry", "standalone cluster storage proto grpc http xxl sled etcd_client prost tonic"),
+        ("standalone", "cluster etcd_client grpc"),
+        ("cluster", "standalone sled grpc"),
+        ("storage", "registry standalone cluster"),
+        ("xxl", "standalone cluster storage"),
+    ] {
+        let mut imports = BTreeMap::new();
+        read(vec![folder.into()], &mut imports);
+        for (file, paths) in &imports {
+            for path in paths {
+                // Another crate's name follows the importing module's own.
+                let first = path.strip_prefix(&file[..]).unwrap_or(path).first();
+                assert!(
+                    !unknown.split(' ').any(|name| first.is_some_and(|first| first == name)),
+                    "{file:?} imports {path:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_registry_and_the_single_server_speak_of_no_replica() {
+    for (folder, words) in
+        [("registry", "replica etcd sled prost xds"), ("standalone", "replica etcd")]
+    {
+        let mut files = BTreeMap::new();
+        read(vec![folder.into()], &mut files);
+        for file in files.keys() {
+            let text = source(file).to_lowercase();
+            let found = text
+                .split(|c: char| !c.is_alphabetic())
+                .find(|word| words.split(' ').any(|bad| word.starts_with(bad)));
+            assert_eq!(found, None, "{file:?}");
+        }
+    }
 }

@@ -9,7 +9,6 @@ mod client;
 #[cfg(feature = "etcd")]
 mod cluster;
 mod faults;
-mod first_release;
 mod harness;
 mod layout;
 mod lifecycle;
@@ -22,6 +21,7 @@ mod proxies;
 mod released;
 mod rolling;
 mod security;
+mod upgrade;
 mod watchers;
 mod wrapper;
 mod xxl;

@@ -1,46 +1,49 @@
-//! What the release at commit 32117d2 stored opens whole.
+//! What each release stored opens whole.
 //!
-//! That binary made everything in `data/format-1`. Each store has instances of every origin, with
-//! labels, timeouts and earlier ids; drains, manual lists, a deregistered id, and events. Beside it
-//! is what the binary printed for `export`, `events --json` and `list --json`. `prefix.jsonl` has
-//! etcd's keys and values, in the order of their revisions.
+//! The binary of commit 32117d2 made everything in `data/format-1`. Each store has instances of every
+//! origin, with labels, timeouts and earlier ids; drains, manual lists, a deregistered id, and events.
+//! The binary of commit 9bcf54e made `data/format-2` from those, and added a host drain, reasons, and
+//! an unhealthy departure. Beside each store is what its binary printed for `export`, `events --json`
+//! and `list --json`. `prefix.jsonl` has etcd's keys and values, in the order of their revisions.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use livelist::proto::{AddressList, RegisterRequest};
+use livelist::proto::{AddressList, Event, Item, RegisterRequest};
 use tonic::Code;
 
 use crate::harness::*;
 
-fn path(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/suite/data/format-1", name].iter().collect()
+fn stores(kind: &str) -> [PathBuf; 2] {
+    ["format-1", "format-2"].map(|format| {
+        [env!("CARGO_MANIFEST_DIR"), "tests/suite/data", format, kind].iter().collect()
+    })
 }
 
-fn text(name: &str) -> String {
-    std::fs::read_to_string(path(name)).unwrap()
+fn parsed<T: serde::de::DeserializeOwned>(text: &str) -> Vec<T> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-async fn has_the_lists_and_export_of(node: &Node, store: &str) {
-    let lists = |text: String| -> Vec<_> {
-        let lists = text.lines().map(|line| serde_json::from_str::<AddressList>(line).unwrap());
-        lists.map(|list| (list.appname, list.addresses)).collect()
+fn stored<T: serde::de::DeserializeOwned>(store: &Path, name: &str) -> Vec<T> {
+    parsed(&std::fs::read_to_string(store.join(name)).unwrap())
+}
+
+async fn has_the_lists_and_export_of(node: &Node, store: &Path) {
+    let plain = |lists: Vec<AddressList>| {
+        Vec::from_iter(lists.into_iter().map(|list| (list.appname, list.addresses)))
     };
     assert_eq!(
-        lists(node.cli("list --json").await.ok()),
-        lists(text(&format!("{store}/lists.jsonl")))
+        plain(parsed(&node.cli("list --json").await.ok())),
+        plain(stored(store, "lists.jsonl"))
     );
-    assert_eq!(node.cli("export").await.ok(), text(&format!("{store}/export.jsonl")));
+    assert_eq!(parsed::<Item>(&node.cli("export").await.ok()), stored(store, "export.jsonl"));
 }
 
-async fn is_whole(node: &Node, store: &str) {
+async fn is_whole(node: &Node, store: &Path) {
     has_the_lists_and_export_of(node, store).await;
-    let events = node.cli("events --json").await.ok();
-    let stored = text(&format!("{store}/events.jsonl"));
-    assert_eq!(events.lines().count(), stored.lines().count());
-    for (shown, stored) in events.lines().zip(stored.lines()) {
-        let parse = serde_json::from_str::<livelist::proto::Event>;
-        assert_eq!(parse(shown).unwrap(), parse(stored).unwrap());
-    }
+    assert_eq!(
+        parsed::<Event>(&node.cli("events --json").await.ok()),
+        stored(store, "events.jsonl")
+    );
     assert_eq!(node.metric("livelist_undecodable_records_total").await, 0.0);
     let origins = node.instances("").await.into_iter().filter(|instance| instance.registered);
     let origins: Vec<_> = origins.map(|instance| instance.via).collect();
@@ -52,38 +55,99 @@ async fn is_whole(node: &Node, store: &str) {
     }
 }
 
+async fn with_copy_of(store: &Path) -> Node {
+    let (node, mut copy) = (Node::new("").await, command("cp", "-R"));
+    copy.arg(store.join("data/.")).arg(node.dir.path());
+    run(copy).await.ok();
+    node
+}
+
 #[tokio::test]
 async fn a_data_directory_opens_whole() {
-    let mut node = Node::new("").await;
-    let mut copy = command("cp", "-R");
-    copy.arg(path("sled/data/.")).arg(node.dir.path());
-    run(copy).await.ok();
-    node.up().await;
-    // It was silent for a whole run, so it has half of its 60 s.
-    assert!(node.instances("slow").await[0].millis_left <= 30_000);
-    assert!(node.page("slow").await.unwrap().apps[0].revision > 54);
-    is_whole(&node, "sled").await;
+    for store in stores("sled") {
+        let mut node = with_copy_of(&store).await;
+        node.up().await;
+        // It was silent for a whole run, so it has half of its 60 s.
+        assert!(node.instances("slow").await[0].millis_left <= 30_000);
+        let last = stored::<AddressList>(&store, "lists.jsonl")[0].revision;
+        assert!(node.page("slow").await.unwrap().apps[0].revision > last);
+        is_whole(&node, &store).await;
+    }
+}
+
+/// The kills come ever later after the server has locked the directory, until one finds it serving.
+#[tokio::test]
+async fn a_data_directory_opens_whole_after_a_kill_in_its_migration() {
+    for store in stores("sled") {
+        for delay in (0..).map(|n| std::time::Duration::from_micros(250 << n)) {
+            let mut node = with_copy_of(&store).await;
+            let mut server = Process::spawn(command(BINARY, &node.serve_args()));
+            while !node.dir.path().join("lock").exists() {
+                assert_eq!(server.exited(), None);
+            }
+            std::thread::sleep(delay);
+            server.kill();
+            node.up().await;
+            is_whole(&node, &store).await;
+            if server.output().contains("restored") {
+                break;
+            }
+        }
+    }
 }
 
 #[cfg(feature = "etcd")]
-#[tokio::test]
-async fn an_etcd_prefix_opens_whole() {
+async fn etcd_with(store: &Path) -> (Etcd, etcd_client::Client) {
     let etcd = Etcd::start(1).await;
     let mut client = etcd.client(0).await;
-    for line in text("etcd/prefix.jsonl").lines() {
-        let (key, value): (String, Vec<u8>) = serde_json::from_str(line).unwrap();
+    for (key, value) in stored::<(String, Vec<u8>)>(store, "prefix.jsonl") {
         client.put(key, value, None).await.unwrap();
     }
-    is_whole(&Node::start(&etcd.flag()).await, "etcd").await;
+    (etcd, client)
+}
+
+/// With no older replica running, that takes no flag, even for replicas that start together.
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn an_etcd_prefix_opens_whole() {
+    for store in stores("etcd") {
+        let (etcd, _) = etcd_with(&store).await;
+        let later = async { (sleep_ms(1000).await, Node::start(&etcd.flag()).await).1 };
+        let flag = etcd.flag();
+        let (first, later) = tokio::join!(Node::start(&flag), later);
+        has_the_lists_and_export_of(&first, &store).await;
+        is_whole(&later, &store).await;
+    }
+}
+
+/// A migration is one write, so a kill can only come before it or after it.
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn an_etcd_prefix_opens_whole_after_kills_around_its_migration() {
+    for store in stores("etcd") {
+        let (etcd, mut client) = etcd_with(&store).await;
+        let mut node = Node::new(&etcd.flag()).await;
+        let mut meta = client.watch("/livelist//meta", None).await.unwrap();
+        let before = Process::spawn(command(BINARY, &node.serve_args()));
+        sleep_ms(1000).await;
+        drop(before);
+        let during = Process::spawn(command(BINARY, &node.serve_args()));
+        while soon("the migration", meta.message()).await.unwrap().unwrap().events().is_empty() {}
+        drop(during);
+        node.up().await;
+        is_whole(&node, &store).await;
+    }
 }
 
 #[tokio::test]
 async fn an_export_imports_whole() {
-    let node = Node::start("").await;
-    let mut import = node.command("import");
-    import.arg(path("sled/export.jsonl"));
-    assert!(run(import).await.ok().starts_with("imported 11 of 11"));
-    has_the_lists_and_export_of(&node, "sled").await;
+    for store in stores("sled") {
+        let (node, count) = (Node::start("").await, stored::<Item>(&store, "export.jsonl").len());
+        let mut import = node.command("import");
+        import.arg(store.join("export.jsonl"));
+        assert!(run(import).await.ok().starts_with(&format!("imported {count} of {count}")));
+        has_the_lists_and_export_of(&node, &store).await;
+    }
 }
 
 /// A field that is no number or flag would take these traits from the generated types.

@@ -13,7 +13,7 @@ const ALL_RIGHTS: &str = r#"["register", "read", "admin", "pass-through"]"#;
 
 /// These take a token that covers every app of every group.
 const NEED_EVERYTHING: &[&str] =
-    &["/metrics", "ListReplicas", "RaiseFormat", "DrainHost", "UndrainHost", "ListHostDrains"];
+    &["/metrics", "ListReplicas", "DrainHost", "UndrainHost", "ListHostDrains"];
 
 fn entry(token: &str, rights: &str, app: &str) -> String {
     format!("[[tokens]]\ntoken = \"{token}\"\nrights = {rights}\napps = [\"{app}\"]\n")
@@ -76,12 +76,6 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .await,
             ),
         ),
-        ("RaiseFormat", true, {
-            let mut cluster = cluster_client::ClusterClient::new(api.0.clone());
-            // Only a caller with the right learns that this server is no replica.
-            let raised = code(cluster.raise_format(RaiseFormatRequest::default()).await);
-            if raised == Code::FailedPrecondition { Code::Ok } else { raised }
-        }),
         (
             "DrainHost",
             true,

@@ -16,10 +16,12 @@ use prost::{
 use super::wire::*;
 use crate::{
     address::{Target, has_zone},
-    grpc::reply::{Framed, begin_frame},
-    model::{AppKey, limits},
+    grpc::{
+        encodings::Encoder,
+        reply::{Framed, begin_frame},
+    },
+    model::{self, AppKey, limits},
     notices::{Kind, Notice, Notices},
-    registry::Encoder,
 };
 
 /// The problems view shows an address that is left out for as long as it is listed, up to this long
@@ -64,7 +66,8 @@ impl Endpoints {
 }
 
 impl Encoder for Endpoints {
-    fn add(&mut self, address: &str) {
+    fn add(&mut self, endpoint: &model::Endpoint) {
+        let address = endpoint.key.address();
         let full = self.encoded.len() >= limits::MESSAGE_BYTES;
         match if full { Err("the list is too long") } else { socket(address) } {
             Ok(socket) if self.seen.insert(socket) => {
@@ -134,7 +137,10 @@ mod tests {
 
     fn encode(addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Bytes {
         let mut endpoints = Endpoints::new(Arc::default());
-        addresses.into_iter().for_each(|address| endpoints.add(address.as_ref()));
+        addresses.into_iter().for_each(|address| {
+            let key = crate::testing::key("app", address.as_ref());
+            endpoints.add(&model::Endpoint { key, attributes: Default::default() });
+        });
         endpoints.finish(&AppKey::new("G", "app").unwrap())
     }
 

@@ -27,6 +27,7 @@ use self::{
 };
 pub use self::{endpoints::socket, wire::DiscoveryRequest};
 use super::{
+    encodings::Encodings,
     linger::Linger,
     reply::{Framed, Messages},
     request::{Caller, Requests},
@@ -50,6 +51,7 @@ pub struct XdsService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
     pub metrics: Arc<Metrics>,
+    pub encodings: Encodings,
     /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
     pub recently: Duration,
 }
@@ -186,7 +188,7 @@ impl Session {
                     && !request.version_info.is_empty()
                     && self.service.registry.is_stale() =>
             {
-                return Err(Error::CutOff.into());
+                return Err(Error::Stale.into());
             }
             ENDPOINTS => {
                 self.version = self.version.take().or_else(|| last_seen(&request.version_info));
@@ -241,15 +243,12 @@ impl Session {
             last_seen: self.version.clone(),
             ..Profile::new(scope, Form::WholeLists)
         };
-        let notices = self.service.registry.notices().clone();
+        let shared = (self.service.encodings.clone(), self.service.registry.notices().clone());
         let encode = move |Update { mut lists, revision, epoch, .. }| {
-            let encoder = Endpoints::new(notices.clone());
+            let (encodings, notices) = shared.clone();
             async move {
-                Some(Listed {
-                    encoded: lists.pop()?.encoded_for_xds(encoder).await,
-                    revision,
-                    epoch,
-                })
+                let encoded = encodings.get(&lists.pop()?, || Endpoints::new(notices)).await;
+                Some(Listed { encoded, revision, epoch })
             }
         };
         let (XdsService { registry, recently, .. }, room) = (self.service.clone(), place.room());

@@ -78,6 +78,5 @@ export function replicas(state) {
   return reply && reply.replicas.length > 0 && h("section", { id: "replicas", class: "card" },
     h("h2", {}, "Replicas"),
     h("ul", {}, reply.replicas.map(row)),
-    reply.storage_format === 1 && quiet("Storage format 1. Once every replica is upgraded, run livelist raise-format."),
   );
 }

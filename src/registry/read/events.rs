@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use futures_util::{Stream, StreamExt, stream};
 
-use super::{inspect::Inspector, pace::Pace};
+use super::{fairness::Yielder, inspect::Inspector};
 use crate::{
     model::{AppFilter, Event, EventKind, Field, Host, Invalid, Scope, Subject, WallTime, limits},
-    registry::{apps::Apps, error::Error, journal::Cursor, roster::Roster},
+    registry::{apps::Apps, error::Error, journal::Cursor, shared::SharedState},
 };
 
 /// Each kind of event, and each reason for a departure.
@@ -78,11 +78,15 @@ pub struct EventPage {
 }
 
 /// The last departure of each address that has left and is not back among `apps`, newest first.
-pub(super) async fn departures(roster: &Roster, apps: &Apps, filter: &AppFilter) -> Vec<Event> {
-    let (all, mut pace) = (roster.read(|fleet, _| fleet.journal().all()), Pace::default());
+pub(super) async fn departures(
+    shared: &SharedState,
+    apps: &Apps,
+    filter: &AppFilter,
+) -> Vec<Event> {
+    let (all, mut yielder) = (shared.read(|state, _| state.journal.all()), Yielder::default());
     let (mut seen, mut found) = (HashSet::new(), Vec::new());
     for (_, event) in all.into_iter().rev() {
-        pace.visit(4).await;
+        yielder.visit(4).await;
         if let (EventKind::Left(_), Some(key)) = (event.kind, event.instance())
             && filter.allows(key.group(), key.appname())
             && seen.insert(key.clone())
@@ -103,10 +107,10 @@ impl Inspector {
         limit: usize,
     ) -> EventPage {
         self.catch_up().await;
-        let roster = self.roster();
+        let shared = self.shared();
         self.walk(async move |_| {
-            let (mut all, end, dropped) = roster.read(|fleet, _| {
-                let journal = fleet.journal();
+            let (mut all, end, dropped) = shared.read(|state, _| {
+                let journal = &state.journal;
                 (journal.all(), journal.end(), journal.has_dropped())
             });
             let oldest = all.first().map(|(_, event)| event.time).filter(|_| dropped);
@@ -114,10 +118,10 @@ impl Inspector {
                 // If that event has been dropped, so have all before it.
                 all.truncate(all.iter().position(|(cursor, _)| *cursor == before).unwrap_or(0));
             }
-            let (mut page, mut last, mut pace) =
-                (EventPage { end, ..EventPage::default() }, None, Pace::default());
+            let (mut page, mut last, mut yielder) =
+                (EventPage { end, ..EventPage::default() }, None, Yielder::default());
             for (cursor, event) in all.into_iter().rev() {
-                pace.visit(2).await;
+                yielder.visit(2).await;
                 if !filter.keeps(&event) {
                     continue;
                 }
@@ -139,13 +143,13 @@ impl Inspector {
         &self,
         position: Option<u64>,
     ) -> impl Stream<Item = Result<Vec<Event>, Error>> + use<> {
-        let end = self.roster().read(|fleet, _| fleet.journal().subscribe());
+        let end = self.shared().read(|state, _| state.journal.subscribe());
         let position = position.unwrap_or_else(|| *end.borrow());
-        stream::unfold(Some((self.roster(), end, position)), |next| async {
-            let (roster, mut end, mut position) = next?;
+        stream::unfold(Some((self.shared(), end, position)), |next| async {
+            let (shared, mut end, mut position) = next?;
             end.wait_for(|end| *end > position).await.ok()?;
-            Some(match roster.read(|fleet, _| fleet.journal().read(&mut position, limits::BATCH)) {
-                Some(events) => (Ok(events), Some((roster, end, position))),
+            Some(match shared.read(|state, _| state.journal.read(&mut position, limits::BATCH)) {
+                Some(events) => (Ok(events), Some((shared, end, position))),
                 None => (Err(Error::Behind), None),
             })
         })

@@ -1,123 +1,110 @@
-//! A copy of everything as of one moment, read a piece at a time.
+//! A copy of everything as of one moment, read from a snapshot a piece at a time.
 
 use std::sync::Arc;
 
 use futures_util::{Stream, stream};
 use tokio::sync::mpsc;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::pace::Pace;
+use super::fairness::Yielder;
 use crate::{
-    model::{AppFilter, Drain, Entry, Record},
+    model::{AppFilter, AppKey, Drain, Entry, Record},
     registry::{
-        apps::Apps,
+        apps::{App, Apps},
         error::Error,
-        holds::Held,
-        roster::{Exporting, Roster},
+        sessions::Attached,
+        shared::SharedState,
     },
 };
 
-/// Entries in one piece, and so records read in one hold of the roster's lock.
+/// Entries in one piece, and so records read in one hold of the lock.
 const PIECE: usize = 512;
-
-/// Host drains; then manual lists, drains and instances, each app by app. In that order, an import never lists an
-/// address that it is about to take out. An error is the last item.
-pub fn export(
-    roster: Arc<Roster>,
-    filter: AppFilter,
-) -> Result<impl Stream<Item = Result<Vec<Entry>, Error>>, Error> {
-    let Exporting { apps, host_drains, number, overtaken } = roster.begin_export()?;
-    let piece = if filter.allows_all() { host_drains } else { Vec::new() };
-    let (sender, pieces) = mpsc::channel(1);
-    let mut export = Export { roster, number, overtaken: overtaken.clone(), sender, piece };
-    // In a task of its own, an export that is overtaken lets go of its snapshot even if its
-    // reader has stalled.
-    let task = AbortOnDropHandle::new(tokio::spawn(async move {
-        overtaken.run_until_cancelled(export.send_all(&apps, &filter)).await.flatten()
-    }));
-    Ok(stream::unfold(Some((pieces, task)), |state| async {
-        let (mut pieces, task) = state?;
-        match pieces.recv().await {
-            Some(piece) => Some((Ok(piece), Some((pieces, task)))),
-            None if matches!(task.await, Ok(Some(()))) => None,
-            None => Some((Err(Error::Overtaken), None)),
-        }
-    }))
-}
-
-struct Export {
-    roster: Arc<Roster>,
-    number: usize,
-    overtaken: CancellationToken,
-    sender: mpsc::Sender<Vec<Entry>>,
-    /// Its instances have blank records until it is sent.
-    piece: Vec<Entry>,
-}
-
-impl Drop for Export {
-    fn drop(&mut self) {
-        self.roster.end_export(self.number);
-    }
-}
 
 #[derive(Clone, Copy)]
 enum Section {
-    Pins,
+    ManualLists,
     Drains,
     Instances,
 }
 
-/// Each method gives None when the export cannot be completed.
-impl Export {
-    async fn send_all(&mut self, apps: &Apps, filter: &AppFilter) -> Option<()> {
-        let mut pace = Pace::default();
-        for section in [Section::Pins, Section::Drains, Section::Instances] {
-            for (name, app) in apps {
-                pace.visit(1).await;
-                let entries: &mut (dyn Iterator<Item = Entry> + Send) = match section {
-                    _ if !filter.allows_app(name) => continue,
-                    Section::Pins => &mut app
-                        .pin()
-                        .map(|pin| Entry::Pin(name.clone(), pin.list.clone(), pin.remark.clone()))
-                        .into_iter(),
-                    Section::Drains => &mut app.drained().iter().filter_map(|(key, drained)| {
-                        Some(Entry::Drain(
-                            key.clone(),
-                            Drain { hours: 0, remark: drained.own.clone()? },
-                        ))
-                    }),
-                    Section::Instances => &mut app
-                        .members()
-                        .cloned()
-                        .map(|key| Entry::Instance(key, Record::default())),
-                };
-                for entry in entries {
-                    // The reader's encoding of an entry costs several times a visit.
-                    pace.visit(4).await;
-                    self.piece.push(entry);
-                    if self.piece.len() >= PIECE {
-                        self.send_piece().await?;
-                    }
+impl Section {
+    fn of<'a>(self, key: &'a AppKey, app: &'a App) -> Box<dyn Iterator<Item = Entry> + Send + 'a> {
+        match self {
+            Self::ManualLists => Box::new(
+                app.pin()
+                    .into_iter()
+                    .map(|pin| Entry::Pin(key.clone(), pin.list.clone(), pin.remark.clone())),
+            ),
+            Self::Drains => Box::new(app.drained().iter().filter_map(|(key, drained)| {
+                Some(Entry::Drain(key.clone(), Drain { hours: 0, remark: drained.own.clone()? }))
+            })),
+            Self::Instances => Box::new(
+                app.specs()
+                    .map(|(key, spec)| Entry::Instance(key.clone(), Record::of(spec.clone()))),
+            ),
+        }
+    }
+}
+
+/// Host drains come first, and then all manual lists, drains and instances. In that order, an import
+/// never lists an address that it is about to take out.
+pub fn export(
+    shared: Arc<SharedState>,
+    filter: AppFilter,
+) -> Result<impl Stream<Item = Vec<Entry>>, Error> {
+    let (apps, hosts) = shared.read(|state, _| {
+        let hosts = state.catalog.host_drains().filter(|_| filter.allows_all());
+        let hosts = hosts.map(|(host, one)| Entry::HostDrain(host.clone(), one.drain.clone()));
+        if state.is_stale() {
+            Err(Error::Stale)
+        } else {
+            Ok((state.catalog.apps().clone(), hosts.collect()))
+        }
+    })?;
+    let (sender, mut pieces) = mpsc::channel(1);
+    let task = AbortOnDropHandle::new(tokio::spawn(send_all(shared, apps, filter, hosts, sender)));
+    Ok(stream::poll_fn(move |cx| (&task, pieces.poll_recv(cx)).1))
+}
+
+async fn send_all(
+    shared: Arc<SharedState>,
+    apps: Apps,
+    filter: AppFilter,
+    mut piece: Vec<Entry>,
+    to: mpsc::Sender<Vec<Entry>>,
+) {
+    let mut yielder = Yielder::default();
+    for section in [Section::ManualLists, Section::Drains, Section::Instances] {
+        for (key, app) in &apps {
+            yielder.visit(1).await;
+            if !filter.allows_app(key) {
+                continue;
+            }
+            for entry in section.of(key, app) {
+                // The reader's encoding of an entry costs several times a visit.
+                yielder.visit(4).await;
+                piece.push(entry);
+                if piece.len() >= PIECE {
+                    let _ = to.send(with_times(&shared, std::mem::take(&mut piece))).await;
                 }
             }
         }
-        self.send_piece().await
     }
+    let _ = to.send(with_times(&shared, piece)).await;
+}
 
-    async fn send_piece(&mut self) -> Option<()> {
-        let mut piece = std::mem::take(&mut self.piece);
-        self.roster.read(|fleet, now| {
-            let directory = fleet.directory();
-            for entry in &mut piece {
-                let Entry::Instance(key, record) = entry else { continue };
-                let old = directory.exports().old_record(self.number, key);
-                *record = old.or_else(|| directory.record(key))?.clone();
-                if fleet.held(key) == Some(Held::Open) {
-                    record.last_heartbeat = now.wall;
-                }
+/// A snapshot has no times, so they are read now. An instance that has left meanwhile gets none.
+fn with_times(shared: &SharedState, mut piece: Vec<Entry>) -> Vec<Entry> {
+    shared.read(|state, now| {
+        for entry in &mut piece {
+            if let Entry::Instance(key, record) = entry
+                && let Some(current) = state.catalog.record(key)
+            {
+                let is_open = state.attached(key) == Some(Attached::Open);
+                record.registered_at = current.registered_at;
+                record.last_heartbeat = if is_open { now.wall } else { current.last_heartbeat };
             }
-            (!self.overtaken.is_cancelled()).then_some(())
-        })?;
-        self.sender.send(piece).await.ok()
-    }
+        }
+    });
+    piece
 }

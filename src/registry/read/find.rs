@@ -4,9 +4,9 @@ use std::{fmt::Write, net::IpAddr};
 
 use super::{
     events::departures,
+    fairness::Yielder,
     inspect::{Inspector, scan},
-    pace::Pace,
-    rows::{AppSummary, Details, First, Least, details},
+    rows::{AppSummary, Details, First, Smallest, details},
 };
 use crate::model::{AppFilter, Event, Host, InstanceKey, Labels};
 
@@ -90,12 +90,12 @@ impl Inspector {
     /// Up to `limit` of each kind, whole matches first.
     pub async fn find(&self, text: &str, filter: AppFilter, limit: usize) -> Found {
         self.catch_up().await;
-        let (roster, mut wanted) = (self.roster(), Wanted::new(text));
+        let (shared, mut wanted) = (self.shared(), Wanted::new(text));
         self.search(async move |apps| {
-            let (mut names, mut addresses, mut pace) =
-                (Least::new(limit), Least::new(limit), Pace::default());
+            let (mut names, mut addresses, mut yielder) =
+                (Smallest::new(limit), Smallest::new(limit), Yielder::default());
             for (key, app) in &apps {
-                pace.visit(2).await;
+                yielder.visit(2).await;
                 if !filter.allows_app(key) {
                     continue;
                 }
@@ -104,32 +104,31 @@ impl Inspector {
                 }
                 let only_drained = app.drained().keys().filter(|key| !app.is_pinned(key));
                 for key in app.pinned().iter().chain(only_drained) {
-                    pace.visit(4).await;
+                    yielder.visit(4).await;
                     if let Some(found) = wanted.in_address(key).filter(|_| !app.has_member(key)) {
                         addresses.offer((found, key.clone()), ());
                     }
                 }
             }
-            let (emptied, now) =
-                roster.read(|fleet, now| (fleet.emptied().apps().clone(), now.time));
+            let (emptied, now) = shared.read(|state, now| (state.emptied.apps().clone(), now.time));
             for (key, event) in emptied.iter(&apps, now) {
-                pace.visit(2).await;
+                yielder.visit(2).await;
                 if let Some(found) =
                     wanted.in_name(key.appname()).filter(|_| filter.allows_app(key))
                 {
                     names.offer((found, key), AppSummary::emptied(key, event));
                 }
             }
-            let mut left = Least::new(limit);
-            for (age, event) in departures(&roster, &apps, &filter).await.into_iter().enumerate() {
-                pace.visit(4).await;
+            let mut left = Smallest::new(limit);
+            for (age, event) in departures(&shared, &apps, &filter).await.into_iter().enumerate() {
+                yielder.visit(4).await;
                 let found = event
                     .instance()
                     .and_then(|key| wanted.in_address(key).or(wanted.in_name(key.appname())));
                 found.into_iter().for_each(|found| left.offer((found, age), event.clone()));
             }
             scan(
-                &roster,
+                &shared,
                 |_, key, slot, _| {
                     Some((key.clone(), slot.value.record.labels.clone(), slot.value.record.peer))
                 },
@@ -149,8 +148,8 @@ impl Inspector {
             .await;
             Found {
                 apps: names.finish(|_, app| Some(app)),
-                addresses: roster
-                    .read(|fleet, now| addresses.finish(|(_, key), ()| details(fleet, &key, now))),
+                addresses: shared
+                    .read(|state, now| addresses.finish(|(_, key), ()| details(state, &key, now))),
                 departures: left.finish(|_, event| Some(event)),
             }
         })

@@ -3,8 +3,8 @@
 use std::{cmp::Reverse, collections::BTreeSet, ops::Bound};
 
 use super::{
+    fairness::{Walk, Yielder},
     inspect::Inspector,
-    pace::{Pace, Walk},
 };
 use crate::model::{AppFilter, Host, InstanceKey, Scope};
 
@@ -16,13 +16,13 @@ struct Nearest {
     wanted: String,
     best: Option<(f64, String)>,
     offered: usize,
-    pace: Pace,
+    yielder: Yielder,
 }
 
 impl Nearest {
     /// False when it has seen enough.
     async fn offer(&mut self, name: &str) -> bool {
-        self.pace.visit(name.len()).await;
+        self.yielder.visit(name.len()).await;
         let score = strsim::sorensen_dice(&self.wanted, &name.to_lowercase());
         if score >= self.best.as_ref().map_or(0.4, |(best, _)| *best) {
             self.best = Some((score, name.into()));
@@ -36,12 +36,12 @@ impl Inspector {
     /// Up to three hosts that have an address, and were probably meant by `wanted`. The best is first.
     pub async fn near_hosts(&self, wanted: Host) -> Vec<String> {
         self.walk(async move |apps| {
-            let (mut best, mut pace) = (BTreeSet::new(), Pace::default());
+            let (mut best, mut yielder) = (BTreeSet::new(), Yielder::default());
             let keys = apps.values().flat_map(|app| app.members().chain(app.pinned()));
             let mut hosts: Box<dyn Iterator<Item = Host> + Send> =
                 Box::new(keys.take(NAMES_PER_HINT).filter_map(Host::of));
             for host in &mut hosts {
-                pace.visit(host.as_str().len() * wanted.as_str().len() / 8).await;
+                yielder.visit(host.as_str().len() * wanted.as_str().len() / 8).await;
                 let score = strsim::normalized_damerau_levenshtein(wanted.as_str(), host.as_str());
                 // A short name may stand for the full one.
                 let is_longer = host.as_str().starts_with(&format!("{wanted}."));
@@ -61,7 +61,7 @@ impl Inspector {
                 wanted: wanted.to_lowercase(),
                 best: None,
                 offered: 0,
-                pace: Pace::default(),
+                yielder: Yielder::default(),
             };
             let Some(app) = apps.get(key.app_str()) else {
                 let scope = Scope { filter, ..Scope::new(key.group(), "").ok()? };

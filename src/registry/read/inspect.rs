@@ -6,55 +6,59 @@ use std::{collections::BTreeSet, ops::Bound, sync::Arc};
 use tokio::{sync::watch, task::yield_now};
 
 use super::{
-    pace::{Lane, Pace, Walk},
+    fairness::{ReadQueue, Walk, Yielder},
     rows::{AppSummary, Details, details},
 };
 use crate::{
-    model::{AppFilter, AppKey, Host, InstanceKey, Remark, Scope, limits},
+    model::{AppFilter, AppKey, Awaited, Host, InstanceKey, Remark, Scope, limits},
     registry::{
         apps::Apps,
+        backend::Backend,
+        catalog::{HostSearch, Instance, Slot},
         clock::Now,
-        directory::{HostSearch, Instance, Slot},
-        fleet::Fleet,
         monitor::History,
-        roster::Roster,
+        shared::SharedState,
+        state::State,
     },
-    store::Store,
 };
 
-/// Instances that a scan looks at in one hold of the roster's lock.
+/// Instances that a scan looks at in one hold of the lock.
 const SCAN: usize = 1024;
 
-/// Shows `visit` what `pick` takes of each instance. One that comes or goes meanwhile may be missed,
-/// and a few may be shown twice.
+/// Calls `pick` for each instance under the lock, and `visit` with each result outside it. An instance
+/// that comes or goes meanwhile may be missed, and a few may be seen twice.
 pub(super) async fn scan<T>(
-    roster: &Roster,
-    pick: impl Fn(&Fleet, &InstanceKey, &Slot<Instance>, Now) -> Option<T>,
+    shared: &SharedState,
+    pick: impl Fn(&State, &InstanceKey, &Slot<Instance>, Now) -> Option<T>,
     mut visit: impl FnMut(T),
 ) {
-    let (mut end, mut pace) =
-        (roster.read(|fleet, _| fleet.directory().instance_count()), Pace::default());
+    let (mut end, mut yielder) =
+        (shared.read(|state, _| state.catalog.instance_count()), Yielder::default());
     while end > 0 {
         let numbers = end.saturating_sub(SCAN)..end;
         end = numbers.start;
-        let picked = roster.read(|fleet, now| {
+        let picked = shared.read(|state, now| {
             Vec::from_iter(
-                fleet
-                    .directory()
+                state
+                    .catalog
                     .instances(numbers)
-                    .filter_map(|(key, slot)| pick(fleet, key, slot, now)),
+                    .filter_map(|(key, slot)| pick(state, key, slot, now)),
             )
         });
         picked.into_iter().for_each(&mut visit);
-        pace.visit(2 * SCAN).await;
+        yielder.visit(2 * SCAN).await;
     }
 }
 
-/// The addresses on a host that are registered, or on a manual list.
-pub async fn addresses_on(roster: &Roster, host: &Host) -> BTreeSet<InstanceKey> {
+/// For a host, these are its addresses that are registered or on a manual list.
+pub async fn awaited_addresses(shared: &SharedState, awaited: &Awaited) -> BTreeSet<InstanceKey> {
+    let host = match awaited {
+        Awaited::Address(key) => return [key.clone()].into(),
+        Awaited::Host(host) => host,
+    };
     let (mut search, mut keys) = (HostSearch::new(host.clone()), BTreeSet::new());
     while !search.is_done() {
-        keys.extend(roster.read(|fleet, _| fleet.directory().search_host(&mut search)));
+        keys.extend(shared.read(|state, _| state.catalog.search_host(&mut search)));
         yield_now().await;
     }
     keys
@@ -70,30 +74,40 @@ pub struct Counts {
 }
 
 pub struct Inspector {
-    roster: Arc<Roster>,
-    store: Arc<dyn Store>,
+    shared: Arc<SharedState>,
+    backend: Arc<dyn Backend>,
     history: watch::Receiver<History>,
-    /// Apart from the lanes of lists, so that no operator's search delays a scheduler.
-    lane: Lane,
+    /// Apart from the queues of lists, so that no operator's search delays a scheduler.
+    queue: ReadQueue,
     /// For reads of every instance, which would hold up an operator's short ones.
-    searches: Lane,
+    searches: ReadQueue,
 }
 
 impl Inspector {
     pub(in crate::registry) fn new(
-        roster: Arc<Roster>,
-        store: Arc<dyn Store>,
+        shared: Arc<SharedState>,
+        backend: Arc<dyn Backend>,
         history: watch::Receiver<History>,
     ) -> Self {
-        Self { roster, store, history, lane: Lane::default(), searches: Lane::default() }
+        Self {
+            shared,
+            backend,
+            history,
+            queue: ReadQueue::default(),
+            searches: ReadQueue::default(),
+        }
     }
 
-    pub(super) fn roster(&self) -> Arc<Roster> {
-        self.roster.clone()
+    pub(super) fn shared(&self) -> Arc<SharedState> {
+        self.shared.clone()
     }
 
     pub(super) async fn catch_up(&self) {
-        self.store.catch_up().await;
+        self.backend.catch_up().await;
+    }
+
+    fn apps_now(shared: &SharedState) -> Apps {
+        shared.read(|state, _| state.snapshot(None).0)
     }
 
     /// Runs `read` on the apps as they are when its turn comes.
@@ -101,8 +115,8 @@ impl Inspector {
     where
         F: Future<Output: Send + 'static> + Send,
     {
-        let roster = self.roster.clone();
-        self.lane.run(async move { read(roster.snapshot().0).await }).await
+        let shared = self.shared.clone();
+        self.queue.run(async move { read(Self::apps_now(&shared)).await }).await
     }
 
     /// As [`Self::walk`], for a read that also [`scan`]s.
@@ -110,26 +124,26 @@ impl Inspector {
     where
         F: Future<Output: Send + 'static> + Send,
     {
-        let roster = self.roster.clone();
-        self.searches.run(async move { read(roster.snapshot().0).await }).await
+        let shared = self.shared.clone();
+        self.searches.run(async move { read(Self::apps_now(&shared)).await }).await
     }
 
     pub fn counts(&self) -> Counts {
-        self.roster.read(|fleet, _| Counts {
-            instances: fleet.directory().instance_count(),
-            apps: fleet.directory().apps().len(),
-            drains: fleet.directory().drain_count(),
-            host_drains: fleet.directory().host_drain_count(),
-            attached: fleet.holds().streams(),
-            watchers: fleet.watchers().len(),
+        self.shared.read(|state, _| Counts {
+            instances: state.catalog.instance_count(),
+            apps: state.catalog.apps().len(),
+            drains: state.catalog.drain_count(),
+            host_drains: state.catalog.host_drain_count(),
+            attached: state.sessions.streams(),
+            watchers: state.watchers.len(),
         })
     }
 
     /// The drained hosts in order, each with its number of addresses.
     pub async fn host_drains(&self) -> Vec<(Host, Remark, usize)> {
-        self.store.catch_up().await;
-        let mut hosts = self.roster.read(|fleet, _| {
-            let hosts = fleet.directory().host_drains();
+        self.catch_up().await;
+        let mut hosts = self.shared.read(|state, _| {
+            let hosts = state.catalog.host_drains();
             Vec::from_iter(
                 hosts.map(|(host, one)| (host.clone(), one.drain.remark.clone(), one.addresses)),
             )
@@ -139,12 +153,12 @@ impl Inspector {
     }
 
     pub fn is_on_drained_host(&self, key: &InstanceKey) -> bool {
-        self.roster.read(|fleet, _| fleet.directory().drained_host(key).is_some())
+        self.shared.read(|state, _| state.catalog.drained_host(key).is_some())
     }
 
-    /// See [`addresses_on`].
+    /// The addresses on a host that are registered or on a manual list.
     pub async fn on_host(&self, host: &Host) -> BTreeSet<InstanceKey> {
-        addresses_on(&self.roster, host).await
+        awaited_addresses(&self.shared, &Awaited::Host(host.clone())).await
     }
 
     /// The apps of these addresses that would have a list, were it not for drains.
@@ -152,12 +166,12 @@ impl Inspector {
         &self,
         keys: impl IntoIterator<Item = &'a InstanceKey>,
     ) -> BTreeSet<AppKey> {
-        let (apps, mut pace, mut names) =
-            (self.roster.snapshot().0, Pace::default(), BTreeSet::new());
+        let (apps, mut yielder, mut names) =
+            (Self::apps_now(&self.shared), Yielder::default(), BTreeSet::new());
         for key in keys {
             let Some(app) = apps.get(key.app_str()) else { continue };
             names.extend((app.listed() == 0 && app.candidates() > 0).then(|| key.app()));
-            pace.visit(1 + app.pinned().len()).await;
+            yielder.visit(1 + app.pinned().len()).await;
         }
         names
     }
@@ -165,19 +179,19 @@ impl Inspector {
     /// The length of up to `limit` apps' lists, and the number of apps that are left out. The empty
     /// ones go first, since alerts are about those.
     pub async fn list_lengths(&self, limit: usize) -> (Vec<(AppKey, usize)>, usize) {
-        let roster = self.roster();
+        let shared = self.shared();
         self.walk(async move |apps| {
-            let (emptied, now) =
-                roster.read(|fleet, now| (fleet.emptied().apps().clone(), now.time));
+            let (emptied, now) = shared.read(|state, now| (state.emptied.apps().clone(), now.time));
             let emptied = emptied.iter(&apps, now).map(|(key, _)| (key, 0, 0));
-            let (mut kept, mut count, mut pace) = ([Vec::new(), Vec::new()], 0, Pace::default());
+            let (mut kept, mut count, mut yielder) =
+                ([Vec::new(), Vec::new()], 0, Yielder::default());
             for (key, listed, work) in
                 emptied.chain(apps.iter().map(|(key, app)| (key, app.listed(), app.pinned().len())))
             {
                 let kept = &mut kept[usize::from(listed > 0)];
                 kept.extend((kept.len() < limit).then(|| (key.clone(), listed)));
                 count += 1;
-                pace.visit(1 + work).await;
+                yielder.visit(1 + work).await;
             }
             let lengths = Vec::from_iter(kept.into_iter().flatten().take(limit));
             let left_out = count - lengths.len();
@@ -193,10 +207,11 @@ impl Inspector {
     /// The groups in which `filter` allows an app.
     pub async fn groups(&self, filter: AppFilter) -> Vec<String> {
         self.walk(async move |apps| {
-            let (mut groups, mut start, mut pace) = (Vec::new(), String::new(), Pace::default());
+            let (mut groups, mut start, mut yielder) =
+                (Vec::new(), String::new(), Yielder::default());
             'groups: while groups.len() < limits::BATCH {
                 for (app, _) in apps.range::<_, str>((Bound::Included(&*start), Bound::Unbounded)) {
-                    pace.visit(1).await;
+                    yielder.visit(1).await;
                     if filter.allows_app(app) {
                         groups.push(app.group().to_owned());
                         // '0' is the character after '/'.
@@ -215,9 +230,9 @@ impl Inspector {
     /// One app, also if it is only remembered.
     pub async fn app(&self, key: &AppKey) -> Option<AppSummary> {
         self.catch_up().await;
-        let (apps, gone, now) = self.roster().read(|fleet, now| {
-            (fleet.shown(None).apps.clone(), fleet.emptied().apps().clone(), now.time)
-        });
+        let (apps, gone, now) = self
+            .shared()
+            .read(|state, now| (state.snapshot(None).0, state.emptied.apps().clone(), now.time));
         let remembered = || gone.get(key, now).map(|event| AppSummary::emptied(key, event));
         apps.get(key).map(|app| AppSummary::new(key, app)).or_else(remembered)
     }
@@ -230,7 +245,7 @@ impl Inspector {
         after: Option<AppKey>,
         limit: usize,
     ) -> (Vec<AppSummary>, Option<AppKey>) {
-        self.store.catch_up().await;
+        self.catch_up().await;
         let search = search.trim().to_lowercase();
         self.walk(async move |apps| {
             let start = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
@@ -243,7 +258,7 @@ impl Inspector {
                     let last = found.last().map(|last| last.key.clone());
                     return (found, last);
                 }
-                walk.pace.visit(app.pinned().len()).await;
+                walk.yielder.visit(app.pinned().len()).await;
                 found.push(AppSummary::new(key, app));
             }
             (found, None)
@@ -258,8 +273,8 @@ impl Inspector {
         after: Option<InstanceKey>,
         limit: usize,
     ) -> (Vec<Details>, Option<InstanceKey>) {
-        self.store.catch_up().await;
-        let roster = self.roster.clone();
+        self.catch_up().await;
+        let shared = self.shared.clone();
         self.walk(async move |apps| {
             let first_app = after.as_ref().map(InstanceKey::app);
             let start = first_app.as_ref().map_or(Bound::Unbounded, Bound::Included);
@@ -273,9 +288,9 @@ impl Inspector {
             let more = keys.len() > limit;
             keys.truncate(limit);
             // The look-ups, and the caller's encoding of each row, cost several times a visit.
-            walk.pace.visit(8 * keys.len()).await;
-            let rows = roster.read(|fleet, now| {
-                keys.iter().filter_map(|key| details(fleet, key, now)).collect()
+            walk.yielder.visit(8 * keys.len()).await;
+            let rows = shared.read(|state, now| {
+                keys.iter().filter_map(|key| details(state, key, now)).collect()
             });
             (rows, keys.pop().filter(|_| more).cloned())
         })

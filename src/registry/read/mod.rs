@@ -1,22 +1,25 @@
-//! Answers readers. Whatever can be long works on a snapshot, outside the roster's lock.
+//! Answers readers. Whatever can be long works on a snapshot, outside the lock.
 
+mod cache;
 mod events;
 mod export;
+mod fairness;
 mod find;
 mod hints;
 mod inspect;
 mod lists;
-mod pace;
 mod pages;
 mod problems;
-pub(super) mod rows;
+pub mod rows;
 mod watch;
 
 pub use self::{
+    cache::{Cached, ListCache},
     events::{EventFilter, EventPage},
     export::export,
-    inspect::{Inspector, addresses_on},
-    lists::{Encoder, List},
+    fairness::Yielder,
+    inspect::{Inspector, awaited_addresses},
+    lists::List,
     pages::{Page, Pages},
     rows::{AppSummary, Details, First},
     watch::{Delta, Reporter, Update, Watch},

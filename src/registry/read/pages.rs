@@ -3,12 +3,12 @@
 use std::{ops::Bound, sync::Arc};
 
 use super::{
+    fairness::{ReadQueue, Walk},
     lists::{List, Lists},
-    pace::{Lane, Walk},
 };
 use crate::{
     model::{AppKey, Scope},
-    registry::{apps::Apps, error::Error, roster::AsOf},
+    registry::{apps::Apps, error::Error, state::AsOf},
 };
 
 /// A page ends once it has visited this many apps and addresses, even if it has found nothing,
@@ -26,7 +26,7 @@ pub struct Page {
 #[derive(Clone, Default)]
 pub struct Pages {
     lists: Lists,
-    groups: Lane,
+    groups: ReadQueue,
 }
 
 impl Pages {
@@ -46,7 +46,7 @@ impl Pages {
     ) -> Result<Page, Error> {
         if let Some(key) = &scope.app {
             let (app, as_of) = snapshot().map(|(apps, as_of)| (apps.get(key).cloned(), as_of))?;
-            let list = self.lists.get(key, app.unwrap_or_default(), &scope.selector).await;
+            let list = self.lists.get(key, &app.unwrap_or_default(), &scope).await;
             return Ok(Page { lists: vec![list], resume_after: None, as_of });
         }
         let lists = self.lists.clone();
@@ -57,16 +57,16 @@ impl Pages {
             let (mut page, mut last) =
                 (Page { lists: Vec::new(), resume_after: None, as_of }, None::<&AppKey>);
             while let Some((key, app)) = walk.next().await {
-                let list = lists.get_in_passing(key, app, &scope.selector).await;
-                let (found, spent) = (!list.instances().is_empty(), walk.pace.visited());
-                bytes += if found { list.bytes() } else { 0 };
+                let list = lists.get(key, app, &scope).await;
+                let (found, spent) = (!list.endpoints.is_empty(), walk.yielder.visited());
+                bytes += if found { list.bytes } else { 0 };
                 let full =
                     !page.lists.is_empty() && (page.lists.len() >= max_apps || bytes > max_bytes);
                 if found && full || last.is_some() && spent > VISITS_PER_PAGE {
                     page.resume_after = last.cloned();
                     break;
                 }
-                walk.pace.visit(app.candidates()).await;
+                walk.yielder.visit(app.candidates()).await;
                 page.lists.extend(found.then_some(list));
                 last = Some(key);
             }

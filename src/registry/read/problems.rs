@@ -2,13 +2,13 @@
 
 use super::{
     events::departures,
+    fairness::Yielder,
     inspect::{Inspector, scan},
-    pace::Pace,
-    rows::{AppSummary, Details, First, Least, details},
+    rows::{AppSummary, Details, First, Smallest, details},
 };
 use crate::{
     model::{AppFilter, Departure, Event, EventKind},
-    notices::{Kind, Notice},
+    notices::Notice,
     registry::emptied::REMEMBERED_FOR,
 };
 
@@ -26,13 +26,13 @@ pub struct Problems {
 impl Inspector {
     /// Up to `limit` of each kind.
     pub async fn problems(&self, filter: AppFilter, limit: usize) -> Problems {
-        let roster = self.roster();
+        let shared = self.shared();
         self.search(async move |apps| {
-            let (gone, now) = roster.read(|fleet, now| (fleet.emptied().apps().clone(), now));
-            let (mut emptied, mut dead, mut pace) =
-                (Least::new(limit), Least::new(limit), Pace::default());
+            let (gone, now) = shared.read(|state, now| (state.emptied.apps().clone(), now));
+            let (mut emptied, mut dead, mut yielder) =
+                (Smallest::new(limit), Smallest::new(limit), Yielder::default());
             for (key, app) in &apps {
-                pace.visit(1 + 4 * app.pinned().len()).await;
+                yielder.visit(1 + 4 * app.pinned().len()).await;
                 if filter.allows_app(key) {
                     if app.listed() == 0 {
                         emptied.offer(key, AppSummary::new(key, app));
@@ -42,19 +42,19 @@ impl Inspector {
             }
             for (key, event) in gone.iter(&apps, now.time).filter(|(key, _)| filter.allows_app(key))
             {
-                pace.visit(2).await;
+                yielder.visit(2).await;
                 emptied.offer(key, AppSummary::emptied(key, event));
             }
-            let mut unhealthy = departures(&roster, &apps, &filter).await;
+            let mut unhealthy = departures(&shared, &apps, &filter).await;
             unhealthy.retain(|event| {
                 let age = now.wall.0.saturating_sub(event.time.0);
                 event.kind == EventKind::Left(Departure::Unhealthy)
                     && u128::from(age) < REMEMBERED_FOR.as_millis()
             });
-            let mut overdue = Least::new(limit);
+            let mut overdue = Smallest::new(limit);
             scan(
-                &roster,
-                |fleet, key, slot, now| fleet.is_late(key, slot, now.time).then(|| key.clone()),
+                &shared,
+                |state, key, slot, now| state.is_overdue(key, slot, now.time).then(|| key.clone()),
                 |key| {
                     if filter.allows(key.group(), key.appname()) {
                         overdue.offer(key, ());
@@ -62,27 +62,27 @@ impl Inspector {
                 },
             )
             .await;
-            let mut notices = roster.notices().current();
+            let mut notices = shared.notices.current();
             notices.retain(|Notice { kind, subject, .. }| match subject {
                 None => filter.allows_all(),
                 Some(key) => {
                     let is_listed =
                         || apps.get(key.app_str()).is_some_and(|app| app.listing(key).is_some());
                     filter.allows(key.group(), key.appname())
-                        && (*kind != Kind::NotForXds || is_listed())
+                        && (!kind.is_about_listed_address() || is_listed())
                 }
             });
             let notices =
                 First { count: notices.len(), first: notices.drain(..).take(limit).collect() };
-            roster.read(|fleet, now| Problems {
+            shared.read(|state, now| Problems {
                 notices,
                 emptied: emptied.finish(|_, app| Some(app)),
-                overdue: overdue.finish(|key, ()| details(fleet, &key, now)),
+                overdue: overdue.finish(|key, ()| details(state, &key, now)),
                 unhealthy: First {
                     count: unhealthy.len(),
                     first: unhealthy.drain(..).take(limit).collect(),
                 },
-                dead: dead.finish(|key, ()| details(fleet, key, now)),
+                dead: dead.finish(|key, ()| details(state, key, now)),
             })
         })
         .await

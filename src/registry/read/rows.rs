@@ -6,10 +6,10 @@ use crate::{
     model::{AppKey, Event, Host, InstanceKey, Record, Remark},
     registry::{
         apps::{App, Drained},
+        catalog::Heard,
         clock::Now,
-        directory::Heard,
-        fleet::Fleet,
-        holds::Held,
+        sessions::Attached,
+        state::State,
     },
 };
 
@@ -49,14 +49,14 @@ pub struct First<T> {
     pub count: usize,
 }
 
-/// Keeps the least `limit` of what it is offered.
-pub(super) struct Least<K, V = ()> {
+/// Keeps the `limit` items with the smallest keys, and counts all of them.
+pub(super) struct Smallest<K, V = ()> {
     kept: BTreeMap<K, V>,
     limit: usize,
     count: usize,
 }
 
-impl<K: Ord, V> Least<K, V> {
+impl<K: Ord, V> Smallest<K, V> {
     pub fn new(limit: usize) -> Self {
         Self { kept: BTreeMap::new(), limit, count: 0 }
     }
@@ -68,7 +68,7 @@ impl<K: Ord, V> Least<K, V> {
         }
     }
 
-    /// What `row` gives None for has gone meanwhile.
+    /// Makes a row of each item. `row` returns None for one that has gone in the meantime.
     pub fn finish<T>(self, mut row: impl FnMut(K, V) -> Option<T>) -> First<T> {
         let left_out = self.count - self.kept.len();
         let first =
@@ -77,10 +77,10 @@ impl<K: Ord, V> Least<K, V> {
     }
 }
 
-/// Of these, an address is in the first that applies.
+/// An address has the first of these states that applies to it.
 #[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum State {
+pub enum InstanceState {
     Draining,
     /// On a manual list.
     Manual,
@@ -91,7 +91,7 @@ pub enum State {
     Live,
 }
 
-impl State {
+impl InstanceState {
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -99,7 +99,7 @@ impl State {
 
 pub struct Details {
     pub key: InstanceKey,
-    pub state: State,
+    pub state: InstanceState,
     pub listed: bool,
     /// Its endpoint has a drain of its own.
     pub drained_alone: bool,
@@ -111,29 +111,31 @@ pub struct Details {
 }
 
 /// None if the address is not known any more.
-pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Details> {
-    let (app, slot) = (fleet.directory().app_of(key)?, fleet.directory().instance(key));
-    let state = match slot {
+pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Details> {
+    let (app, slot) = (state.catalog.app_of(key)?, state.catalog.instance(key));
+    let condition = match slot {
         // The row of the instance stands for a manual list's other spelling of it.
         None if app.in_any_spelling(key, App::has_member) => return None,
-        _ if app.drained().contains_key(key) => State::Draining,
-        _ if app.pin().is_some() && app.in_any_spelling(key, App::is_pinned) => State::Manual,
+        _ if app.drained().contains_key(key) => InstanceState::Draining,
+        _ if app.pin().is_some() && app.in_any_spelling(key, App::is_pinned) => {
+            InstanceState::Manual
+        }
         None => return None,
-        Some(slot) if slot.value.heard != Heard::Lately => State::Restored,
-        Some(_) if fleet.is_overdue(key, now.time) => State::Overdue,
-        Some(_) => State::Live,
+        Some(slot) if slot.value.heard != Heard::Lately => InstanceState::Restored,
+        Some(slot) if state.is_overdue(key, slot, now.time) => InstanceState::Overdue,
+        Some(_) => InstanceState::Live,
     };
     let record = slot.map(|slot| {
         let record = &slot.value.record;
-        let left = match fleet.held(key) {
-            Some(Held::Open) => fleet.timeout(record),
-            Some(Held::Closing(leaves_at)) => now.time.until(leaves_at),
-            None | Some(Held::Renewing) => now.time.until(slot.deadline),
+        let left = match state.attached(key) {
+            Some(Attached::Open) => state.timeout(record),
+            Some(Attached::Closing(leaves_at)) => now.time.until(leaves_at),
+            None | Some(Attached::Renewing) => now.time.until(slot.deadline),
         };
-        (Record { last_heartbeat: fleet.last_heard(key, now), ..record.clone() }, left)
+        (Record { last_heartbeat: state.last_heard(key, now), ..record.clone() }, left)
     });
     let (host, own) = (
-        fleet.directory().drained_host(key),
+        state.catalog.drained_host(key),
         app.drained().get(key).and_then(|Drained { own, as_spelled_otherwise, .. }| {
             own.as_ref().or(as_spelled_otherwise.as_ref())
         }),
@@ -145,7 +147,7 @@ pub(super) fn details(fleet: &Fleet, key: &InstanceKey, now: Now) -> Option<Deta
         (remark.cloned().unwrap_or_default(), own.is_some(), host.map(|(host, _)| host));
     Some(Details {
         key: key.clone(),
-        state,
+        state: condition,
         remark,
         drained_alone,
         drained_host,

@@ -2,7 +2,6 @@
 
 use std::{
     future::poll_fn,
-    pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -14,12 +13,17 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{lists::List, pages::Pages};
 use crate::{
-    model::{AppKey, InstanceKey, Scope},
+    model::{AppKey, Endpoint, InstanceKey, Scope},
+    notices::{Kind, Notice},
     registry::{
         clock::Time,
         error::Error,
-        roster::{AsOf, Roster},
-        watchers::{Changes, Edit, Edits, MESSAGE_BYTES, Profile, WatcherId, WholeList, held_as},
+        shared::SharedState,
+        state::AsOf,
+        watchers::{
+            Changes, Contact, Edits, MESSAGE_BYTES, Profile, Progress, Told, WatcherId, WholeList,
+            held_as,
+        },
     },
 };
 
@@ -43,26 +47,33 @@ pub struct Delta {
     pub app: AppKey,
     pub added: Vec<InstanceKey>,
     pub removed: Vec<InstanceKey>,
+    /// For a watcher of details: the endpoints that were added, or have changed.
+    pub details: Vec<Endpoint>,
 }
 
 impl Delta {
-    /// An address's edits alternate, so an even number of them is no change.
-    fn net(app: AppKey, mut edits: Edits) -> Self {
+    /// Only the first and the last state of each address count.
+    fn net(app: AppKey, mut edits: Edits, details: bool) -> Self {
         edits.sort_by(|a, b| a.0.cmp(&b.0));
-        let mut delta = Self { app, added: Vec::new(), removed: Vec::new() };
-        for run in edits.chunk_by(|a, b| a.0 == b.0).filter(|run| run.len() % 2 == 1) {
-            match run[0].clone() {
-                (key, Edit::Added) => delta.added.push(key),
-                (key, Edit::Removed) => delta.removed.push(key),
+        let mut delta = Self { app, added: Vec::new(), removed: Vec::new(), details: Vec::new() };
+        for run in edits.chunk_by(|a, b| a.0 == b.0) {
+            let (key, before, after) = (&run[0].0, &run[0].1.before, &run[run.len() - 1].1.after);
+            match (before, after) {
+                (None, Some(_)) => delta.added.push(key.clone()),
+                (Some(_), None) => delta.removed.push(key.clone()),
+                _ => {}
+            }
+            if let Some(attributes) = after.clone().filter(|_| details && before != after) {
+                delta.details.push(Endpoint { key: key.clone(), attributes });
             }
         }
         delta
     }
 }
 
-/// A watcher's place in the roster, which it gives up when the last copy of this is dropped.
+/// A watcher's place in the registry, which it gives up when the last copy of this is dropped.
 struct Place {
-    roster: Arc<Roster>,
+    shared: Arc<SharedState>,
     id: WatcherId,
     pages: Pages,
     scope: Arc<Scope>,
@@ -70,8 +81,12 @@ struct Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.roster.remove_watcher(self.id);
+        self.shared.write(|state, _| state.watchers.remove(self.id));
     }
+}
+
+fn advance(shared: &SharedState, id: WatcherId, step: impl FnOnce(&mut Progress, Time)) {
+    shared.write(|state, now| state.watchers.advance(id, |progress| step(progress, now.time)));
 }
 
 /// Tells the registry what becomes of a watcher's messages. The watcher counts while this lives.
@@ -81,21 +96,26 @@ pub struct Reporter(Arc<Place>);
 impl Reporter {
     /// The watcher has applied so many messages, and is still using the `held` addresses.
     pub fn report(&self, applied: u64, held: &[InstanceKey]) {
-        self.0.roster.report_of_watcher(self.0.id, applied, held.iter().map(held_as).collect());
+        let held = held.iter().map(held_as).collect();
+        self.0.shared.write(|state, _| state.watchers.report(self.0.id, applied, held));
     }
 
     pub fn pulse_sent(&self) {
-        self.0.roster.advance_watcher(self.0.id, |progress, _| progress.skip_message());
+        advance(&self.0.shared, self.0.id, |progress, _| progress.skip_message());
     }
 
     /// The stream has gone, closed `by_watcher` or not. If the watcher is to count for a while longer,
     /// it does so until the returned future ends.
     pub fn closed(self, by_watcher: bool) -> Option<impl Future<Output = ()>> {
-        let span = self.0.roster.disconnect_watcher(self.0.id, by_watcher);
+        let span = self.0.shared.write(|state, now| {
+            let closed = by_watcher && !state.explains_closes(now);
+            let contact = if closed { Contact::Closed } else { Contact::Lost };
+            state.watchers.disconnect(self.0.id, contact, state.settings.dead_timeout)
+        });
         let (until, place) = (Instant::now() + span, self.0);
         (!span.is_zero()).then_some(async move {
             let has_newer =
-                || place.roster.read(|fleet, _| fleet.watchers().has_newer_stream(place.id));
+                || place.shared.read(|state, _| state.watchers.has_newer_stream(place.id));
             while Instant::now() < until && !has_newer() {
                 sleep_until(until.min(Instant::now() + LOOK_FOR_NEWER_EVERY)).await;
             }
@@ -107,14 +127,15 @@ impl Reporter {
 /// state comes with the making of the next part.
 struct Making(BoxFuture<'static, Result<(Update, Option<Making>), Error>>);
 
-/// A watcher's messages. Each counts as sent once it is taken. After an error it is of no more use.
+/// A watcher's messages. After an error it is of no more use.
 ///
-/// Cache misses take most of the time of telling many watchers of a change. So `roster` and `id`
+/// Cache misses take most of the time of telling many watchers of a change. So three fields
 /// are copied from `place`, and a message of deltas is made without reading it.
 pub struct Watch {
     place: Arc<Place>,
-    roster: Arc<Roster>,
+    shared: Arc<SharedState>,
     id: WatcherId,
+    details: bool,
     making: Option<Making>,
     /// As the last message had them.
     synced: bool,
@@ -122,19 +143,37 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(in crate::registry) fn new(roster: Arc<Roster>, pages: Pages, profile: Profile) -> Self {
-        let scope = profile.scope.clone();
-        let (id, held_back_until) = roster.add_watcher(profile);
-        let place = Arc::new(Place { roster: roster.clone(), id, pages, scope });
-        let making = Some(match held_back_until {
-            Some(until) => held_back(place.clone(), until),
-            None => initial(place.clone(), None),
+    pub fn new(shared: Arc<SharedState>, pages: Pages, profile: Profile) -> Self {
+        let (scope, details) = (profile.scope.clone(), profile.scope.details);
+        let (id, until, now) = shared.write(|state, now| {
+            let until = state.holds_back_until(profile.last_seen.as_ref());
+            (state.watchers.add(profile, state.settings.settle, until, now.time), until, now.time)
         });
-        Self { place, roster, id, making, synced: false, stale: false }
+        let place = Arc::new(Place { shared: shared.clone(), id, pages, scope });
+        let making = Some(if now < until {
+            let cause = "they are sent none until executors have had half a timeout to come back";
+            shared.notices.raise(Notice::of_server(Kind::HoldingBack, cause), now.until(until));
+            held_back(place.clone(), until)
+        } else {
+            initial(place.clone(), None)
+        });
+        Self { place, shared, id, details, making, synced: false, stale: false }
     }
 
     pub fn reporter(&self) -> Reporter {
         Reporter(self.place.clone())
+    }
+
+    /// Ready when there are changes to read, or when the last message was wrong about being stale.
+    fn poll_changes(&self, cx: &Context) -> Poll<Result<(Changes, AsOf), Error>> {
+        self.shared.untimed(|state| {
+            let changes = match state.watchers.poll_changes(self.id, state.catalog.current(), cx)? {
+                Poll::Ready(changes) => changes,
+                Poll::Pending if state.is_stale() == self.stale => return Poll::Pending,
+                Poll::Pending => Changes::default(),
+            };
+            Poll::Ready(Ok((changes, state.as_of(Some(self.id)))))
+        })
     }
 
     /// The update may be empty, when its changes have turned out to be none.
@@ -147,8 +186,9 @@ impl Watch {
             return Poll::Ready(Ok(update));
         }
         let (Changes { edits, lists }, AsOf { revision, stale, .. }) =
-            ready!(self.roster.poll_watcher(self.id, self.stale, cx))?;
-        let deltas = edits.into_iter().map(|(app, edits)| Delta::net(app, edits)).collect();
+            ready!(self.poll_changes(cx))?;
+        let deltas =
+            edits.into_iter().map(|(app, edits)| Delta::net(app, edits, self.details)).collect();
         let update = Update { revision, deltas, stale, synced: true, ..Update::default() };
         if lists.is_empty() {
             return Poll::Ready(Ok(update));
@@ -165,12 +205,12 @@ impl Watch {
                 (self.synced, self.stale) = (update.synced, update.stale);
                 return Poll::Ready(Ok(update));
             }
-            self.roster.advance_watcher(self.id, |progress, now| progress.close_items(now));
+            advance(&self.shared, self.id, |progress, now| progress.close_items(now));
         }
     }
 
     fn count_as_sent(&self) {
-        self.roster.advance_watcher(self.id, |progress, now| match self.synced {
+        advance(&self.shared, self.id, |progress, now| match self.synced {
             true => progress.message_sent(now),
             false => progress.skip_message(),
         });
@@ -180,9 +220,9 @@ impl Watch {
     /// so that a slow conversion does not use up the watcher's time to settle.
     pub fn converted<T, F: Future<Output = T>>(
         self,
-        convert: impl Fn(Update) -> F,
+        convert: impl FnMut(Update) -> F,
     ) -> impl Stream<Item = Result<T, Error>> {
-        stream::try_unfold((self, convert), |(mut watch, convert)| async move {
+        stream::try_unfold((self, convert), |(mut watch, mut convert)| async move {
             let message = convert(poll_fn(|cx| watch.poll_message(cx)).await?).await;
             watch.count_as_sent();
             Ok(Some((message, (watch, convert))))
@@ -190,26 +230,27 @@ impl Watch {
     }
 }
 
+#[cfg(test)]
 impl Stream for Watch {
     type Item = Result<Update, Error>;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
+    fn poll_next(mut self: std::pin::Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Self::Item>> {
         let update = ready!(self.poll_message(cx))?;
         self.count_as_sent();
         Poll::Ready(Some(Ok(update)))
     }
 }
 
-/// A stale message with no lists, and the initial state only once the time has come. A replica that
-/// is cut off meanwhile will not see the executors come back, so it sends the watcher elsewhere.
+/// A stale message with no lists, and the initial state only once the time has come. A server that
+/// goes stale meanwhile will not see the executors come back, so it sends the watcher elsewhere.
 fn held_back(place: Arc<Place>, until: Time) -> Making {
     let later = Making(Box::pin(async move {
-        let mut staleness = place.roster.staleness();
+        let mut staleness = place.shared.staleness.subscribe();
         while let Some(left) =
-            place.roster.read(|_, now| (now.time < until).then(|| now.time.until(until)))
+            place.shared.read(|_, now| (now.time < until).then(|| now.time.until(until)))
         {
-            if timeout(left, staleness.wait_for(|cut_off| *cut_off)).await.is_ok() {
-                return Err(Error::CutOff);
+            if timeout(left, staleness.wait_for(|stale| *stale)).await.is_ok() {
+                return Err(Error::Stale);
             }
         }
         initial(place, None).0.await
@@ -223,12 +264,21 @@ fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
         let first = after.is_none();
         loop {
             let own = place.clone();
-            let snapshot = move || own.roster.snapshot_for(own.id);
+            // Nobody knows yet how far this page will reach, so from the moment of its snapshot the
+            // watcher gets a note of every change.
+            let snapshot = move || {
+                own.shared.write(|state, _| {
+                    state.watchers.set_told(own.id, Told::Everything)?;
+                    Ok(state.snapshot(Some(own.id)))
+                })
+            };
             let limits = (usize::MAX, MESSAGE_BYTES);
             let page = place.pages.read(snapshot, place.scope.clone(), after, limits).await?;
             after = page.resume_after;
             if let Some(last) = &after {
-                place.roster.told_up_to(place.id, last.clone())?;
+                place.shared.write(|state, _| {
+                    state.watchers.set_told(place.id, Told::UpTo(last.clone()))
+                })?;
             }
             let synced = after.is_none();
             if synced || !page.lists.is_empty() {
@@ -248,15 +298,15 @@ fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
 
 fn with_lists(place: Arc<Place>, mut update: Update, changed: Vec<(AppKey, WholeList)>) -> Making {
     Making(Box::pin(async move {
-        let (lists, selector) = (place.pages.lists(), &place.scope.selector);
+        let (lists, scope) = (place.pages.lists(), &place.scope);
         for (key, WholeList { app, copy }) in changed {
             let had = match copy {
                 Some((before, difference)) => {
-                    Some(lists.get(&key, before, selector).await.fingerprint() ^ difference)
+                    Some(lists.get(&key, &before, scope).await.fingerprint() ^ difference)
                 }
                 None => None,
             };
-            let list = lists.get(&key, app, selector).await;
+            let list = lists.get(&key, &app, scope).await;
             update.lists.extend(had.is_none_or(|had| had != list.fingerprint()).then_some(list));
         }
         Ok((update, None))

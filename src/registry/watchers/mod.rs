@@ -1,13 +1,12 @@
 //! Who watches what, what each has yet to be told, and what each has confirmed.
 
-mod notes;
 mod progress;
 mod removal;
-mod round;
+mod staging;
 mod watcher;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -19,7 +18,7 @@ use tokio::sync::watch;
 
 use self::{
     progress::Done,
-    round::{Change, Round},
+    staging::{Change, Staging},
     watcher::Watcher,
 };
 pub use self::{
@@ -27,7 +26,7 @@ pub use self::{
     removal::{Removal, held_as},
     watcher::{
         Changes, Contact, Edit, Edits, Form, MESSAGE_BYTES, Profile, Told, WholeList, fingerprint,
-        overhead,
+        overhead, with_attributes,
     },
 };
 use super::{
@@ -36,17 +35,20 @@ use super::{
     error::Error,
     lineage::BACK_WITHIN,
 };
-use crate::model::{AppKey, InstanceKey, Labels, Scope, Tally, WatcherInfo};
+use crate::model::{AppKey, InstanceKey, Scope, Tally, WatcherInfo};
 
-/// Watchers that a search looks at in one hold of the roster's lock.
+/// Watchers that a search looks at in one hold of the lock.
 const SEARCH: usize = 1024;
 /// How often watchers may be told of a change in one hold of the lock, before it is let go.
 pub const VISITS_PER_HOLD: usize = 20_000;
-/// Finding a watcher's changes in a round, and waking it, costs about this many visits.
+/// Finding a watcher's staged changes, and waking it, costs about this many visits.
 const VISITS_PER_TURN: usize = 10;
 
 /// Watchers whose newest stream is remembered. The earlier streams of one that is not count again.
 const SUCCESSIONS: usize = 200_000;
+
+/// Arrivals that nobody has taken yet. One that is dropped only makes some waits longer.
+const ARRIVALS: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct WatcherId(usize);
@@ -66,14 +68,18 @@ pub struct Watchers {
     by_subject: HashMap<String, BTreeSet<usize>>,
     /// The number of the newest stream of each watcher that has a number for itself.
     newest_streams: Option<Cache<u64, u64>>,
+    /// The watchers that have come here from an earlier stream and are done with it, as `succession`.
+    arrivals: VecDeque<(u64, u64)>,
+    /// The watchers of earlier generations have been ended.
+    generation: u32,
     /// The number of confirming watchers whose stream has been lost.
     silent: usize,
     /// When the changes that are being published were made.
     now: Time,
     visits: usize,
-    round: Option<Round>,
-    /// A round that is over. Freeing a large one takes too long for the lock.
-    spent: Option<Box<Round>>,
+    staging: Option<Staging>,
+    /// Staged changes that everyone has been told of. They are too many to free under the lock.
+    spent: Option<Box<Staging>>,
     /// The watchers with lower numbers are still to be woken.
     unwoken: usize,
     /// Tells waits that some watcher has come further.
@@ -84,8 +90,13 @@ fn subject(scope: &Scope) -> &str {
     scope.app.as_ref().map_or(&scope.group, AppKey::as_str)
 }
 
-fn shown<'a>(round: &'a Option<Round>, number: usize, current: &'a Snapshot) -> &'a Snapshot {
-    round.as_ref().filter(|round| number >= round.next()).map_or(current, Round::before)
+/// The watchers from this number on have not been told of the staged changes.
+fn first_untold(staging: &Option<Staging>) -> usize {
+    staging.as_ref().map_or(usize::MAX, Staging::next)
+}
+
+fn shown<'a>(staging: &'a Option<Staging>, number: usize, current: &'a Snapshot) -> &'a Snapshot {
+    staging.as_ref().filter(|staging| number >= staging.next()).map_or(current, Staging::before)
 }
 
 impl Watchers {
@@ -117,7 +128,8 @@ impl Watchers {
         }
         let ids = self.by_subject.entry(subject(&profile.scope).to_owned()).or_default();
         let done = if profile.confirms { Done::WhenConfirmed } else { Done::After(settle) };
-        let id = self.all.insert(Watcher::new(profile, Progress::new(done, now), held_back_until));
+        let progress = Progress::new(done, now);
+        let id = self.all.insert(Watcher::new(profile, progress, held_back_until, self.generation));
         ids.insert(id);
         WatcherId(id)
     }
@@ -133,7 +145,7 @@ impl Watchers {
     }
 
     /// Returns how long the watcher still counts, now that its stream has gone. One that confirms has
-    /// been promised an exact wait, so it gets as long as a silent replica does.
+    /// been promised an exact wait, so it counts for a whole `timeout` unless it is known to be gone.
     pub fn disconnect(&mut self, id: WatcherId, contact: Contact, timeout: Duration) -> Duration {
         let watcher = &mut self.all[id.0];
         watcher.disconnect(contact);
@@ -158,25 +170,32 @@ impl Watchers {
         self.is_superseded(&self.all[id.0])
     }
 
-    /// Returns the watcher's succession if other replicas may now stop counting its earlier streams.
-    pub fn report(&mut self, id: WatcherId, applied: u64, held: Vec<u64>) -> Option<(u64, u64)> {
+    /// Takes a report of how many messages a watcher has applied, and of the addresses that it holds.
+    pub fn report(&mut self, id: WatcherId, applied: u64, held: Vec<u64>) {
         self.tell_waits();
         let watcher = &mut self.all[id.0];
-        let progress = watcher.progress_mut();
-        let had_arrived = progress.has_arrived();
-        progress.report(applied, held);
-        let arrives = !had_arrived && progress.has_arrived();
-        watcher.profile().succession.filter(|(_, stream)| arrives && *stream > 1)
+        let had_arrived = watcher.progress.has_arrived();
+        watcher.progress.report(applied, held);
+        if !had_arrived && watcher.progress.has_arrived() && self.arrivals.len() < ARRIVALS {
+            self.arrivals.extend(watcher.profile().succession.filter(|(_, stream)| *stream > 1));
+        }
+    }
+
+    /// Takes up to `limit` arrivals, for other servers to [supersede](Self::supersede) their streams.
+    pub fn take_arrivals(&mut self, limit: usize) -> impl Iterator<Item = (u64, u64)> {
+        self.arrivals.drain(..limit.min(self.arrivals.len()))
     }
 
     /// See [`Watcher::set_told`].
     pub fn set_told(&mut self, id: WatcherId, told: Told) -> Result<(), Error> {
-        self.all[id.0].set_told(told)
+        self.all[id.0].check(self.generation)?;
+        self.all[id.0].set_told(told);
+        Ok(())
     }
 
-    /// The lists that a watcher is to see, or else any other reader: a round may hide the `current` ones.
+    /// The lists that a watcher is to see, or else any other reader. Staging hides the `current` ones.
     pub fn shown<'a>(&'a self, id: Option<WatcherId>, current: &'a Snapshot) -> &'a Snapshot {
-        shown(&self.round, id.map_or(0, |id| id.0), current)
+        shown(&self.staging, id.map_or(0, |id| id.0), current)
     }
 
     /// See [`Watcher::poll_changes`].
@@ -186,13 +205,14 @@ impl Watchers {
         current: &Snapshot,
         cx: &Context,
     ) -> Poll<Result<Changes, Error>> {
+        self.all[id].check(self.generation)?;
         // Changes that have cancelled out are dropped here, and no message follows.
         self.tell_waits();
-        self.all[id].poll_changes(&shown(&self.round, id, current).apps, cx)
+        self.all[id].poll_changes(&shown(&self.staging, id, current).apps, cx).map(Ok)
     }
 
     pub fn advance(&mut self, id: WatcherId, step: impl FnOnce(&mut Progress)) {
-        step(self.all[id.0].progress_mut());
+        step(&mut self.all[id.0].progress);
         self.tell_waits();
     }
 
@@ -217,10 +237,9 @@ impl Watchers {
         subjects.iter().filter_map(|subject| self.by_subject.get(*subject)).map(BTreeSet::len).sum()
     }
 
-    /// Visits the watchers of an app, but for those that a round has yet to reach.
+    /// Visits the watchers of an app, except those that have yet to be told of staged changes.
     fn for_each_of(&mut self, app: &AppKey, mut visit: impl FnMut(&mut Watcher, Time)) {
-        let (subjects, end) =
-            ([app.as_str(), app.group()], self.round.as_ref().map_or(usize::MAX, Round::next));
+        let (subjects, end) = ([app.as_str(), app.group()], first_untold(&self.staging));
         let sets = subjects.iter().filter_map(|subject| self.by_subject.get(*subject));
         for &id in sets.flat_map(|ids| ids.range(..end)) {
             self.visits += 1;
@@ -228,36 +247,38 @@ impl Watchers {
         }
     }
 
-    /// Tells of one address, by the labels with which it was listed before and is after.
-    pub fn publish(&mut self, key: &InstanceKey, labels: [Option<Labels>; 2]) {
-        if self.all.is_empty() && self.round.as_ref().is_none_or(Round::is_new_epoch) {
+    /// Tells that one endpoint has come, gone or changed.
+    pub fn publish(&mut self, key: &InstanceKey, edit: Edit) {
+        if self.all.is_empty() && self.staging.is_none() {
             return;
         }
-        let address = (&key.app(), key, fingerprint(key));
-        self.for_each_of(address.0, |watcher, now| {
-            watcher.note_address(address, labels.each_ref().map(Option::as_ref), now)
+        let (app, fingerprint) = (key.app(), fingerprint(key));
+        self.for_each_of(&app, |watcher, now| {
+            watcher.note_edit(&app, (key, fingerprint), &edit, now)
         });
-        if let Some(round) = &mut self.round {
-            round.add(address.0, Change::Address(key.clone(), labels));
+        if let Some(staging) = &mut self.staging {
+            staging.add(&app, Change::Endpoint(key.clone(), edit));
         }
     }
 
     /// Tells that a manual list has been set, changed or lifted on the app that was `before`.
     pub fn publish_replacement(&mut self, app: &AppKey, before: &Arc<App>) {
         self.for_each_of(app, |watcher, now| watcher.note_replacement(app, before, now));
-        if let Some(round) = &mut self.round {
-            round.add(app, Change::Replacement(before.clone()));
+        if let Some(staging) = &mut self.staging {
+            staging.add(app, Change::Replacement(before.clone()));
         }
     }
 
-    /// Begins a [`Round`] for the changes that follow `current`, unless there is one.
-    pub fn gather(&mut self, current: &Snapshot) {
-        self.round.get_or_insert_with(|| Round::new(current.clone(), self.now));
+    /// Begins a [`Staging`] for the changes that follow `current`, unless there is one.
+    pub fn stage(&mut self, current: &Snapshot) {
+        self.staging.get_or_insert_with(|| Staging::new(current.clone(), self.now));
     }
 
-    /// Has the round that is being gathered end every watcher.
-    pub fn begin_epoch(&mut self) {
-        self.round.iter_mut().for_each(Round::begin_epoch);
+    /// Ends every watcher. Each finds that out when it is next woken.
+    pub fn end_all(&mut self) {
+        self.generation += 1;
+        self.spent = self.staging.take().map(Box::new);
+        self.wake_all();
     }
 
     /// They are woken by [`Self::wake_some`].
@@ -265,33 +286,32 @@ impl Watchers {
         self.unwoken = self.all.capacity();
     }
 
-    pub fn has_round(&self) -> bool {
-        self.round.is_some()
+    pub fn is_staging(&self) -> bool {
+        self.staging.is_some()
     }
 
-    pub fn has_unwoken(&self) -> bool {
-        self.unwoken > 0
-    }
-
-    /// Wakes some of those that are to be woken.
-    pub fn wake_some(&mut self) {
+    /// Wakes some of those that are to be woken. False if none was left.
+    pub fn wake_some(&mut self) -> bool {
         let numbers = self.unwoken.saturating_sub(VISITS_PER_HOLD / VISITS_PER_TURN)..self.unwoken;
         self.unwoken = numbers.start;
-        numbers.for_each(|number| self.all.get_mut(number).into_iter().for_each(Watcher::wake));
+        numbers
+            .clone()
+            .for_each(|number| self.all.get_mut(number).into_iter().for_each(Watcher::wake));
+        !numbers.is_empty()
     }
 
-    /// Gives some watchers their turn in the round.
-    pub fn tell_some(&mut self) {
-        let (end, mut visits) = (self.all.capacity(), 0);
-        let goes_on = |round: &Round| round.has_news() && round.next() < end;
-        while let Some(round) = self.round.as_mut().filter(|round| goes_on(round)) {
+    /// Tells some watchers of the staged changes. False if none are staged.
+    pub fn tell_some(&mut self) -> bool {
+        let (Some(staging), mut visits) = (&mut self.staging, 0) else { return false };
+        while staging.has_news() && staging.next() < self.all.capacity() {
             if visits >= VISITS_PER_HOLD {
-                return;
+                return true;
             }
-            visits += VISITS_PER_TURN + round.tell_next(self.all.get_mut(round.next()));
+            visits += VISITS_PER_TURN + staging.tell_next(self.all.get_mut(staging.next()));
         }
-        self.spent = self.round.take().map(Box::new);
+        self.spent = self.staging.take().map(Box::new);
         self.tell_waits();
+        true
     }
 
     /// What the caller should drop once it has let go of the lock.
@@ -331,11 +351,12 @@ impl Watchers {
         tally: &mut Tally,
         now: Time,
     ) -> Found {
-        let unreached = self.round.as_ref().map_or(usize::MAX, Round::next);
         self.search((start, SEARCH.div_ceil(removal.apps.len().max(1))), |number, watcher| {
             removal.concerns(&watcher.profile().scope).then_some(())?;
-            // A watcher has no note yet of the changes in a round that has not reached it.
-            let done_at = if number < unreached { watcher.done_with(removal) } else { Time::NEVER };
+            // One that has been ended, or not yet told of staged changes, may have lists of any age.
+            let is_told =
+                number < first_untold(&self.staging) && watcher.check(self.generation).is_ok();
+            let done_at = if is_told { watcher.done_with(removal) } else { Time::NEVER };
             let Tally { confirmed, assumed } = tally;
             *(if watcher.profile().confirms { confirmed } else { assumed }) +=
                 usize::from(done_at <= now);

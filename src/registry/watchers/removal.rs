@@ -1,7 +1,7 @@
 //! What a wait asks of each watcher.
 
 use crate::{
-    model::{AppKey, Endpoint, InstanceKey, Scope},
+    model::{AppKey, EndpointId, InstanceKey, Scope},
     registry::clock::Time,
 };
 use std::{
@@ -23,7 +23,7 @@ pub struct Removal {
 /// The number under which an address that a watcher still uses is remembered.
 pub fn held_as(key: &InstanceKey) -> u64 {
     static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    HASHER.hash_one(Endpoint::of(key))
+    HASHER.hash_one(EndpointId::of(key))
 }
 
 impl Removal {

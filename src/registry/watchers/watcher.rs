@@ -10,11 +10,12 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::{notes::Notes, progress::Progress, removal::Removal};
+use super::{progress::Progress, removal::Removal};
 use crate::{
-    model::{AppKey, InstanceKey, Labels, LastSeen, Scope, WatcherInfo, limits},
+    model::{AppKey, Attributes, InstanceKey, LastSeen, Scope, WatcherInfo, limits},
     registry::{
         apps::{App, Apps},
         clock::Time,
@@ -26,12 +27,23 @@ use crate::{
 pub const MESSAGE_BYTES: usize = 64 << 10;
 /// Single changes kept for one delta watcher. Past that, it gets whole lists.
 const EDITS: usize = 4096;
+/// The same for a watcher of details. So many of the largest endpoints still fit a message.
+const DETAILED_EDITS: usize = 1024;
 
-/// A list's fingerprint is the XOR of these numbers for its addresses. So an address that comes
-/// and goes leaves the fingerprint as it was.
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// A list's fingerprint is the XOR of those of its endpoints. So a change that is undone leaves the
+/// fingerprint as it was. This gives that of an endpoint with the default attributes.
 pub fn fingerprint(key: &InstanceKey) -> u64 {
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     HASHER.hash_one(key)
+}
+
+pub fn with_attributes(fingerprint: u64, attributes: &Attributes) -> u64 {
+    if *attributes == Attributes::default() {
+        fingerprint
+    } else {
+        HASHER.hash_one((fingerprint, attributes))
+    }
 }
 
 /// What an app adds to a message besides its addresses: the names, the revision, and their tags.
@@ -81,10 +93,10 @@ pub enum Contact {
     Lost,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Edit {
-    Added,
-    Removed,
+/// The attributes with which an address was listed, and is now. None stands for not being listed.
+pub struct Edit {
+    pub before: Option<Attributes>,
+    pub after: Option<Attributes>,
 }
 
 /// Mostly one, which then takes no allocation.
@@ -92,7 +104,7 @@ pub type Edits = SmallVec<[(InstanceKey, Edit); 1]>;
 
 /// How one app's list differs from the watcher's copy.
 struct Unread {
-    /// The XOR of the fingerprints of the addresses that came or went: 0 when they all cancel out.
+    /// The XOR of the fingerprints of the endpoints before and after each change: 0 when they all cancel out.
     difference: u64,
     detail: Detail,
     /// When the first of them did.
@@ -133,29 +145,39 @@ pub struct Watcher {
     profile: Box<Profile>,
     /// From the profile, which a change then need not reach.
     form: Form,
+    details: bool,
     /// Neither a selector nor its token narrows what it gets of its app or group.
     gets_all: bool,
-    progress: Progress,
+    pub(super) progress: Progress,
     contact: Contact,
     /// It is sent no lists before this time.
     held_back_until: Time,
     told: Told,
     /// In the order in which they changed, so that busy apps cannot starve the others.
-    unread: Notes<Unread>,
+    unread: IndexMap<AppKey, Unread>,
     /// The number of edits in `unread`.
     edits: usize,
-    ending: Option<Error>,
+    generation: u32,
+    /// It has left more unread than is kept for a watcher, and must watch again.
+    fell_behind: bool,
     waker: Option<Waker>,
 }
 
 impl Watcher {
-    pub fn new(profile: Profile, progress: Progress, held_back_until: Time) -> Self {
-        let (unread, edits, ending, waker) = Default::default();
-        let (Scope { app, selector, filter, .. }, form) = (&*profile.scope, profile.form);
+    pub fn new(
+        profile: Profile,
+        progress: Progress,
+        held_back_until: Time,
+        generation: u32,
+    ) -> Self {
+        let (unread, edits, fell_behind, waker) = Default::default();
+        let (&Scope { ref app, ref selector, ref filter, details, .. }, form) =
+            (&*profile.scope, profile.form);
         let gets_all = selector.is_empty() && (app.is_some() || filter.allows_whole_groups());
         Self {
             profile: profile.into(),
             form,
+            details,
             gets_all,
             progress,
             contact: Contact::Open,
@@ -163,7 +185,8 @@ impl Watcher {
             told: Told::Nothing,
             unread,
             edits,
-            ending,
+            generation,
+            fell_behind,
             waker,
         }
     }
@@ -172,8 +195,13 @@ impl Watcher {
         &self.profile
     }
 
-    pub fn progress_mut(&mut self) -> &mut Progress {
-        &mut self.progress
+    /// Gives the reason if the registry has ended it.
+    pub fn check(&self, generation: u32) -> Result<(), Error> {
+        match self.fell_behind {
+            true => Err(Error::Behind),
+            false if self.generation != generation => Err(Error::Reloaded),
+            false => Ok(()),
+        }
     }
 
     pub fn disconnect(&mut self, contact: Contact) {
@@ -188,8 +216,7 @@ impl Watcher {
     pub fn done_with(&self, removal: &Removal) -> Time {
         let mut unread = removal.apps.iter().filter_map(|app| self.unread.get(app));
         let unsent = unread.any(|unread| Some(unread.since) <= removal.since);
-        // One that has been ended has no notes, and lists that may be of any age.
-        if unsent || self.ending.is_some() { Time::NEVER } else { self.progress.done_with(removal) }
+        if unsent { Time::NEVER } else { self.progress.done_with(removal) }
     }
 
     pub fn describe(&self, now: Time) -> WatcherInfo {
@@ -213,52 +240,57 @@ impl Watcher {
             behind: self.unread.len() + self.progress.open(now).count(),
             behind_for: oldest.unwrap_or(now).until(now),
             holding: self.progress.holding(),
-            replica: String::new(),
+            server: String::new(),
         }
     }
 
     /// Says how far the initial state has come. Notes about apps past that are dropped.
-    pub fn set_told(&mut self, told: Told) -> Result<(), Error> {
-        self.ending.clone().map_or(Ok(()), Err)?;
+    pub fn set_told(&mut self, told: Told) {
         if let Told::UpTo(last) = &told {
-            self.unread.retain(|app| app <= last);
+            self.unread.retain(|app, _| app <= last);
             self.edits = self.unread.values().map(Unread::edits).sum();
         }
         self.told = told;
-        Ok(())
     }
 
     /// Ready with the changes for the next message, once there are any.
-    pub fn poll_changes(&mut self, apps: &Apps, cx: &Context) -> Poll<Result<Changes, Error>> {
-        self.ending.clone().map_or(Ok(()), Err)?;
+    pub fn poll_changes(&mut self, apps: &Apps, cx: &Context) -> Poll<Changes> {
         let changes = self.take_changes(apps);
         if changes.edits.is_empty() && changes.lists.is_empty() {
             self.waker = Some(cx.waker().clone());
             return Poll::Pending;
         }
-        Poll::Ready(Ok(changes))
+        Poll::Ready(changes)
     }
 
-    /// Notes one address, by the labels with which it was listed `before` and is `after`.
-    pub fn note_address(
+    /// Notes as much of an edit as this watcher can see. `fingerprint` is that of the key.
+    pub fn note_edit(
         &mut self,
-        (app, key, fingerprint): (&AppKey, &InstanceKey, u64),
-        [before, after]: [Option<&Labels>; 2],
+        app: &AppKey,
+        (key, fingerprint): (&InstanceKey, u64),
+        edit: &Edit,
         now: Time,
     ) {
-        let shows = |labels: &Labels| self.gets_all || labels.satisfy(&self.profile.scope.selector);
-        let edit = match (before.is_some_and(shows), after.is_some_and(shows)) {
-            (false, true) => Edit::Added,
-            (true, false) => Edit::Removed,
-            _ => return,
+        let seen = |attributes: &Option<Attributes>| {
+            let selects = |own: &&Attributes| {
+                self.gets_all || own.labels.satisfy(&self.profile.scope.selector)
+            };
+            let own = attributes.as_ref().filter(selects)?;
+            Some(if self.details { own.clone() } else { Attributes::default() })
         };
+        let (before, after) = (seen(&edit.before), seen(&edit.after));
+        if before == after {
+            return;
+        }
+        let difference =
+            before.iter().chain(&after).fold(0, |all, own| all ^ with_attributes(fingerprint, own));
         self.note(app, now, |unread| {
             match &mut unread.detail {
                 Detail::Replaced(_) => return,
-                Detail::Edits(edits) => edits.push((key.clone(), edit)),
+                Detail::Edits(edits) => edits.push((key.clone(), Edit { before, after })),
                 Detail::WholeList => {}
             }
-            unread.difference ^= fingerprint;
+            unread.difference ^= difference;
         });
     }
 
@@ -276,8 +308,8 @@ impl Watcher {
         }
     }
 
-    pub fn end(&mut self, error: Error) {
-        (self.ending, self.told, self.unread) = (Some(error), Told::Nothing, Notes::default());
+    pub fn fall_behind(&mut self) {
+        (self.fell_behind, self.told, self.unread) = (true, Told::Nothing, IndexMap::new());
         self.wake();
     }
 
@@ -298,42 +330,54 @@ impl Watcher {
             Form::Deltas => Detail::Edits(Edits::new()),
             Form::WholeLists => Detail::WholeList,
         };
-        let unread = self.unread.get_or_insert(app, Unread { difference: 0, detail, since: now });
+        let unread =
+            self.unread.entry(app.clone()).or_insert(Unread { difference: 0, detail, since: now });
         self.edits -= unread.edits();
         change(unread);
-        if self.edits + unread.edits() > EDITS {
+        if self.edits + unread.edits() > if self.details { DETAILED_EDITS } else { EDITS } {
             unread.detail = Detail::WholeList;
         }
         self.edits += unread.edits();
         if self.unread.len() > limits::APPS_BEHIND {
-            self.end(Error::Behind);
+            self.fall_behind();
         }
         self.wake();
     }
 
     /// Takes the oldest notes, as many as make one message.
     fn take_changes(&mut self, apps: &Apps) -> Changes {
-        let (mut changes, mut bytes) = (Changes::default(), 0);
-        self.unread.take_while(|key, unread| {
+        let (mut changes, mut bytes, mut taken) = (Changes::default(), 0, 0);
+        while bytes < MESSAGE_BYTES
+            && let Some((key, unread)) = self.unread.get_index_mut(taken)
+        {
+            taken += 1;
             self.edits -= unread.edits();
             let mut whole_list = |copy| {
                 let app = apps.get(key).cloned().unwrap_or_default();
-                bytes += app.candidate_bytes();
+                // The size of a list's details is not known yet, so no other app may follow it.
+                bytes += if self.details { MESSAGE_BYTES } else { app.candidate_bytes() };
                 changes.lists.push((key.clone(), WholeList { app, copy }));
             };
             match std::mem::replace(&mut unread.detail, Detail::WholeList) {
                 Detail::Replaced(before) => whole_list(Some((before, unread.difference))),
-                _ if unread.difference == 0 => return true,
+                _ if unread.difference == 0 => continue,
                 Detail::WholeList => whole_list(None),
                 Detail::Edits(edits) => {
-                    bytes += edits.iter().map(|(key, _)| key.list_bytes()).sum::<usize>();
+                    let labels =
+                        |edit: &Edit| edit.after.as_ref().map_or(0, |after| after.labels.bytes());
+                    bytes += edits
+                        .iter()
+                        .map(|(key, edit)| key.list_bytes() + labels(edit))
+                        .sum::<usize>();
                     changes.edits.push((key.clone(), edits));
                 }
             }
             bytes += overhead(key);
             self.progress.taken(key, unread.since);
-            bytes < MESSAGE_BYTES
-        });
+        }
+        self.unread.drain(..taken);
+        // A burst must not leave each watcher with a large, empty map.
+        self.unread.shrink_to(2 * self.unread.len() + 4);
         changes
     }
 }

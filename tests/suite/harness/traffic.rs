@@ -7,7 +7,7 @@ use std::{
 };
 
 use livelist::{
-    client::{Client, Executor, Registration},
+    client::{Client, Executor},
     proto::{RegisterRequest, WatchGroupRequest},
 };
 use parking_lot::Mutex;
@@ -15,7 +15,7 @@ use tokio::{task::JoinSet, time::timeout};
 use tonic::Status;
 
 use super::{
-    Api, Node, eventually,
+    Api, Node, Process, command, eventually,
     history::{Addresses, Call, History, Sight},
     instance, sleep_ms, soon,
 };
@@ -31,25 +31,41 @@ pub struct Traffic {
     log: Log,
     writers: JoinSet<()>,
     _readers: JoinSet<()>,
-    _living: Vec<Registration>,
+    _living: Vec<Box<dyn Send>>,
 }
 
 impl Traffic {
     /// Half of the living executors attach and half beat. They and one that dies have `ttl`.
     pub async fn start(nodes: &[&Node], ttl: Duration) -> Self {
-        let mut living = Vec::new();
+        Self::begin(nodes, ttl, None).await
+    }
+
+    /// The same, and those that attach are wrappers of this `binary`.
+    #[cfg(feature = "etcd")]
+    pub async fn with_wrappers(nodes: &[&Node], ttl: Duration, binary: &str) -> Self {
+        Self::begin(nodes, ttl, Some(binary)).await
+    }
+
+    async fn begin(nodes: &[&Node], ttl: Duration, wrapper: Option<&str>) -> Self {
+        let mut living = Vec::<Box<dyn Send>>::new();
         for n in 0..LIVING {
             let servers: Vec<_> =
                 nodes.iter().cycle().skip(n).take(nodes.len()).map(|node| &*node.grpc).collect();
+            if let Some(binary) = wrapper.filter(|_| n % 2 == 0) {
+                let args =
+                    format!("register living {n} --timeout {ttl:?} --server {}", servers.join(","));
+                let process = Process::spawn(command(binary, &args));
+                process.prints("registered").await;
+                living.push(Box::new(process));
+                continue;
+            }
             let client =
                 Client::builder(&servers.join(",")).ping_interval(ttl / 12).build().unwrap();
             let executor = Executor::new("living", n.to_string()).timeout(ttl);
-            living.push(if n % 2 == 0 {
-                client.attach(executor)
-            } else {
-                client.heartbeat(executor)
-            });
-            soon("an executor to register", living[n].registered()).await.unwrap();
+            let mut registration =
+                if n % 2 == 0 { client.attach(executor) } else { client.heartbeat(executor) };
+            soon("an executor to register", registration.registered()).await.unwrap();
+            living.push(Box::new(registration));
         }
         let dead = RegisterRequest { ttl_seconds: ttl.as_secs() as u32, ..instance("dead", "a") };
         nodes[0].register(dead).await.unwrap();

@@ -1,0 +1,50 @@
+//! The messages of `messages.proto`, and a watcher as they carry it.
+
+use std::time::Duration;
+
+pub use self::presence::PeerMessage;
+use crate::model::{AppKey, Field, Labels, WatcherInfo};
+
+tonic::include_proto!("livelist.peers");
+
+impl From<WatcherInfo> for WatcherValue {
+    fn from(info: WatcherInfo) -> Self {
+        Self {
+            name: info.name,
+            origin: info.origin.map(|ip| ip.to_string()).unwrap_or_default(),
+            group: info.group,
+            appname: info.app.as_ref().map_or("", AppKey::appname).into(),
+            narrowed: info.narrowed,
+            selector: info.selector.to_map(),
+            confirms: info.confirms,
+            disconnected: info.disconnected,
+            silent: info.silent,
+            held_back: info.held_back,
+            behind: info.behind as u64,
+            behind_millis: info.behind_for.as_millis() as u64,
+            holding: info.holding as u64,
+            replica: info.server,
+        }
+    }
+}
+
+impl From<WatcherValue> for WatcherInfo {
+    fn from(value: WatcherValue) -> Self {
+        Self {
+            name: value.name,
+            origin: value.origin.parse().ok(),
+            app: AppKey::new(&value.group, &value.appname).ok(),
+            group: value.group,
+            narrowed: value.narrowed,
+            selector: Labels::new(Field::Selector, &value.selector).unwrap_or_default(),
+            confirms: value.confirms,
+            disconnected: value.disconnected,
+            silent: value.silent,
+            held_back: value.held_back,
+            behind: value.behind as usize,
+            behind_for: Duration::from_millis(value.behind_millis),
+            holding: value.holding as usize,
+            server: value.replica,
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The other replicas, and the messages that have come from them.
+//!
+//! Every write to the store carries a [`Presence`], which reaches all replicas through their watches.
+//! So nothing is stored that would need cleaning up, and a message arrives after every change
+//! that was made before it.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{broadcast, watch},
+    time::Instant,
+};
+
+use super::messages::{Goodbye, PeerMessage, Presence, Sighting};
+
+/// A reader that misses messages asks again, or is asked again.
+const UNREAD_MESSAGES: usize = 4096;
+/// A replica in a crash loop is a new one at each start.
+const PEERS: usize = 64;
+/// A healthy replica writes twice a second.
+const ALL_WRITE_WITHIN: Duration = Duration::from_secs(1);
+/// One that has missed three writes is lost, as far as its Attach streams go.
+const LOST_AFTER: Duration = Duration::from_millis(1500);
+
+#[derive(Clone)]
+pub struct Peer {
+    pub id: u64,
+    pub name: String,
+    /// Empty for one that is known only from others.
+    pub version: String,
+    pub streams: u64,
+    pub heard_at: Instant,
+    /// It has said goodbye, and counts until its watchers have had time to move.
+    pub stopped: bool,
+}
+
+impl Peer {
+    fn new(id: u64, name: String, heard_at: Instant) -> Self {
+        Self { id, name, version: String::new(), streams: 0, heard_at, stopped: false }
+    }
+}
+
+struct Known {
+    others: BTreeMap<u64, Peer>,
+    /// The last replicas to say goodbye. An earlier write of theirs may still arrive.
+    left: VecDeque<u64>,
+    connected_at: Instant,
+    /// When this replica's own presence last came back through the watch.
+    echoed_at: Instant,
+}
+
+pub struct Peers {
+    pub id: u64,
+    pub name: String,
+    /// A replica that has been silent for this long is forgotten.
+    timeout: Duration,
+    known: Mutex<Known>,
+    /// Tells when a replica comes or goes.
+    changed: watch::Sender<()>,
+    messages: broadcast::Sender<(u64, PeerMessage)>,
+}
+
+impl Peers {
+    pub fn new(name: &str, timeout: Duration) -> Self {
+        let ((others, left, changed), now) = (Default::default(), Instant::now());
+        let known = Mutex::new(Known { others, left, connected_at: now, echoed_at: now });
+        let messages = broadcast::Sender::new(UNREAD_MESSAGES);
+        Self { id: fastrand::u64(2..), name: name.into(), timeout, known, changed, messages }
+    }
+
+    /// This replica, as the others see it, but for its streams.
+    pub fn own(&self) -> Peer {
+        Peer {
+            version: env!("CARGO_PKG_VERSION").into(),
+            ..Peer::new(self.id, self.name.clone(), Instant::now())
+        }
+    }
+
+    /// In the order of their ids.
+    pub fn others(&self) -> Vec<Peer> {
+        self.with_watchers().into_iter().filter(|peer| !peer.stopped).collect()
+    }
+
+    /// Whether this replica's clients could move to another. One with its own name is an earlier run
+    /// of itself.
+    pub fn has_other(&self) -> bool {
+        self.others().iter().any(|peer| peer.name != self.name)
+    }
+
+    /// The others, and those that have just stopped and whose watchers are on their way.
+    pub fn with_watchers(&self) -> Vec<Peer> {
+        self.known.lock().others.values().cloned().collect()
+    }
+
+    /// Whether one of the others whose id is `wanted` is still writing.
+    pub fn hears(&self, wanted: impl Fn(u64) -> bool) -> bool {
+        self.known.lock().others.values().any(|p| wanted(p.id) && p.heard_at.elapsed() < LOST_AFTER)
+    }
+
+    /// Resolves when [`Self::others`] can be trusted. Replicas that connect in the same moment
+    /// learn of each other only from their next writes.
+    pub async fn all_heard(&self) {
+        let by = self.known.lock().connected_at + ALL_WRITE_WITHIN;
+        if Instant::now() < by {
+            tokio::time::sleep_until(by).await;
+        }
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// The messages of other replicas from now on, each with its writer's id.
+    pub fn messages(&self) -> broadcast::Receiver<(u64, PeerMessage)> {
+        self.messages.subscribe()
+    }
+
+    /// Says who this replica is, and whom it knows.
+    pub fn presence(&self) -> Presence {
+        let sighting = |Peer { id, name, heard_at, .. }| Sighting {
+            id,
+            name,
+            millis_ago: heard_at.elapsed().as_millis() as u64,
+        };
+        let (Peer { name, version, .. }, others) = (self.own(), self.with_watchers());
+        let others = others.into_iter().map(sighting).collect();
+        Presence { from: self.id, name, version, others, ..Presence::default() }
+    }
+
+    /// Starts again from the `last` presence in the store. That names the replicas that are silent
+    /// now, and may still have watchers. Our own absence is not held against those that we knew.
+    pub fn connected(&self, last: Option<Presence>) {
+        let now = Instant::now();
+        self.update(|known| {
+            known.connected_at = now;
+            known
+                .others
+                .values_mut()
+                .filter(|peer| !peer.stopped)
+                .for_each(|peer| peer.heard_at = now);
+            for Sighting { id, name, millis_ago } in
+                last.iter().flat_map(|last| last.others.clone())
+            {
+                self.add(known, id, name, ago(Duration::from_millis(millis_ago)));
+            }
+        });
+        if let Some(mut last) = last {
+            // A question must be answered only after the changes before it, so it has to come by the watch.
+            last.peer_message.take_if(|message| !matches!(message, PeerMessage::Goodbye(_)));
+            self.hear(last);
+        }
+    }
+
+    /// Takes a presence that has come through the watch.
+    pub fn hear(&self, Presence { from, name, peer_message, version, streams, .. }: Presence) {
+        let now = Instant::now();
+        self.update(|known| {
+            // The others' silence counts only while our own writes come back on time. After a freeze,
+            // theirs may be waiting to be read.
+            if from == self.id && now - std::mem::replace(&mut known.echoed_at, now) < LOST_AFTER {
+                known.others.retain(|_, peer| now - peer.heard_at < self.timeout);
+            }
+            let Some(peer) = self.add(known, from, name, now) else { return };
+            (peer.version, peer.streams) = (version, streams);
+            match peer_message {
+                Some(PeerMessage::Goodbye(Goodbye { linger_millis })) => {
+                    // It is forgotten as a silent one is, when its time to linger is up.
+                    let silence = self.timeout.saturating_sub(Duration::from_millis(linger_millis));
+                    (peer.heard_at, peer.stopped) = (ago(silence), true);
+                    known.others.retain(|id, _| *id != from || linger_millis > 0);
+                    known.left.push_front(from);
+                    known.left.truncate(PEERS);
+                }
+                Some(message) => _ = self.messages.send((from, message)),
+                None => {}
+            }
+        });
+    }
+
+    /// None for this replica itself, and for one that has left.
+    fn add<'a>(
+        &self,
+        known: &'a mut Known,
+        id: u64,
+        name: String,
+        heard_at: Instant,
+    ) -> Option<&'a mut Peer> {
+        if id == self.id || known.left.contains(&id) {
+            return None;
+        }
+        if known.others.len() >= PEERS && !known.others.contains_key(&id) {
+            let longest_silent = known.others.values().min_by_key(|peer| peer.heard_at)?.id;
+            known.others.remove(&longest_silent);
+        }
+        let peer = known.others.entry(id).or_insert(Peer::new(id, name, heard_at));
+        peer.heard_at = peer.heard_at.max(heard_at);
+        Some(peer)
+    }
+
+    /// Tells the waits if `change` makes a replica come or go.
+    fn update(&self, change: impl FnOnce(&mut Known)) {
+        let mut known = self.known.lock();
+        let before = Vec::from_iter(known.others.keys().copied());
+        change(&mut known);
+        self.changed.send_if_modified(|()| !known.others.keys().eq(&before));
+    }
+}
+
+fn ago(span: Duration) -> Instant {
+    Instant::now().checked_sub(span).unwrap_or_else(Instant::now)
+}

@@ -1,0 +1,221 @@
+//! Asks the other replicas about their watchers, and answers what they ask.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    sync::broadcast::Receiver,
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    Store,
+    messages::{PeerMessage, Reply, WaitQuestion, WatcherValue, WatchersQuestion},
+    peers::Peers,
+};
+use crate::{
+    model::{Awaited, Host, InstanceKey, Scope, WatcherInfo},
+    registry::{
+        LocalWatchers,
+        waits::{Pass, WatcherCursor, WatcherPage, WatcherSet},
+    },
+};
+
+/// A message can be lost in an outage, and a replica that starts has missed it.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+/// For a reply to travel, after the time that its replica was given.
+const REPLY_WITHIN: Duration = Duration::from_millis(700);
+const PAGE_WITHIN: Duration = Duration::from_secs(2);
+/// Questions that are being answered at once. Further ones are asked again.
+const OPEN_QUESTIONS: usize = 10_000;
+
+/// The watchers of every replica.
+pub struct AllWatchers {
+    pub local: LocalWatchers,
+    pub store: Arc<dyn Store>,
+    pub peers: Arc<Peers>,
+}
+
+async fn reply_to(id: u64, messages: &mut Receiver<(u64, PeerMessage)>) -> (u64, Reply) {
+    loop {
+        if let Ok((from, PeerMessage::Reply(reply))) = messages.recv().await
+            && reply.id == id
+        {
+            return (from, reply);
+        }
+    }
+}
+
+fn add(Pass { result, took_time }: &mut Pass, reply: Reply) {
+    *took_time |= reply.took_time;
+    result.behind += reply.behind as usize;
+    result.done.confirmed += reply.confirmed as usize;
+    result.done.assumed += reply.assumed as usize;
+    result.watchers.extend(reply.watchers.into_iter().map(Into::into));
+}
+
+#[async_trait::async_trait]
+impl WatcherSet for AllWatchers {
+    async fn pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass {
+        self.peers.all_heard().await;
+        let (own, mut pass) = tokio::join!(
+            self.own_pass(awaited, newcomers_only, deadline),
+            self.ask_others(awaited, newcomers_only, deadline)
+        );
+        add(&mut pass, own);
+        pass
+    }
+
+    /// A page has the watchers of one replica. The replicas follow each other by id.
+    async fn page(
+        &self,
+        scope: &Scope,
+        only_lagging: bool,
+        (first, start): WatcherCursor,
+    ) -> WatcherPage {
+        self.peers.all_heard().await;
+        let mut left = [self.peers.others(), vec![self.peers.own()]].concat();
+        left.retain(|peer| peer.id >= first);
+        left.sort_by_key(|peer| peer.id);
+        let Some(peer) = left.first() else { return WatcherPage::default() };
+        let (id, mut messages) = (fastrand::u64(..), self.peers.messages());
+        let question = PeerMessage::Watchers(WatchersQuestion {
+            id,
+            replica: peer.id,
+            group: scope.group.clone(),
+            appname: scope.app.as_ref().map_or("", |app| app.appname()).into(),
+            start: if peer.id == first { start as u64 } else { 0 },
+            only_lagging,
+        });
+        let reply = if peer.id == self.peers.id {
+            self.reply(question).await
+        } else {
+            let ask =
+                async { (self.store.post(question).await, reply_to(id, &mut messages).await.1).1 };
+            timeout(PAGE_WITHIN, ask).await.ok()
+        };
+        let silent_server = if reply.is_none() { peer.name.clone() } else { String::new() };
+        let Reply { watchers, next, .. } = reply.unwrap_or_default();
+        let next =
+            next.map(|next| (peer.id, next as usize)).or(left.get(1).map(|later| (later.id, 0)));
+        WatcherPage {
+            watchers: watchers.into_iter().map(Into::into).collect(),
+            silent_server,
+            next,
+        }
+    }
+}
+
+impl AllWatchers {
+    /// Has every other replica make a pass, and adds their replies up.
+    async fn ask_others(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass {
+        // A question that goes out late still gets the time for its reply.
+        let (deadline, mut ask_at) = (deadline.max(Instant::now()), Instant::now());
+        let (id, mut messages, mut changes) =
+            (fastrand::u64(..), self.peers.messages(), self.peers.changes());
+        let (mut asked, mut replies, mut sending) =
+            (HashSet::new(), HashMap::new(), FuturesUnordered::new());
+        loop {
+            let mut silent = self.peers.with_watchers();
+            silent.retain(|peer| !replies.contains_key(&peer.id));
+            asked.extend(silent.iter().map(|peer| peer.id));
+            if silent.is_empty() || Instant::now() >= deadline + REPLY_WITHIN {
+                // The watchers of a replica that went without an answer may have moved to one that gave it.
+                let took_time = asked.iter().any(|id| !replies.contains_key(id));
+                let mut pass = Pass { took_time, ..Pass::default() };
+                pass.result.silent_servers.extend(silent.into_iter().map(|peer| peer.name));
+                replies.into_values().for_each(|reply| add(&mut pass, reply));
+                return pass;
+            }
+            tokio::select! {
+                (from, reply) = reply_to(id, &mut messages) => drop(replies.insert(from, reply)),
+                () = sleep_until(ask_at) => {
+                    ask_at += ASK_AGAIN;
+                    let millis = deadline.saturating_duration_since(Instant::now()).as_millis() as u64;
+                    let (instance, host) = match awaited {
+                        Awaited::Address(key) => (key.as_str().into(), String::new()),
+                        Awaited::Host(host) => (String::new(), host.to_string()),
+                    };
+                    let answered = replies.keys().copied().collect();
+                    let question = WaitQuestion { id, instance, host, millis, newcomers_only, answered };
+                    sending.push(self.store.post(PeerMessage::Wait(question)));
+                }
+                Some(()) = sending.next() => {}
+                _ = changes.changed() => {}
+                () = sleep_until(deadline + REPLY_WITHIN) => {}
+            }
+        }
+    }
+
+    /// Answers the other replicas' questions for ever.
+    pub async fn answer(self: Arc<Self>) {
+        let (mut messages, mut open, mut answering) =
+            (self.peers.messages(), HashSet::new(), FuturesUnordered::new());
+        loop {
+            let question = tokio::select! {
+                message = messages.recv() => message.map(|(_, message)| message),
+                Some(id) = answering.next() => {
+                    open.remove(&id);
+                    continue;
+                }
+            };
+            let id = match &question {
+                Ok(PeerMessage::Wait(asked)) if !asked.answered.contains(&self.peers.id) => {
+                    asked.id
+                }
+                Ok(PeerMessage::Watchers(asked)) if asked.replica == self.peers.id => asked.id,
+                _ => continue,
+            };
+            if let Ok(question) = question
+                && open.len() < OPEN_QUESTIONS
+                && open.insert(id)
+            {
+                let this = &self;
+                answering.push(async move {
+                    if let Some(reply) = this.reply(question).await {
+                        this.store.post(PeerMessage::Reply(Reply { id, ..reply })).await;
+                    }
+                    id
+                });
+            }
+        }
+    }
+
+    async fn reply(&self, question: PeerMessage) -> Option<Reply> {
+        match question {
+            PeerMessage::Wait(asked) => {
+                let deadline = Instant::now().checked_add(Duration::from_millis(asked.millis))?;
+                let awaited = match Host::new(&asked.host) {
+                    Ok(host) => Awaited::Host(host),
+                    Err(_) => Awaited::Address(InstanceKey::parse(&asked.instance).ok()?),
+                };
+                Some(self.own_pass(&awaited, asked.newcomers_only, deadline).await)
+            }
+            PeerMessage::Watchers(asked) => {
+                let scope = Scope::new(&asked.group, &asked.appname).ok()?;
+                let page =
+                    self.local.page(&scope, asked.only_lagging, (0, asked.start as usize)).await;
+                let next = page.next.map(|(_, next)| next as u64);
+                Some(Reply { next, watchers: self.encode(page.watchers), ..Reply::default() })
+            }
+            PeerMessage::Goodbye(_) | PeerMessage::Reply(_) => None,
+        }
+    }
+
+    async fn own_pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Reply {
+        let Pass { result, took_time } = self.local.pass(awaited, newcomers_only, deadline).await;
+        let [behind, confirmed, assumed] =
+            [result.behind, result.done.confirmed, result.done.assumed].map(|n| n as u64);
+        let watchers = self.encode(result.watchers);
+        Reply { watchers, took_time, behind, confirmed, assumed, ..Reply::default() }
+    }
+
+    fn encode(&self, watchers: Vec<WatcherInfo>) -> Vec<WatcherValue> {
+        let named = |info| WatcherInfo { server: self.peers.name.clone(), ..info };
+        watchers.into_iter().map(named).map(Into::into).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! Waits until every watcher has let go of an address, and lists the watchers.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{task::coop::consume_budget, time::Instant};
+
+use super::{read::awaited_addresses, shared::SharedState};
+use crate::model::{Awaited, Scope, Tally, WatcherInfo, limits};
+
+/// Why an address is on its app's list.
+#[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Listed {
+    Manual,
+    Registered,
+}
+
+/// How a wait came out, or one pass of it.
+#[derive(Debug, Default, PartialEq)]
+pub struct Waited {
+    /// No watcher will let go of an address that is listed.
+    pub still_listed: Option<Listed>,
+    /// The number of watchers that were not done, and the first of them.
+    pub behind: usize,
+    pub watchers: Vec<WatcherInfo>,
+    /// The servers that may have watchers, and did not answer.
+    pub silent_servers: Vec<String>,
+    /// The server has only just restarted, and does not know its watchers yet.
+    pub restarted: bool,
+    pub done: Tally,
+}
+
+impl Waited {
+    pub fn is_done(&self) -> bool {
+        *self == Self { done: self.done, ..Self::default() }
+    }
+}
+
+#[derive(Default)]
+pub struct Pass {
+    pub result: Waited,
+    /// Some watcher had to be waited for, so others may have connected in the meantime.
+    pub took_time: bool,
+}
+
+/// A place among the watchers: a server's id, and a number on that server.
+pub type WatcherCursor = (u64, usize);
+
+/// Some watchers of one server.
+#[derive(Default)]
+pub struct WatcherPage {
+    pub watchers: Vec<WatcherInfo>,
+    /// The server's name, if it did not answer.
+    pub silent_server: String,
+    pub next: Option<WatcherCursor>,
+}
+
+/// All the watchers that a wait has to answer for.
+#[async_trait::async_trait]
+pub trait WatcherSet: Send + Sync {
+    /// Goes once through the watchers of the awaited addresses, and waits for each until `deadline`.
+    /// With `newcomers_only`, only their initial states and the addresses that they hold count.
+    async fn pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass;
+
+    /// The watchers from `start` on that are told of `scope`'s app, or of any app in its group.
+    async fn page(&self, scope: &Scope, only_lagging: bool, start: WatcherCursor) -> WatcherPage;
+}
+
+pub struct Waits {
+    shared: Arc<SharedState>,
+    watchers: Arc<dyn WatcherSet>,
+}
+
+impl Waits {
+    pub(super) fn new(shared: Arc<SharedState>, watchers: Arc<dyn WatcherSet>) -> Self {
+        Self { shared, watchers }
+    }
+
+    async fn listed(&self, awaited: &Awaited) -> Option<Listed> {
+        let keys = awaited_addresses(&self.shared, awaited).await;
+        let apps = self.shared.read(|state, _| state.catalog.apps().clone());
+        for key in keys {
+            if let Some(app) = apps.get(key.app_str()).filter(|app| app.lists_endpoint(&key)) {
+                return Some(if app.pin().is_some() { Listed::Manual } else { Listed::Registered });
+            }
+            consume_budget().await;
+        }
+        None
+    }
+
+    /// The change that took the addresses off their lists must have been committed.
+    pub async fn wait(&self, awaited: &Awaited, limit: Duration) -> Waited {
+        let (deadline, mut newcomers_only) = (Instant::now() + limit, false);
+        loop {
+            if let Some(listed) = self.listed(awaited).await {
+                return Waited { still_listed: Some(listed), ..Waited::default() };
+            }
+            let Pass { mut result, took_time } =
+                self.watchers.pass(awaited, newcomers_only, deadline).await;
+            if !result.is_done() || !took_time {
+                result.watchers.truncate(limits::NAMED_WATCHERS);
+                return Waited { still_listed: self.listed(awaited).await, ..result };
+            }
+            // While one watcher was waited for, another may have moved to where the pass had been.
+            newcomers_only = true;
+        }
+    }
+
+    /// A page of the watchers of `scope` that its filter lets the caller see.
+    pub async fn watchers(
+        &self,
+        scope: &Scope,
+        only_lagging: bool,
+        start: WatcherCursor,
+    ) -> WatcherPage {
+        let mut page = self.watchers.page(scope, only_lagging, start).await;
+        page.watchers.retain(|watcher| match &watcher.app {
+            Some(app) => scope.covers(app),
+            // Two tokens that each cover only some apps may have none in common.
+            None => scope.app.is_some() || scope.filter.allows_whole_groups() || !watcher.narrowed,
+        });
+        page
+    }
+}

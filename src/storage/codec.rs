@@ -1,0 +1,318 @@
+//! The storage format, with text keys and the protobuf values of `format.proto`.
+//!
+//! A group is never blank, so keys that start with `/` are free for everything but instances.
+//! `/settings/` is kept for an operator's settings.
+
+use std::{error::Error, net::IpAddr, num::NonZeroU64};
+
+use prost::Message;
+
+use super::format::{DrainValue, EventValue, EventsValue, InstanceValue, PinValue, RemarkValue};
+use crate::model::{
+    AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Host, InstanceId,
+    InstanceKey, Key, Labels, ManualList, Mark, Record, Remark, SessionId, Subject, Via, WallTime,
+    seconds,
+};
+
+/// An event's kind is stored as its place here, so new kinds go at the end.
+const EVENT_KINDS: [EventKind; 16] = [
+    EventKind::Joined(Via::Grpc),
+    EventKind::Joined(Via::Attach),
+    EventKind::Joined(Via::XxlJob),
+    EventKind::Joined(Via::Import),
+    EventKind::Left(Departure::Deregistered),
+    EventKind::Left(Departure::Expired),
+    EventKind::Left(Departure::Disconnected),
+    EventKind::Drained(By::Operator),
+    EventKind::Drained(By::Import),
+    EventKind::Undrained,
+    EventKind::DrainForgotten,
+    EventKind::Pinned(By::Operator),
+    EventKind::Pinned(By::Import),
+    EventKind::Unpinned,
+    EventKind::DrainedWithHost,
+    EventKind::UndrainedWithHost,
+];
+
+type Undecodable = Box<dyn Error>;
+
+pub fn encode_key(key: &Key) -> String {
+    match key {
+        Key::Instance(key) => key.as_str().to_owned(),
+        Key::Drain(key) => format!("/drain/{}", key.as_str()),
+        Key::HostDrain(host) => format!("/host/{host}"),
+        Key::Pin(app) => format!("/pin/{}", app.as_str()),
+        // A line feed is in no name.
+        Key::Tombstone(key, id) => format!("/departed/{}\n{}", key.as_str(), id.as_str()),
+        Key::Events(page) => format!("/events/{page:020}"),
+    }
+}
+
+pub fn decode_key(bytes: &[u8]) -> Result<Key, Undecodable> {
+    let text = str::from_utf8(bytes)?;
+    let key = match text.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
+        None => Key::Instance(InstanceKey::parse(text)?),
+        Some(("drain", rest)) => Key::Drain(InstanceKey::parse(rest)?),
+        Some(("host", rest)) => Key::HostDrain(Host::new(rest)?),
+        Some(("pin", rest)) => Key::Pin(decode_app(rest)?),
+        Some(("departed", rest)) => {
+            let (key, id) = rest.split_once('\n').unwrap_or_default();
+            Key::Tombstone(InstanceKey::parse(key)?, InstanceId::new(id)?.ok_or("no id")?)
+        }
+        Some(("events", page)) => Key::Events(page.parse()?),
+        Some(_) => return Err("unknown kind of key".into()),
+    };
+    // An entry read under another spelling could never be deleted.
+    if encode_key(&key) != text {
+        return Err("the key is not in its normal form".into());
+    }
+    Ok(key)
+}
+
+fn decode_app(text: &str) -> Result<AppKey, Undecodable> {
+    let (group, appname) = text.split_once('/').unwrap_or_default();
+    Ok(AppKey::new(group, appname)?)
+}
+
+pub fn encode_value(entry: &Entry) -> Vec<u8> {
+    match entry {
+        Entry::Instance(_, record) => encode_record(record),
+        Entry::Drain(_, Drain { hours, remark }) | Entry::HostDrain(_, Drain { hours, remark }) => {
+            DrainValue { hours: *hours, remark: encode_remark(remark) }.encode_to_vec()
+        }
+        Entry::Tombstone(_, _, ttl_seconds) => ttl_seconds.encode_to_vec(),
+        Entry::Pin(_, list, remark) => {
+            PinValue { addresses: list.addresses(), remark: encode_remark(remark) }.encode_to_vec()
+        }
+        Entry::Events(_, events) => {
+            EventsValue { events: events.iter().map(encode_event).collect() }.encode_to_vec()
+        }
+    }
+}
+
+pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
+    Ok(match decode_key(key)? {
+        Key::Instance(key) => Entry::Instance(key, decode_record(value)?),
+        Key::Drain(key) => Entry::Drain(key, decode_drain(value)?),
+        Key::HostDrain(host) => Entry::HostDrain(host, decode_drain(value)?),
+        Key::Pin(app) => {
+            let PinValue { addresses, remark } = PinValue::decode(value)?;
+            let list = ManualList::new(&app, &addresses)?;
+            Entry::Pin(app, list, decode_remark(remark)?)
+        }
+        Key::Tombstone(key, id) => {
+            Entry::Tombstone(key, id, seconds(Field::TtlSeconds, u32::decode(value)?)?)
+        }
+        Key::Events(page) => {
+            let events = EventsValue::decode(value)?.events.into_iter();
+            Entry::Events(page, events.map(decode_event).collect::<Result<_, _>>()?)
+        }
+    })
+}
+
+fn encode_remark(remark: &Remark) -> Option<RemarkValue> {
+    (!remark.is_empty()).then(|| RemarkValue {
+        reason: remark.reason().into(),
+        token_name: remark.token_name().into(),
+        caller: remark.caller().into(),
+    })
+}
+
+fn decode_remark(value: Option<RemarkValue>) -> Result<Remark, Undecodable> {
+    let RemarkValue { reason, token_name, caller } = value.unwrap_or_default();
+    Ok(Remark::new(&reason, &token_name, caller.parse().ok())?)
+}
+
+fn decode_drain(bytes: &[u8]) -> Result<Drain, Undecodable> {
+    let DrainValue { hours, remark } = DrainValue::decode(bytes)?;
+    Ok(Drain { hours, remark: decode_remark(remark)? })
+}
+
+fn encode_record(record: &Record) -> Vec<u8> {
+    let text = |id: &InstanceId| id.as_str().to_owned();
+    let mut sessions = record.claims.sessions().iter().map(|session| session.0.get());
+    let new = record.last_heartbeat == record.registered_at && record.registered_at.0 > 0;
+    InstanceValue {
+        registered_at: record.registered_at.0,
+        last_heartbeat: if new { 0 } else { record.last_heartbeat.0 },
+        new,
+        ttl_seconds: record.ttl_seconds,
+        probation: record.mark == Mark::Probation,
+        suspect: record.mark == Mark::Suspect,
+        via: record.via as u32,
+        peer: record.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
+        labels: record.labels.to_map(),
+        id: record.id.as_ref().map(text).unwrap_or_default(),
+        replaced: record.claims.replaced().iter().map(text).collect(),
+        session: sessions.next().unwrap_or(0),
+        older_sessions: sessions.collect(),
+        silent: record.silent,
+    }
+    .encode_to_vec()
+}
+
+fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
+    let value = InstanceValue::decode(bytes)?;
+    let replaced = value.replaced.iter().filter_map(|id| InstanceId::new(id).transpose());
+    let sessions = [value.session].into_iter().chain(value.older_sessions);
+    let sessions: Vec<_> = sessions.filter_map(NonZeroU64::new).map(SessionId).collect();
+    Ok(Record {
+        registered_at: WallTime(value.registered_at),
+        last_heartbeat: WallTime(if value.new {
+            value.registered_at
+        } else {
+            value.last_heartbeat
+        }),
+        ttl_seconds: seconds(Field::TtlSeconds, value.ttl_seconds)?,
+        silent: value.silent,
+        mark: match (value.suspect, value.probation) {
+            (true, _) => Mark::Suspect,
+            (false, true) => Mark::Probation,
+            (false, false) => Mark::None,
+        },
+        via: Via::from_repr(value.via as usize).unwrap_or_default(),
+        peer: value.peer.parse().ok(),
+        labels: Labels::new(Field::Labels, &value.labels)?,
+        id: InstanceId::new(&value.id)?,
+        claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions),
+    })
+}
+
+fn encode_event(event: &Event) -> EventValue {
+    let unhealthy = event.kind == EventKind::Left(Departure::Unhealthy);
+    let kind = if unhealthy { EventKind::Left(Departure::Deregistered) } else { event.kind };
+    let app = match &event.subject {
+        Subject::App(app) => app.as_str(),
+        Subject::Instance(key) => key.app_str(),
+        Subject::Host(_) => "",
+    };
+    EventValue {
+        time: event.time.0,
+        kind: EVENT_KINDS.iter().take_while(|known| **known != kind).count() as u32,
+        app: app.into(),
+        address: event.names().2.into(),
+        last_heartbeat: event.last_heartbeat.0,
+        unhealthy,
+        remark: encode_remark(&event.remark),
+    }
+}
+
+fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
+    let subject = match (&*value.app, &*value.address) {
+        ("", host) => Subject::Host(Host::new(host)?),
+        (app, "") => Subject::App(decode_app(app)?),
+        (app, address) => Subject::Instance(decode_app(app)?.instance(address)?),
+    };
+    let kind = EVENT_KINDS.get(value.kind as usize).ok_or("unknown kind of event")?;
+    Ok(Event {
+        time: WallTime(value.time),
+        kind: if value.unhealthy { EventKind::Left(Departure::Unhealthy) } else { *kind },
+        subject,
+        last_heartbeat: WallTime(value.last_heartbeat),
+        remark: decode_remark(value.remark)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{key, seeded};
+
+    /// Released stores hold these bytes: they must always decode to the same entries.
+    #[test]
+    fn format_1_is_fixed() {
+        let (a, id) = (key("app", "a:1"), |text| InstanceId::new(text).unwrap().unwrap());
+        let record = Record {
+            registered_at: WallTime(1),
+            last_heartbeat: WallTime(2),
+            ttl_seconds: 3,
+            silent: false,
+            mark: Mark::Probation,
+            via: Via::Attach,
+            peer: "::1".parse().ok(),
+            labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),
+            id: Some(id("new")),
+            claims: Claims::new(&[id("old")], &[SessionId(9.try_into().unwrap())]),
+        };
+        let event = Event::of_instance(WallTime(7), EventKind::Left(Departure::Expired), &a);
+        let fixed: [(Entry, &str, &[u8]); 5] = [
+            (
+                Entry::Instance(a.clone(), record),
+                "EXECUTOR/app/a:1",
+                b"\x08\x01\x10\x02\x18\x03\x20\x01\x28\x01\x32\x03::1\x3a\x06\x0a\x01k\x12\x01v\
+                  \x42\x03new\x4a\x03old\x51\x09\0\0\0\0\0\0\0",
+            ),
+            (
+                Entry::Drain(a.clone(), Drain { hours: 5, ..Drain::default() }),
+                "/drain/EXECUTOR/app/a:1",
+                b"\x08\x05",
+            ),
+            (
+                Entry::Pin(
+                    a.app(),
+                    ManualList::new(&a.app(), &["a:1".into()]).unwrap(),
+                    Remark::default(),
+                ),
+                "/pin/EXECUTOR/app",
+                b"\x0a\x03a:1",
+            ),
+            (Entry::Tombstone(a, id("old"), 4), "/departed/EXECUTOR/app/a:1\nold", b"\x08\x04"),
+            (
+                Entry::Events(6, vec![event]),
+                "/events/00000000000000000006",
+                b"\x0a\x17\x08\x07\x10\x05\x1a\x0cEXECUTOR/app\x22\x03a:1",
+            ),
+        ];
+        fixed.into_iter().for_each(is_fixed);
+    }
+
+    #[test]
+    fn what_format_2_adds_is_fixed() {
+        let (host, remark) =
+            (Host::new("h").unwrap(), Remark::new("r", "t", "::1".parse().ok()).unwrap());
+        let event =
+            Event::new(WallTime(7), EventKind::Drained(By::Operator), Subject::Host(host.clone()));
+        let suspect = Record { mark: Mark::Suspect, ..Record::default() };
+        let fixed: [(Entry, &str, &[u8]); 3] = [
+            (Entry::Instance(key("app", "a"), suspect), "EXECUTOR/app/a", b"\x68\x01"),
+            (
+                Entry::HostDrain(host, Drain { hours: 5, remark }),
+                "/host/h",
+                b"\x08\x05\x12\x0b\x0a\x01r\x12\x01t\x1a\x03::1",
+            ),
+            (
+                Entry::Events(6, vec![event]),
+                "/events/00000000000000000006",
+                b"\x0a\x07\x08\x07\x10\x07\x22\x01h",
+            ),
+        ];
+        fixed.into_iter().for_each(is_fixed);
+    }
+
+    fn is_fixed((entry, key, value): (Entry, &str, &[u8])) {
+        assert_eq!(encode_key(&entry.key()), key);
+        assert_eq!(encode_value(&entry), value);
+        assert_eq!(decode(key.as_bytes(), value).unwrap(), entry);
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn arbitrary_records_are_refused_or_survive_a_round_trip(
+            key in prop_oneof![
+                any::<Vec<u8>>(),
+                "(/drain/|/host/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
+                    .prop_map(String::into_bytes),
+            ],
+            value in prop_oneof![any::<Vec<u8>>(), prop::collection::vec(0..90u8, 0..5)],
+        ) {
+            if let Ok(entry) = decode(&key, &value) {
+                prop_assert_eq!(encode_key(&entry.key()).into_bytes(), key.clone());
+                prop_assert_eq!(decode(&key, &encode_value(&entry)).unwrap(), entry);
+            }
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The xxl-job admins behind us. They share one database, so a call need reach only one.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::{
+    body::{Body, Bytes},
+    http::{self, HeaderMap, HeaderValue, Method, header},
+};
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use reqwest::{
+    Url,
+    dns::{Addrs, Name, Resolve, Resolving},
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{
+    error::Error,
+    wire::{REPLY_WITHIN, TOKEN_HEADERS},
+};
+use crate::{http::read_body, model::limits};
+
+/// An admin gets a second more to answer for each this many bytes of a call. An executor may have
+/// given up by then, but the job results have been delivered.
+const BYTES_PER_SECOND: usize = 8 << 20;
+
+pub struct Forward<'a> {
+    pub method: Method,
+    /// What follows `/api/`.
+    pub name: &'a str,
+    pub query: Option<&'a str>,
+    pub headers: &'a HeaderMap,
+    pub body: Bytes,
+}
+
+impl Forward<'_> {
+    /// An admin takes these twice as it does once. It would run a job twice.
+    fn is_safe_to_repeat(&self) -> bool {
+        matches!(self.name, "registry" | "registryRemove") || is_job_result(self.name)
+    }
+}
+
+pub fn is_job_result(name: &str) -> bool {
+    name == "callback"
+}
+
+pub type Answer = Result<http::Response<Bytes>, Error>;
+
+/// Gives a name's addresses in an order that moves on after each call that went unanswered. An admin
+/// that hangs still accepts connections, so a fixed order would never get past it.
+#[derive(Default)]
+struct Rotation(AtomicUsize);
+
+impl Resolve for Rotation {
+    fn resolve(&self, name: Name) -> Resolving {
+        let turn = self.0.load(Relaxed);
+        Box::pin(async move {
+            let sorted = BTreeSet::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
+            let (count, addresses) = (sorted.len(), Vec::from_iter(sorted).into_iter());
+            Ok(Box::new(addresses.cycle().skip(turn % count.max(1)).take(count)) as Addrs)
+        })
+    }
+}
+
+pub struct XxlAdmins {
+    rotation: Arc<Rotation>,
+    /// Each ends in `/api/`.
+    apis: Vec<Url>,
+    /// The one that answered last, which is tried first.
+    preferred: AtomicUsize,
+    /// Replaces the executors' own.
+    token: Option<HeaderValue>,
+    /// For our own calls when `token` is not set: an admin often shares livelist's one token.
+    shared_token: Option<HeaderValue>,
+    client: reqwest::Client,
+}
+
+/// A copy of the headers that mean something to an admin, free of the connection's buffer.
+pub fn relevant(headers: &HeaderMap) -> HeaderMap {
+    let wanted = headers
+        .iter()
+        .filter(|(name, _)| name.as_str().starts_with("xxl-") || *name == header::CONTENT_TYPE);
+    wanted
+        .filter_map(|(name, value)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        })
+        .collect()
+}
+
+fn api_of(url: &str) -> Option<Url> {
+    let api = Url::parse(&format!("{}/api/", url.trim_end_matches('/'))).ok()?;
+    (matches!(api.scheme(), "http" | "https") && api.path().ends_with("/api/")).then_some(api)
+}
+
+/// Their URLs, without any login.
+impl fmt::Display for XxlAdmins {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let shown =
+            |api: &Url| api.origin().ascii_serialization() + api.path().trim_end_matches("/api/");
+        out.write_str(&Vec::from_iter(self.apis.iter().map(shown)).join(","))
+    }
+}
+
+impl XxlAdmins {
+    /// `urls` are joined by commas, as executors have them.
+    pub fn new(
+        urls: &str,
+        token: Option<&str>,
+        shared_token: Option<&str>,
+    ) -> anyhow::Result<Self> {
+        anyhow::ensure!(
+            !urls.split(',').any(crate::address::has_zone),
+            "--xxl-admin: a URL cannot hold the zone of an IPv6 address"
+        );
+        let apis = urls.split(',').map(str::trim).filter(|url| !url.is_empty()).map(api_of);
+        let apis = apis.collect::<Option<Vec<_>>>().filter(|apis| !apis.is_empty()).context(
+            "--xxl-admin must be a URL such as http://127.0.0.1:8080/xxl-job-admin, or several joined by commas",
+        )?;
+        let header = |token: Option<&str>| {
+            token.map(str::trim).filter(|token| !token.is_empty()).map(str::parse).transpose()
+        };
+        // It fails only if the program has chosen a provider already.
+        let _ = crate::pem::provider().install_default();
+        let mut client =
+            reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).no_proxy();
+        if apis.iter().all(|api| api.scheme() == "http") {
+            // Spares a machine that has no root certificates from needing them.
+            client = client.tls_certs_only([]);
+        }
+        let rotation = Arc::<Rotation>::default();
+        Ok(Self {
+            apis,
+            rotation: rotation.clone(),
+            preferred: AtomicUsize::new(0),
+            token: header(token).context("--xxl-admin-token")?,
+            shared_token: header(shared_token)?,
+            client: client.dns_resolver(rotation).build()?,
+        })
+    }
+
+    /// For a call that no executor made.
+    pub fn own_headers(&self, appname: &str) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        for (name, token) in TOKEN_HEADERS.into_iter().zip(self.shared_token.iter().cycle()) {
+            headers.insert(name, token.clone());
+        }
+        if let Ok(appname) = appname.parse() {
+            headers.insert("xxl-job-appname", appname);
+        }
+        headers
+    }
+
+    /// Returns the first good answer. The next admin is tried when one fails, or has used up its
+    /// share of the time, and an answer that comes later still counts. A call that is not safe to
+    /// repeat goes to the next admin only if it cannot have reached this one.
+    pub async fn send(&self, call: Forward<'_>) -> Answer {
+        let limit = REPLY_WITHIN + Duration::from_secs((call.body.len() / BYTES_PER_SECOND) as u64);
+        let (started, first, count) =
+            (Instant::now(), self.preferred.load(Relaxed), self.apis.len());
+        let (mut pending, mut failure) = (FuturesUnordered::new(), None);
+        let turn = self.rotation.0.load(Relaxed);
+        let repeats = call.is_safe_to_repeat();
+        for tried in 1..=count {
+            let (index, call) = ((first + tried - 1) % count, &call);
+            pending.push(async move { (index, self.send_to(&self.apis[index], call).await) });
+            let share_ends =
+                started + if repeats { limit * tried as u32 / count as u32 } else { limit };
+            while let Ok(Some((index, answer))) = timeout_at(share_ends, pending.next()).await {
+                if answer.as_ref().is_ok_and(|reply| reply.status().is_success()) {
+                    self.preferred.store(index, Relaxed);
+                    return answer;
+                }
+                failure = Some(answer);
+            }
+            // What an earlier admin said is not the outcome of a call that is still open.
+            failure.take_if(|_| !repeats && !pending.is_empty());
+            if !repeats && !matches!(failure, Some(Err(Error::AdminUnreachable(_)))) {
+                break;
+            }
+        }
+        // Of the calls that failed together, only the first moves on.
+        let _ = self.rotation.0.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed);
+        failure.unwrap_or_else(|| Err(Error::AdminDown(format!("no reply within {limit:?}"))))
+    }
+
+    async fn send_to(&self, api: &Url, call: &Forward<'_>) -> Answer {
+        let mut url = api.clone();
+        url.set_path(&[api.path(), call.name].concat());
+        url.set_query(call.query);
+        let mut headers = relevant(call.headers);
+        if let Some(token) = &self.token {
+            TOKEN_HEADERS.into_iter().for_each(|name| drop(headers.insert(name, token.clone())));
+        }
+        let request = self.client.request(call.method.clone(), url).headers(headers);
+        let reply = request.body(call.body.clone()).send().await.map_err(|error| {
+            let refusal =
+                if error.is_connect() { Error::AdminUnreachable } else { Error::AdminDown };
+            refusal(anyhow::Error::from(error.without_url()).root_cause().to_string())
+        })?;
+        let (status, headers) = (reply.status(), relevant(reply.headers()));
+        let body = read_body(Body::new(reqwest::Body::from(reply)), limits::REQUEST_BYTES).await?;
+        let mut reply = http::Response::new(body);
+        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+        Ok(reply)
+    }
+}

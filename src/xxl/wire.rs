@@ -1,0 +1,89 @@
+//! What xxl-job's executors and admins send each other.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::Error;
+use crate::model::{Field, InstanceKey};
+
+pub const TOKEN_HEADERS: [&str; 2] = ["xxl-job-access-token", "xxl-rpc-access-token"];
+/// Executors give up after 3 s.
+pub const REPLY_WITHIN: Duration = Duration::from_millis(2500);
+
+/// Other fields are ignored.
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Body {
+    registry_group: Option<String>,
+    registry_key: Option<String>,
+    registry_value: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Reply {
+    pub code: u16,
+    pub msg: Option<String>,
+}
+
+/// The body of a register or remove call about `key`.
+pub fn body_of(key: &InstanceKey) -> Vec<u8> {
+    let [registry_group, registry_key, registry_value] =
+        [key.group(), key.appname(), key.address()].map(|text| Some(text.to_owned()));
+    serde_json::to_vec(&Body { registry_group, registry_key, registry_value }).unwrap_or_default()
+}
+
+/// A refusal names the field as xxl-job does.
+pub fn parse(body: &[u8]) -> Result<InstanceKey, Error> {
+    let illegal = Error::IllegalArgument;
+    let body: Body = serde_json::from_slice(body)
+        .map_err(|e| illegal(format!("The body is not the JSON expected: {e}")))?;
+    let [group, app, address] = [body.registry_group, body.registry_key, body.registry_value]
+        .map(Option::unwrap_or_default);
+    InstanceKey::new(&group, &app, &address).map_err(|invalid| {
+        let field = match invalid.field() {
+            Field::Group => "registryGroup",
+            Field::Appname => "registryKey",
+            _ => "registryValue",
+        };
+        illegal(format!("{field}: {invalid}"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::select};
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn arbitrary_bytes_are_refused_in_xxl_jobs_words(body in any::<Vec<u8>>()) {
+            prop_assert!(parse(&body).unwrap_err().to_string().starts_with("Illegal Argument."));
+        }
+
+        #[test]
+        fn a_body_gives_its_key_or_names_its_bad_field(
+            good in ["[A-Z]{1,9}", "[a-z账]{1,9}", "[a-z:/]{1,9}"],
+            spoilt in 0..4usize,
+            bad in select(vec![None, Some(" ".to_owned()), Some("a\u{7}b".into()), Some("x".repeat(256))]),
+        ) {
+            let names = ["registryGroup", "registryKey", "registryValue"];
+            let value = |n: usize| if n == spoilt { bad.clone() } else { Some(good[n].clone()) };
+            let fields = std::collections::BTreeMap::from_iter((0..3).map(|n| (names[n], value(n))));
+            match parse(&serde_json::to_vec(&fields).unwrap()) {
+                Ok(key) => {
+                    prop_assert_eq!((spoilt, key.as_str()), (3, &*good.join("/")));
+                    prop_assert_eq!(parse(&body_of(&key)).unwrap(), key);
+                }
+                Err(refusal) => {
+                    let start = format!("Illegal Argument. {}: ", names[spoilt]);
+                    prop_assert!(refusal.to_string().starts_with(&start), "{}", refusal);
+                }
+            }
+        }
+    }
+}
