@@ -61,6 +61,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "token_name",
         "caller",
         "host",
+        "status",
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),

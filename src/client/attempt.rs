@@ -3,10 +3,10 @@
 //! It reports trouble and carries on, since the server would take a close for a crash. The keeper
 //! drops it once a later attempt has succeeded.
 
-use std::{convert::Infallible, future::pending, pin::pin, time::Duration};
+use std::{convert::Infallible, pin::pin, time::Duration};
 
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, watch},
     time::{Instant, MissedTickBehavior, interval},
 };
 use tonic::{Status, Streaming};
@@ -15,7 +15,9 @@ use super::{
     retry::{patience, silence_limit, stream_ended, within},
     route::Picked,
 };
-use crate::proto::{AttachRequest, AttachResponse, RenewRequest, liveness_client::LivenessClient};
+use crate::proto::{
+    AttachRequest, AttachResponse, RegisterRequest, RenewRequest, liveness_client::LivenessClient,
+};
 
 /// What the server's last reply said of why schedulers do not get the address.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,8 +27,8 @@ pub struct Standing {
 }
 
 pub enum News {
-    /// With the time between renewals, if the server takes them.
-    Registered(Standing, Option<Duration>),
+    /// With the time between renewals.
+    Registered(Standing, Duration),
     /// Time to try another way. The stream may still be good.
     Trouble(Status),
     Ended(Status),
@@ -41,6 +43,8 @@ pub struct Attempt {
     pub number: u64,
     pub picked: Picked,
     pub news: mpsc::Sender<(u64, News)>,
+    /// What is to be registered. Its status can change.
+    pub instance: watch::Receiver<RegisterRequest>,
 }
 
 impl Attempt {
@@ -68,7 +72,9 @@ impl Attempt {
         request: AttachRequest,
         patience: Duration,
     ) -> Result<Infallible, Status> {
-        let me = request.instance.clone().unwrap_or_default();
+        let mut instance = self.instance.clone();
+        let request =
+            AttachRequest { instance: Some(instance.borrow_and_update().clone()), ..request };
         let opening = async {
             let request = move |local_address| AttachRequest { local_address, ..request };
             let mut stream: Streaming<AttachResponse> =
@@ -77,13 +83,10 @@ impl Attempt {
             Ok::<_, Status>((stream, first))
         };
         let (stream, first) = self.expect(patience, opening).await?;
-        let period =
-            (first.renew_millis > 0).then(|| Duration::from_millis(first.renew_millis.into()));
-        let (group, appname, address, instance_id) =
-            (me.group, me.appname, me.address, me.instance_id);
+        let period = Duration::from_millis(first.renew_millis.max(10).into());
         tokio::select! {
             ended = self.listen(stream, first, period) => ended,
-            never = self.renew(RenewRequest { group, appname, address, instance_id }, period) => match never {},
+            never = self.renew(instance, period) => match never {},
         }
     }
 
@@ -91,7 +94,7 @@ impl Attempt {
         &self,
         mut stream: Streaming<AttachResponse>,
         mut message: AttachResponse,
-        period: Option<Duration>,
+        period: Duration,
     ) -> Result<Infallible, Status> {
         loop {
             let AttachResponse { drained, off_manual_list, pulse_millis, .. } = message;
@@ -101,16 +104,27 @@ impl Attempt {
         }
     }
 
-    async fn renew(&self, request: RenewRequest, period: Option<Duration>) -> Infallible {
-        let Some(mut ticks) = period.map(interval) else { return pending().await };
+    /// A change of status goes out at once, as a renewal. Since those are sent one at a time, an
+    /// earlier status cannot overtake it.
+    async fn renew(
+        &self,
+        mut instance: watch::Receiver<RegisterRequest>,
+        period: Duration,
+    ) -> Infallible {
+        let mut ticks = interval(period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         ticks.reset();
         let mut liveness = LivenessClient::new(self.picked.connection.clone());
         loop {
-            ticks.tick().await;
-            if let Err(status) =
-                within(patience(expiry(period)), liveness.renew(request.clone())).await
-            {
+            tokio::select! {
+                _ = ticks.tick() => {}
+                Ok(()) = instance.changed() => {}
+            }
+            let RegisterRequest { group, appname, address, instance_id, status, .. } =
+                instance.borrow_and_update().clone();
+            let renewal =
+                liveness.renew(RenewRequest { group, appname, address, instance_id, status });
+            if let Err(status) = within(patience(expiry(Some(period))), renewal).await {
                 self.tell(News::Trouble(status)).await;
             }
         }

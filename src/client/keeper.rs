@@ -32,6 +32,7 @@ pub enum State {
 pub struct Keeper {
     route: Arc<Route>,
     state: watch::Sender<State>,
+    instance: watch::Receiver<RegisterRequest>,
     pauses: Pauses,
     /// The time between heartbeats or renewals, once a server has told it.
     period: Option<Duration>,
@@ -40,8 +41,12 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(route: Arc<Route>, state: watch::Sender<State>) -> Self {
-        Self { route, state, pauses: Pauses::new(), period: None, expires_at: None }
+    pub fn new(
+        route: Arc<Route>,
+        state: watch::Sender<State>,
+        instance: watch::Receiver<RegisterRequest>,
+    ) -> Self {
+        Self { route, state, instance, pauses: Pauses::new(), period: None, expires_at: None }
     }
 
     /// Wakes the caller only when the news is of another kind.
@@ -53,9 +58,9 @@ impl Keeper {
         });
     }
 
-    fn succeeded(&mut self, standing: Standing, period: Option<Duration>) {
+    fn succeeded(&mut self, standing: Standing, period: Duration) {
         self.set(State::Registered(standing));
-        (self.pauses, self.period, self.expires_at) = (Pauses::new(), period, None);
+        (self.pauses, self.period, self.expires_at) = (Pauses::new(), Some(period), None);
     }
 
     /// Returns the pause before the next attempt. A short timeout leaves no room for a long one.
@@ -73,10 +78,10 @@ impl Keeper {
         patience(self.expires_at.or(expiry(self.period)))
     }
 
-    pub async fn beat(mut self, request: RegisterRequest) {
+    pub async fn beat(mut self) {
         loop {
             let picked = self.route.pick_for_call();
-            let Err(status) = self.beat_at(&picked, &request).await;
+            let Err(status) = self.beat_at(&picked).await;
             match self.route.failed(&picked, status) {
                 error if error.is_final() => return self.set(State::Refused(error)),
                 error => sleep(self.trying(error)).await,
@@ -84,20 +89,19 @@ impl Keeper {
         }
     }
 
-    async fn beat_at(
-        &mut self,
-        picked: &Picked,
-        request: &RegisterRequest,
-    ) -> Result<Infallible, Status> {
+    async fn beat_at(&mut self, picked: &Picked) -> Result<Infallible, Status> {
         let mut registry = RegistryClient::new(picked.connection.clone());
         loop {
-            let sent = Instant::now();
-            let reply = within(self.patience(), registry.register(request.clone())).await?;
+            let (sent, request) = (Instant::now(), self.instance.borrow_and_update().clone());
+            let reply = within(self.patience(), registry.register(request)).await?;
             let RegisterResponse { heartbeat_millis, drained, off_manual_list, .. } =
                 reply.into_inner();
             let period = Duration::from_millis(heartbeat_millis.max(10).into());
-            self.succeeded(Standing { drained, off_manual_list }, Some(period));
-            sleep_until(sent + period).await;
+            self.succeeded(Standing { drained, off_manual_list }, period);
+            tokio::select! {
+                () = sleep_until(sent + period) => {}
+                Ok(()) = self.instance.changed() => {}
+            }
         }
     }
 
@@ -107,7 +111,12 @@ impl Keeper {
         let ((sender, mut news), mut attempts) = (mpsc::channel(OPEN_ATTEMPTS), VecDeque::new());
         for number in 0.. {
             let picked = self.route.pick_for_stream();
-            let attempt = Attempt { number, picked: picked.clone(), news: sender.clone() };
+            let attempt = Attempt {
+                number,
+                picked: picked.clone(),
+                news: sender.clone(),
+                instance: self.instance.clone(),
+            };
             let task = tokio::spawn(attempt.run(request.clone(), self.patience()));
             attempts.push_back((number, AbortOnDropHandle::new(task)));
             if attempts.len() > OPEN_ATTEMPTS {

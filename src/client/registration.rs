@@ -84,6 +84,7 @@ impl Executor {
 pub struct Registration {
     client: Client,
     leave: DeregisterRequest,
+    instance: watch::Sender<RegisterRequest>,
     attached: bool,
     state: watch::Receiver<State>,
     task: AbortOnDropHandle<()>,
@@ -108,22 +109,24 @@ impl Client {
         }
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
         let (sender, state) = watch::channel(State::Trying(None));
-        let (keeper, Executor { request, grace_seconds, only_if_vacant }) =
-            (Keeper::new(self.route.clone(), sender), executor);
+        let Executor { request, grace_seconds, only_if_vacant } = executor;
+        let instance = watch::Sender::new(RegisterRequest { status: "serving".into(), ..request });
+        let keeper = Keeper::new(self.route.clone(), sender, instance.subscribe());
         let task = match attached {
             true => tokio::spawn(keeper.attach(AttachRequest {
-                instance: Some(request),
+                instance: None,
                 grace_seconds,
                 renews: true,
                 pulses: true,
                 only_if_vacant,
                 local_address: String::new(),
             })),
-            false => tokio::spawn(keeper.beat(request)),
+            false => tokio::spawn(keeper.beat()),
         };
         Registration {
             client: self.clone(),
             leave: DeregisterRequest { group, appname, address, instance_id, ..Default::default() },
+            instance,
             attached,
             state,
             task: AbortOnDropHandle::new(task),
@@ -193,6 +196,27 @@ impl Registration {
         }
     }
 
+    /// An unhealthy instance stays registered, and is off the list. This returns at once, and the
+    /// registry is told as soon as it can be reached.
+    pub fn set_healthy(&self, healthy: bool) {
+        self.set_status(if healthy { "serving" } else { "unhealthy" });
+    }
+
+    fn set_status(&self, status: &str) {
+        self.instance.send_if_modified(|instance| {
+            instance.status != "stopping"
+                && std::mem::replace(&mut instance.status, status.into()) != status
+        });
+    }
+
+    /// Takes the instance off the list for good, and waits up to `limit` until every scheduler has let
+    /// go of its address. It stays registered as stopping, so call [`Self::deregister`] once its jobs are
+    /// done.
+    pub async fn stop_and_wait(&self, limit: Duration) -> Result<WaitResult, Error> {
+        self.set_status("stopping");
+        Ok(self.client.stop_and_wait(self.leave.clone(), limit).await?.wait.unwrap_or_default())
+    }
+
     /// Removes the instance, unless a successor has taken its address.
     pub async fn deregister(self) -> Result<(), Error> {
         self.stop_beating();
@@ -206,6 +230,12 @@ impl Registration {
     /// As [`Self::deregister`], and the departure's reason is `unhealthy`.
     pub async fn deregister_as_unhealthy(mut self) -> Result<(), Error> {
         self.leave.unhealthy = true;
+        self.deregister().await
+    }
+
+    /// As [`Self::deregister`], and the reason is `crashed`. It is for a program that speaks for another.
+    pub async fn deregister_as_crashed(mut self) -> Result<(), Error> {
+        self.leave.crashed = true;
         self.deregister().await
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Client, Error};
 use crate::proto::{
     DeregisterAndWaitRequest, DeregisterRequest, DrainAndWaitRequest, DrainHostRequest,
-    DrainHostResponse, DrainRequest, WaitResponse, hosts_client::HostsClient,
+    DrainHostResponse, DrainRequest, StopAndWaitRequest, WaitResponse, hosts_client::HostsClient,
     watchers_client::WatchersClient,
 };
 
@@ -46,6 +46,21 @@ impl Client {
                 wait_millis: millis_left(limit, started),
             };
             WatchersClient::new(to).deregister_and_wait(request).await
+        };
+        self.call_with_extra(limit, call).await
+    }
+
+    pub(super) async fn stop_and_wait(
+        &self,
+        instance: DeregisterRequest,
+        limit: Duration,
+    ) -> Result<WaitResponse, Error> {
+        let (started, instance) = (Instant::now(), &instance);
+        let call = |to| async move {
+            let DeregisterRequest { group, appname, address, instance_id, .. } = instance.clone();
+            let wait_millis = millis_left(limit, started);
+            let request = StopAndWaitRequest { group, appname, address, instance_id, wait_millis };
+            WatchersClient::new(to).stop_and_wait(request).await
         };
         self.call_with_extra(limit, call).await
     }

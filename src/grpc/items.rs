@@ -3,7 +3,7 @@
 use crate::{
     model::{
         AppKey, Drain, Entry, Field, Host, InstanceId, Invalid, Labels, ManualList, Record,
-        Registration, Remark, Scope, Via, WallTime, seconds,
+        Registration, Remark, Scope, Status, Via, WallTime, seconds,
     },
     proto::Item,
 };
@@ -30,6 +30,7 @@ pub fn to_item(entry: Entry) -> Option<Item> {
         Entry::Instance(key, record) => Some(Item {
             labels: record.labels.to_map(),
             ttl_seconds: record.ttl_seconds,
+            status: if record.status == Status::Serving { "" } else { record.status.into() }.into(),
             instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
             registered_at: record.registered_at.text(),
             last_heartbeat: record.last_heartbeat.text(),
@@ -60,6 +61,7 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
                 labels: Labels::new(Field::Labels, &item.labels)?,
                 ttl_seconds: seconds(Field::TtlSeconds, item.ttl_seconds)?,
                 id: InstanceId::new(&item.instance_id)?,
+                status: Status::parse(&item.status)?.unwrap_or_default(),
                 ..Registration::new(app()?.instance(&item.address)?, Via::Import, None)
             };
             let record = Record {

@@ -17,8 +17,8 @@ use super::{
 use crate::{
     auth::Right,
     model::{
-        AppKey, Departure, Field, Grace, InstanceId, InstanceKey, Invalid, Labels, LastSeen, Life,
-        Registration, Scope, Standing, Via, limits, seconds,
+        self, AppKey, Departure, Field, Grace, InstanceId, InstanceKey, Invalid, Labels, LastSeen,
+        Life, Registration, Scope, Standing, Via, limits, seconds,
     },
     proto::*,
     registry::{Command, Error, Outcome, Registry},
@@ -61,6 +61,7 @@ impl RegistryService {
             labels: Labels::new(Field::Labels, &request.labels)?,
             ttl_seconds: seconds(Field::TtlSeconds, request.ttl_seconds)?,
             id: InstanceId::new(&request.instance_id)?,
+            status: model::Status::parse(&request.status)?.unwrap_or_default(),
             ..Registration::new(key, via, Some(caller.origin))
         })
     }
@@ -167,8 +168,9 @@ impl RegistryService {
     ) -> Result<RenewResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         caller.grant.permit_instance(Right::Register, &key)?;
-        let id = InstanceId::new(&request.instance_id)?;
-        self.registry.change(Command::Renew(key.clone(), id)).await?;
+        let (id, status) =
+            (InstanceId::new(&request.instance_id)?, model::Status::parse(&request.status)?);
+        self.registry.change(Command::Renew(key.clone(), id, status)).await?;
         let Standing { drained, off_manual_list } = self.registry.standing(&key);
         Ok(RenewResponse { drained, off_manual_list })
     }
@@ -181,7 +183,11 @@ impl RegistryService {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         let permit = |right| caller.grant.permit_instance(right, &key);
         permit(Right::Admin).or_else(|_| permit(Right::Register))?;
-        let why = if request.unhealthy { Departure::Unhealthy } else { Departure::Deregistered };
+        let why = match (request.crashed, request.unhealthy) {
+            (true, _) => Departure::Crashed,
+            (_, true) => Departure::Unhealthy,
+            _ => Departure::Deregistered,
+        };
         let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?, why);
         let outcome = self.registry.change_with(command, caller.remark("")?).await?;
         Ok(DeregisterResponse { removed: outcome == Outcome::Removed })

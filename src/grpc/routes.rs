@@ -104,6 +104,7 @@ routes! {
     "livelist.v1.Watchers" {
         Follow => two_way(watching.follow),
         DeregisterAndWait => unary(waiting.deregister_and_wait),
+        StopAndWait => unary(waiting.stop_and_wait),
         DrainAndWait => unary(waiting.drain_and_wait),
         ListWatchers => unary(watching.list_watchers),
     }

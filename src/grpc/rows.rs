@@ -43,6 +43,7 @@ pub fn instance(details: Details) -> Instance {
         last_heartbeat: record.last_heartbeat.text(),
         millis_left: left.as_millis() as u64,
         labels: record.labels.to_map(),
+        status: <&str>::from(record.status).into(),
         via: <&str>::from(record.via).into(),
         peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),
         instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),

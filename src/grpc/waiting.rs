@@ -1,4 +1,4 @@
-//! A Deregister or a Drain that waits, and the wording of its result.
+//! The changes that take an address off its list and then wait, and the wording of a wait's result.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,12 +7,12 @@ use tonic::Status;
 use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
-    model::{AppKey, Awaited, Field, InstanceKey, Invalid, Scope, WatcherInfo, limits},
+    model::{AppKey, Awaited, Field, InstanceId, InstanceKey, Invalid, Scope, WatcherInfo, limits},
     proto::{
-        ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, WaitResponse, WaitResult,
-        Watcher,
+        ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, StopAndWaitRequest,
+        WaitResponse, WaitResult, Watcher,
     },
-    registry::{Registry, Waited},
+    registry::{Command, Outcome, Registry, Waited},
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -86,6 +86,20 @@ impl WaitService {
             wait: Some(self.wait(&caller, &key, limit).await?),
             emptied: false,
         })
+    }
+
+    pub async fn stop_and_wait(
+        &self,
+        caller: Caller,
+        request: StopAndWaitRequest,
+    ) -> Result<WaitResponse, Status> {
+        let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
+        let (id, limit) = (InstanceId::new(&request.instance_id)?, limit(request.wait_millis)?);
+        caller.grant.permit_instance(Right::Register, &key)?;
+        let outcome =
+            self.registry.change_with(Command::Stop(key.clone(), id), caller.remark("")?).await?;
+        let wait = Some(self.wait(&caller, &key, limit).await?);
+        Ok(WaitResponse { changed: outcome != Outcome::Unchanged, wait, emptied: false })
     }
 
     pub async fn drain_and_wait(

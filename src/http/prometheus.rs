@@ -39,6 +39,8 @@ pub async fn metrics(
         &[
             ("apps_without_series", "Apps past --max-app-series", left_out),
             ("instances", "Registered instances", counts.instances),
+            ("instances_unhealthy", "Those of them that fail their checks", counts.unhealthy),
+            ("instances_stopping", "Those of them that are finishing their jobs", counts.stopping),
             ("apps", "Known apps", counts.apps),
             ("drains", "Drained addresses", counts.drains),
             ("host_drains", "Drained hosts", counts.host_drains),

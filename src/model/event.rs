@@ -3,7 +3,7 @@
 use super::{
     host::Host,
     names::{AppKey, InstanceKey},
-    record::Via,
+    record::{Status, Via},
     remark::Remark,
     time::WallTime,
 };
@@ -14,8 +14,10 @@ pub enum Departure {
     Deregistered,
     Expired,
     Disconnected,
-    /// Deregistered by its wrapper, since its checks failed.
+    /// Deregistered because its checks failed.
     Unhealthy,
+    /// Deregistered because its process failed, as a wrapper reports it.
+    Crashed,
 }
 
 /// Who made a drain or a manual list.
@@ -31,6 +33,8 @@ pub enum By {
 pub enum EventKind {
     Joined(Via),
     Left(Departure),
+    /// Its status has changed to this.
+    Became(Status),
     Drained(By),
     Undrained,
     /// The drained instance has been absent for a day.
@@ -53,6 +57,7 @@ impl EventKind {
         match self {
             Self::Joined(via) => ("joined", via.into()),
             Self::Left(departure) => ("left", departure.into()),
+            Self::Became(status) => ("status", status.into()),
             Self::Drained(by) => ("drained", by.into()),
             Self::Undrained => ("undrained", By::Operator.into()),
             Self::DrainForgotten => ("undrained", "forgotten"),

@@ -30,6 +30,7 @@ pub enum Field {
     Host,
     Text,
     LocalAddress,
+    Status,
 }
 
 /// The text names the field and the rule, and repeats no input but a label's name.

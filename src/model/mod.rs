@@ -24,7 +24,9 @@ pub use self::{
     invalid::{Field, Invalid},
     labels::Labels,
     names::{AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name},
-    record::{Claims, Grace, Life, Mark, Record, Registration, SessionId, Spec, Standing, Via},
+    record::{
+        Claims, Grace, Life, Mark, Record, Registration, SessionId, Spec, Standing, Status, Via,
+    },
     remark::Remark,
     scope::{AppFilter, Scope},
     time::{WallTime, seconds},

@@ -4,6 +4,7 @@ use std::{net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use super::{
     endpoint::Attributes,
+    invalid::{Field, Invalid},
     labels::Labels,
     names::{InstanceId, InstanceKey},
     time::WallTime,
@@ -18,6 +19,36 @@ pub enum Via {
     Attach = 1,
     XxlJob = 2,
     Import = 3,
+}
+
+/// What an instance's owner says of it. Only a serving one is listed. The numbers are stored.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    strum::IntoStaticStr,
+    strum::EnumString,
+    strum::FromRepr,
+)]
+#[strum(serialize_all = "lowercase")]
+#[repr(u8)]
+pub enum Status {
+    #[default]
+    Serving = 0,
+    Unhealthy = 1,
+    /// It is finishing its jobs. An instance id that has said this cannot take it back.
+    Stopping = 2,
+}
+
+impl Status {
+    /// Blank text is no status.
+    pub fn parse(text: &str) -> Result<Option<Self>, Invalid> {
+        let wrong = |_| Field::Status.breaks(r#"must be "serving", "unhealthy" or "stopping""#);
+        Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose().map_err(wrong)
+    }
 }
 
 /// Names one Attach stream, on any replica. Its upper half is that of its server's id.
@@ -104,9 +135,14 @@ pub struct Spec {
     pub id: Option<InstanceId>,
     pub ttl_seconds: u32,
     pub labels: Labels,
+    pub status: Status,
 }
 
 impl Spec {
+    pub fn is_serving(&self) -> bool {
+        self.status == Status::Serving
+    }
+
     pub fn attributes(&self) -> Attributes {
         Attributes { labels: self.labels.clone() }
     }
@@ -126,17 +162,29 @@ pub struct Record {
     pub via: Via,
     pub peer: Option<IpAddr>,
     pub labels: Labels,
+    pub status: Status,
     pub id: Option<InstanceId>,
     pub claims: Claims,
 }
 
 impl Record {
-    pub fn of(Spec { id, ttl_seconds, labels }: Spec) -> Self {
-        Self { id, ttl_seconds, labels, ..Self::default() }
+    pub fn of(Spec { id, ttl_seconds, labels, status }: Spec) -> Self {
+        Self { id, ttl_seconds, labels, status, ..Self::default() }
     }
 
     pub fn spec(&self) -> Spec {
-        Spec { id: self.id.clone(), ttl_seconds: self.ttl_seconds, labels: self.labels.clone() }
+        Spec {
+            id: self.id.clone(),
+            ttl_seconds: self.ttl_seconds,
+            labels: self.labels.clone(),
+            status: self.status,
+        }
+    }
+
+    /// The status that it has once its own process has `asked` for one, if any.
+    pub fn next_status(&self, asked: Option<Status>) -> Status {
+        let is_final = self.status == Status::Stopping && self.id.is_some();
+        asked.filter(|_| !is_final).unwrap_or(self.status)
     }
 
     /// Whether `id` lost the address to a later id, which has it still.
@@ -150,6 +198,7 @@ impl Record {
 pub struct Registration {
     pub key: InstanceKey,
     pub labels: Labels,
+    pub status: Status,
     pub ttl_seconds: u32,
     pub id: Option<InstanceId>,
     pub via: Via,
@@ -163,6 +212,7 @@ impl Registration {
         Self {
             key,
             labels: Labels::default(),
+            status: Status::Serving,
             ttl_seconds: 0,
             id: None,
             via,
@@ -175,6 +225,7 @@ impl Registration {
     pub fn repeats(&self, record: &Record) -> bool {
         (&self.id, self.ttl_seconds, &self.labels)
             == (&record.id, record.ttl_seconds, &record.labels)
+            && record.next_status(Some(self.status)) == record.status
     }
 
     /// The record of an instance that has no past.
@@ -186,6 +237,7 @@ impl Registration {
             via: self.via,
             peer: self.peer,
             labels: self.labels.clone(),
+            status: self.status,
             id: self.id.clone(),
             ..Record::default()
         }

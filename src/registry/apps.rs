@@ -51,7 +51,8 @@ pub struct App {
     /// The encoded size of a list of all members.
     member_bytes: usize,
     drained: OrdMap<InstanceKey, Drained>,
-    drained_members: usize,
+    /// The members that are serving, and are not drained.
+    listable: usize,
     pin: Option<Pin>,
     /// The known addresses that cannot be found by trying their endpoint's usual spellings.
     unusual: OrdMap<EndpointId, Vec<InstanceKey>>,
@@ -148,7 +149,7 @@ impl App {
             Some(_) => self
                 .is_pinned(key)
                 .then(|| self.member_at(key).map(Spec::attributes).unwrap_or_default()),
-            None => self.members.get(key).map(Spec::attributes),
+            None => self.members.get(key).filter(|spec| spec.is_serving()).map(Spec::attributes),
         }
     }
 
@@ -161,15 +162,15 @@ impl App {
     pub fn listed(&self) -> usize {
         match self.pin {
             Some(_) => self.pinned().iter().filter(|key| !self.drained.contains_key(*key)).count(),
-            None => self.members.len() - self.drained_members,
+            None => self.listable,
         }
     }
 
-    /// The addresses that a manual list keeps listed, though no instance has registered them.
+    /// The addresses that a manual list keeps listed, though no instance is serving there.
     pub fn dead(&self) -> impl Iterator<Item = &InstanceKey> {
-        self.pinned()
-            .iter()
-            .filter(|key| self.member_at(key).is_none() && !self.drained.contains_key(*key))
+        self.pinned().iter().filter(|key| {
+            !self.member_at(key).is_some_and(Spec::is_serving) && !self.drained.contains_key(*key)
+        })
     }
 
     /// How many addresses [`Self::select`] visits.
@@ -200,7 +201,8 @@ impl App {
         manual.chain(automatic.map(|(key, spec)| (key, Some(spec)))).map(move |(key, spec)| {
             let selected =
                 selector.is_empty() || spec.is_some_and(|own| own.labels.satisfy(selector));
-            (selected && !self.drained.contains_key(key)).then(|| {
+            let serves = self.pin.is_some() || spec.is_some_and(Spec::is_serving);
+            (selected && serves && !self.drained.contains_key(key)).then(|| {
                 let attributes = spec.filter(|_| details).map(Spec::attributes).unwrap_or_default();
                 Endpoint { key: key.clone(), attributes }
             })
@@ -220,19 +222,27 @@ impl App {
         keys
     }
 
-    /// Adds a member, or changes it.
-    pub fn join(&mut self, key: &InstanceKey, spec: Spec) {
-        if self.members.insert(key.clone(), spec).is_none() {
-            self.member_bytes += key.list_bytes();
-            self.drained_members += usize::from(self.drained.contains_key(key));
-        }
+    /// Makes a change to one address, and keeps the counts.
+    fn recount(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Self)) {
+        let share = |app: &Self| match app.members.get(key) {
+            Some(spec) => {
+                (key.list_bytes(), usize::from(spec.is_serving() && !app.drained.contains_key(key)))
+            }
+            None => (0, 0),
+        };
+        let before = share(self);
+        change(self);
+        let after = share(self);
+        self.member_bytes = self.member_bytes + after.0 - before.0;
+        self.listable = self.listable + after.1 - before.1;
     }
 
-    pub fn leave(&mut self, key: &InstanceKey) {
-        if self.members.remove(key).is_some() {
-            self.member_bytes -= key.list_bytes();
-            self.drained_members -= usize::from(self.drained.contains_key(key));
-        }
+    /// Adds a member, changes it, or with None removes it.
+    pub fn set_member(&mut self, key: &InstanceKey, spec: Option<Spec>) {
+        self.recount(key, |app| match spec {
+            Some(spec) => drop(app.members.insert(key.clone(), spec)),
+            None => drop(app.members.remove(key)),
+        });
     }
 
     pub fn has_member(&self, key: &InstanceKey) -> bool {
@@ -240,14 +250,13 @@ impl App {
     }
 
     pub fn change_drained(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Drained)) {
-        let (member, old) = (usize::from(self.has_member(key)), self.drained.remove(key));
-        self.drained_members -= if old.is_some() { member } else { 0 };
-        let mut new = old.unwrap_or_default();
-        change(&mut new);
-        if new.own.is_some() || new.as_spelled_otherwise.is_some() || new.with_host {
-            self.drained.insert(key.clone(), new);
-            self.drained_members += member;
-        }
+        self.recount(key, |app| {
+            let mut new = app.drained.remove(key).unwrap_or_default();
+            change(&mut new);
+            if new.own.is_some() || new.as_spelled_otherwise.is_some() || new.with_host {
+                app.drained.insert(key.clone(), new);
+            }
+        });
     }
 
     pub fn has_own_drain(&self, key: &InstanceKey) -> bool {

@@ -2,14 +2,19 @@
 
 use crate::model::{
     AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Registration,
-    SessionId,
+    SessionId, Status,
 };
 
 /// Each comes with a [`Remark`](crate::model::Remark), which its events keep.
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
     Register(Registration, Option<SessionId>),
-    Renew(InstanceKey, Option<InstanceId>),
+    /// Moves a registered instance's deadline, and may set its status. It never adds one.
+    Renew(InstanceKey, Option<InstanceId>, Option<Status>),
+    /// Marks the instance with this id as stopping. If it is not registered, the id is deregistered.
+    Stop(InstanceKey, Option<InstanceId>),
+    /// A Deregister by an executor that has no id, and whose address a wrapper may own.
+    Withdraw(InstanceKey),
     Deregister(InstanceKey, Option<InstanceId>, Departure),
     Drain(InstanceKey),
     Undrain(InstanceKey),
@@ -28,7 +33,7 @@ pub enum Outcome {
     Renewed,
     /// An instance has been removed.
     Removed,
-    /// A drain or a manual list has been set or lifted.
+    /// A drain or a manual list has been set or lifted, or an instance has begun to stop.
     Steered,
     /// It was so already.
     Unchanged,
@@ -38,7 +43,9 @@ impl Command {
     pub fn subject(&self) -> Key {
         match self {
             Self::Register(Registration { key, .. }, _)
-            | Self::Renew(key, _)
+            | Self::Renew(key, ..)
+            | Self::Stop(key, _)
+            | Self::Withdraw(key)
             | Self::Deregister(key, ..)
             | Self::Drain(key)
             | Self::Undrain(key) => Key::Instance(key.clone()),

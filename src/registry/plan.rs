@@ -12,8 +12,8 @@ use super::{
 };
 use crate::model::{
     AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Host, InstanceId, InstanceKey,
-    Key, ManualList, Mark, Record, Registration, Remark, SessionId, Subject, Txn, Via, Write,
-    limits,
+    Key, ManualList, Mark, Record, Registration, Remark, SessionId, Status, Subject, Txn, Via,
+    Write, limits,
 };
 
 pub type Answer = Result<Outcome, Error>;
@@ -70,7 +70,9 @@ pub fn plan(
         Planner { state, remark, earlier, growth, now, txn: Txn::default(), addition: None };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
-        Command::Renew(key, id) => planner.renew(key, id),
+        Command::Renew(key, id, status) => planner.renew(key, id, *status),
+        Command::Stop(key, id) => Ok(planner.stop(key, id)),
+        Command::Withdraw(key) => Ok(planner.withdraw(key)),
         Command::Deregister(key, id, why) => Ok(planner.deregister(key, id.as_ref(), *why)),
         Command::Drain(key) => {
             planner.known(key).and_then(|()| planner.drain(key, By::Operator, remark))
@@ -132,6 +134,15 @@ impl Planner<'_> {
         self.txn.writes.push(Write::Put(entry));
     }
 
+    /// Stores an instance whose status was `old`, with an event if that has changed.
+    fn put_instance(&mut self, key: &InstanceKey, record: Record, old: Status) {
+        if record.status != old {
+            let event = Event::of_instance(self.now.wall, EventKind::Became(record.status), key);
+            self.log(event, self.remark);
+        }
+        self.put(Entry::Instance(key.clone(), record));
+    }
+
     fn register(&mut self, new: &Registration, session: Option<SessionId>) -> Answer {
         let old = self.record(&new.key);
         if let Some(id) = &new.id {
@@ -150,8 +161,15 @@ impl Planner<'_> {
         if new.only_if_vacant && old.id != new.id {
             return Err(Error::Replaced);
         }
+        if new.id.is_none()
+            && session.is_none()
+            && self.state.is_owned(&new.key, &old, self.now.time)
+        {
+            return Ok(Outcome::Renewed);
+        }
         if old.id == new.id {
-            record.registered_at = old.registered_at;
+            (record.registered_at, record.status) =
+                (old.registered_at, old.next_status(Some(new.status)));
         }
         let earlier_ids = old.claims.replaced().iter().chain(&old.id);
         let replaced: Vec<_> =
@@ -162,19 +180,60 @@ impl Planner<'_> {
             &replaced[replaced.len().saturating_sub(limits::REPLACED_IDS)..],
             if stays_attached { old.claims.sessions() } else { session.as_slice() },
         );
-        self.put(Entry::Instance(new.key.clone(), record));
+        self.put_instance(&new.key, record, old.status);
         Ok(Outcome::Renewed)
     }
 
-    fn renew(&mut self, key: &InstanceKey, id: &Option<InstanceId>) -> Answer {
+    fn renew(
+        &mut self,
+        key: &InstanceKey,
+        id: &Option<InstanceId>,
+        status: Option<Status>,
+    ) -> Answer {
         let old = self.record(key).filter(|old| old.id == *id).ok_or(Error::NotRegistered)?;
+        self.set_status(key, old, status);
+        Ok(Outcome::Renewed)
+    }
+
+    /// It counts as a heartbeat too.
+    fn set_status(&mut self, key: &InstanceKey, old: Record, asked: Option<Status>) {
         // A record that came by anything but a stream would call off that stream's grace.
         let via = if old.claims.sessions().is_empty() { old.via } else { Via::Attach };
-        self.put(Entry::Instance(
-            key.clone(),
-            Record { last_heartbeat: self.now.wall, silent: false, mark: Mark::None, via, ..old },
-        ));
-        Ok(Outcome::Renewed)
+        let (before, status) = (old.status, old.next_status(asked));
+        let record = Record {
+            last_heartbeat: self.now.wall,
+            silent: false,
+            mark: Mark::None,
+            via,
+            status,
+            ..old
+        };
+        self.put_instance(key, record, before);
+    }
+
+    fn stop(&mut self, key: &InstanceKey, id: &Option<InstanceId>) -> Outcome {
+        match self.record(key).filter(|old| old.id == *id && id.is_some()) {
+            Some(old) if old.status == Status::Stopping => Outcome::Unchanged,
+            Some(old) => {
+                self.set_status(key, old, Some(Status::Stopping));
+                Outcome::Steered
+            }
+            None => self.deregister(key, id.as_ref(), Departure::Deregistered),
+        }
+    }
+
+    /// An owned instance goes off the list, and stays registered for as long as its owner says.
+    fn withdraw(&mut self, key: &InstanceKey) -> Outcome {
+        let (state, now) = (self.state, self.now.time);
+        let owned = |old: &Record| old.id.is_some() && state.is_owned(key, old, now);
+        match self.record(key).filter(owned) {
+            Some(old) if old.status != Status::Serving => Outcome::Unchanged,
+            Some(old) => {
+                self.set_status(key, old, Some(Status::Unhealthy));
+                Outcome::Steered
+            }
+            None => self.deregister(key, None, Departure::Deregistered),
+        }
     }
 
     /// Spellings are limited because a change to an address visits all of them under the lock.
@@ -207,7 +266,7 @@ impl Planner<'_> {
             Event::of_instance(self.now.wall, EventKind::Joined(record.via), key),
             self.remark,
         );
-        self.put(Entry::Instance(key.clone(), record));
+        self.put_instance(key, record, Status::Serving);
         Ok(Outcome::Joined)
     }
 

@@ -16,7 +16,8 @@ use super::{
     watchers::{VISITS_PER_HOLD, WatcherId, Watchers},
 };
 use crate::model::{
-    Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Mark, Record, WallTime, Write,
+    Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Mark, Record, Status, WallTime,
+    Write,
 };
 
 /// Whether the state is known to have every committed change. Nothing expires unless it is.
@@ -178,6 +179,19 @@ impl State {
         now + self.timeout(&slot.value.record) / 2 >= slot.deadline && self.lives_by_deadline(key)
     }
 
+    /// Whether a living process holds an instance by a stream, here or at another server. A call with no
+    /// id then comes from the executor that this owner speaks for.
+    pub fn is_owned(&self, key: &InstanceKey, record: &Record, now: Time) -> bool {
+        if record.claims.sessions().is_empty() {
+            return false;
+        }
+        match self.attached(key) {
+            // The call may come from a successor now. It is believed unless that would list the address.
+            Some(Attached::Closing(_)) => record.status != Status::Serving,
+            _ => self.catalog.instance(key).is_none_or(|slot| !self.is_overdue(key, slot, now)),
+        }
+    }
+
     /// The time of an instance's last sign of life, if it is known. An open stream that promised no
     /// renewals is such a sign at every moment.
     pub fn last_heard(&self, key: &InstanceKey, now: Now) -> WallTime {
@@ -325,7 +339,9 @@ impl State {
             Key::Instance(key) => {
                 let deregistered = matches!(
                     cause,
-                    Some(EventKind::Left(Departure::Deregistered | Departure::Unhealthy))
+                    Some(EventKind::Left(
+                        Departure::Deregistered | Departure::Unhealthy | Departure::Crashed
+                    ))
                 );
                 if deregistered && let Some(last) = self.catalog.record(&key).and_then(|r| r.peer) {
                     self.origins.removed(&key, last, now);

@@ -37,21 +37,29 @@ impl WriteBehind {
     pub fn heartbeat(&mut self, state: &mut State, command: &Command, now: Now) -> Option<Answer> {
         let (call, session) = match command {
             Command::Register(call, session) => (call, session),
-            Command::Renew(key, id) => {
-                let is_known = state.catalog.record(key).is_some_and(|record| record.id == *id);
-                let renewed = is_known.then(|| self.renew(state, key, now));
-                return Some(renewed.map(|()| Outcome::Renewed).ok_or(Error::NotRegistered));
+            Command::Renew(key, id, status) => {
+                let Some(record) = state.catalog.record(key).filter(|record| record.id == *id)
+                else {
+                    return Some(Err(Error::NotRegistered));
+                };
+                let keeps_status = record.next_status(*status) == record.status;
+                self.renew(state, key, now);
+                return keeps_status.then_some(Ok(Outcome::Renewed));
             }
             _ => return None,
         };
         let (key, record) = (&call.key, state.catalog.record(&call.key)?);
-        // A call without an id takes the instance from its stream, and so does any call once the
-        // stream is closing. The planner knows how.
+        if call.id.is_none() && session.is_none() && state.is_owned(key, record, now.time) {
+            return Some(Ok(Outcome::Renewed));
+        }
+        // Otherwise a call without an id takes the instance from its stream, and so does any call once
+        // the stream is closing. The planner knows how.
         let keeps_streams = session.is_none()
             && state
                 .attached(key)
                 .is_none_or(|how| !matches!(how, Attached::Closing(_)) && call.id.is_some());
-        let repeats = call.repeats(record);
+        let (repeats, outlives_owner) =
+            (call.repeats(record), call.id.is_none() && !record.claims.sessions().is_empty());
         if repeats && keeps_streams && (call.via, call.peer) == (record.via, record.peer) {
             self.renew(state, key, now);
             return Some(Ok(Outcome::Renewed));
@@ -61,8 +69,9 @@ impl WriteBehind {
         if repeats {
             // Only the streams or the origin change, and a crash may as well lose those.
             self.apply_unwritten(state, Key::Instance(key.clone()), plan.txn.writes, now.time);
-        } else {
-            // A call that needs the disk is still a sign of life, and the disk may be failing.
+        } else if !outlives_owner {
+            // A call that needs the disk is still a sign of life, and the disk may be failing. But it must
+            // not make a silent owner look alive, or the planner would leave the address to that.
             self.renew(state, key, now);
         }
         repeats.then_some(plan.answer)
@@ -200,8 +209,13 @@ fn copy_to_disk(state: &State, key: Key) -> Txn {
 /// join after all, and a Deregister is no departure.
 fn allow_for_expiry(state: &State, writes: &mut Vec<Write>, now: Now) {
     let absent = |key| state.catalog.instance(key).is_none();
+    let joins = |write: &Write| {
+        write.event().is_some_and(|event| matches!(event.kind, EventKind::Joined(_)))
+    };
     match &writes[..] {
-        [Write::Put(Entry::Instance(key, record))] if absent(key) => {
+        [.., Write::Put(Entry::Instance(key, record))]
+            if absent(key) && !writes.iter().any(joins) =>
+        {
             let event = Event::of_instance(now.wall, EventKind::Joined(record.via), key);
             writes.insert(0, Write::Event(event));
         }

@@ -10,12 +10,12 @@ use prost::Message;
 use super::format::{DrainValue, EventValue, EventsValue, InstanceValue, PinValue, RemarkValue};
 use crate::model::{
     AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Host, InstanceId,
-    InstanceKey, Key, Labels, ManualList, Mark, Record, Remark, SessionId, Subject, Via, WallTime,
-    seconds,
+    InstanceKey, Key, Labels, ManualList, Mark, Record, Remark, SessionId, Status, Subject, Via,
+    WallTime, seconds,
 };
 
 /// An event's kind is stored as its place here, so new kinds go at the end.
-const EVENT_KINDS: [EventKind; 16] = [
+const EVENT_KINDS: [EventKind; 20] = [
     EventKind::Joined(Via::Grpc),
     EventKind::Joined(Via::Attach),
     EventKind::Joined(Via::XxlJob),
@@ -32,6 +32,10 @@ const EVENT_KINDS: [EventKind; 16] = [
     EventKind::Unpinned,
     EventKind::DrainedWithHost,
     EventKind::UndrainedWithHost,
+    EventKind::Left(Departure::Crashed),
+    EventKind::Became(Status::Serving),
+    EventKind::Became(Status::Unhealthy),
+    EventKind::Became(Status::Stopping),
 ];
 
 type Undecodable = Box<dyn Error>;
@@ -147,6 +151,7 @@ fn encode_record(record: &Record) -> Vec<u8> {
         session: sessions.next().unwrap_or(0),
         older_sessions: sessions.collect(),
         silent: record.silent,
+        status: record.status as u32,
     }
     .encode_to_vec()
 }
@@ -173,6 +178,7 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
         via: Via::from_repr(value.via as usize).unwrap_or_default(),
         peer: value.peer.parse().ok(),
         labels: Labels::new(Field::Labels, &value.labels)?,
+        status: Status::from_repr(value.status.try_into()?).ok_or("unknown status")?,
         id: InstanceId::new(&value.id)?,
         claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions),
     })
@@ -233,6 +239,7 @@ mod tests {
             via: Via::Attach,
             peer: "::1".parse().ok(),
             labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),
+            status: Status::Serving,
             id: Some(id("new")),
             claims: Claims::new(&[id("old")], &[SessionId(9.try_into().unwrap())]),
         };
@@ -289,6 +296,21 @@ mod tests {
             ),
         ];
         fixed.into_iter().for_each(is_fixed);
+    }
+
+    #[test]
+    fn what_format_3_adds_is_fixed() {
+        let (a, stopping) =
+            (key("app", "a"), Record { status: Status::Stopping, ..Record::default() });
+        is_fixed((Entry::Instance(a.clone(), stopping), "EXECUTOR/app/a", b"\x78\x02"));
+        for (kind, number) in
+            [(EventKind::Left(Departure::Crashed), 16), (EventKind::Became(Status::Unhealthy), 18)]
+        {
+            let page = Entry::Events(6, vec![Event::of_instance(WallTime(0), kind, &a)]);
+            let value =
+                [&b"\x0a\x13\x10"[..], &[number], b"\x1a\x0cEXECUTOR/app\x22\x01a"].concat();
+            is_fixed((page, "/events/00000000000000000006", &value));
+        }
     }
 
     fn is_fixed((entry, key, value): (Entry, &str, &[u8])) {

@@ -37,6 +37,7 @@ mod model;
 mod replicas;
 mod rules;
 mod spellings;
+mod status;
 mod waiting;
 mod watching;
 
@@ -62,7 +63,7 @@ use crate::{
     cluster::{self, Mirror},
     model::{
         Departure, Entry, EventKind, Field, Grace, InstanceId, InstanceKey, Labels, Life, Record,
-        Registration, Scope, Txn, Via, Write,
+        Registration, Scope, Status, Txn, Via, Write,
     },
     registry::{
         Attachment, Command, Error, EventFilter, Form, List, Outcome, Page, Profile, Registry,
@@ -293,7 +294,7 @@ impl Node {
     }
 
     async fn renew(&self, call: &Registration) -> Result<Outcome, Error> {
-        self.registry.change(Command::Renew(call.key.clone(), call.id.clone())).await
+        self.registry.change(Command::Renew(call.key.clone(), call.id.clone(), None)).await
     }
 
     async fn attach(&self, registration: Registration) -> Result<Attachment, Error> {

@@ -43,14 +43,16 @@ fn step() -> impl Strategy<Value = Step> {
     let id = || "[123]?".prop_map(|id| InstanceId::new(&id).unwrap());
     let registration = move |via| {
         let ttl = prop_oneof![3 => Just(0), 1 => Just(20)];
-        (key(), id(), ttl, "(east|west)?").prop_map(move |(key, id, ttl_seconds, name)| {
-            Registration {
+        let status = prop_oneof![6 => Just(Status::Serving), 1 => Just(Status::Unhealthy), 1 => Just(Status::Stopping)];
+        (key(), id(), ttl, "(east|west)?", status).prop_map(
+            move |(key, id, ttl_seconds, name, status)| Registration {
+                status,
                 id,
                 ttl_seconds,
                 labels: zone(&name),
                 ..Registration::new(key, via, None)
-            }
-        })
+            },
+        )
     };
     let pin = (app(), "[abc](,[abc])?").prop_map(|(app, list)| {
         let list = ManualList::new(&app, &[list]).unwrap();
@@ -89,6 +91,18 @@ struct Instance {
     life: Life,
     /// Since the last start.
     heard: bool,
+    /// Its last registration was by a stream, or while that was open.
+    had_stream: bool,
+}
+
+impl Instance {
+    fn is_owned(&self, now: u64) -> bool {
+        match self.life {
+            Life::Attached => true,
+            Life::Closing(_) => self.registration.status != Status::Serving,
+            Life::Until(end) => self.had_stream && 2 * now + timeout(&self.registration) < 2 * end,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -119,6 +133,16 @@ impl Model {
                 return None;
             }
         }
+        if new.id.is_none()
+            && new.via != Via::Attach
+            && old.is_some_and(|old| old.is_owned(self.now))
+        {
+            return Some(false);
+        }
+        let stays_stopping = new.id.is_some()
+            && new.id == old_id
+            && old.is_some_and(|old| old.registration.status == Status::Stopping);
+        let status = if stays_stopping { Status::Stopping } else { new.status };
         let stays_attached = new.id.is_some()
             && new.id == old_id
             && old.is_some_and(|old| matches!(old.life, Life::Attached));
@@ -128,7 +152,14 @@ impl Model {
         };
         replaced.extend(old_id);
         replaced.retain(|id| Some(id) != new.id.as_ref());
-        let instance = Instance { registration: new.clone(), replaced, life, heard: true };
+        let had_stream = matches!(life, Life::Attached);
+        let instance = Instance {
+            registration: Registration { status, ..new.clone() },
+            replaced,
+            life,
+            heard: true,
+            had_stream,
+        };
         Some(self.instances.insert(new.key.clone(), instance).is_none())
     }
 
@@ -177,7 +208,10 @@ impl Model {
     }
 
     fn listed(&self, selector: &Labels) -> BTreeSet<InstanceKey> {
-        let automatic = self.instances.keys().filter(|key| !self.pins.contains_key(&key.app()));
+        let serving =
+            self.instances.iter().filter(|(_, one)| one.registration.status == Status::Serving);
+        let automatic =
+            serving.map(|(key, _)| key).filter(|key| !self.pins.contains_key(&key.app()));
         let selected = |key: &&InstanceKey| {
             let labels = self.instances.get(*key).map(|found| &found.registration.labels);
             selector.is_empty() || labels == Some(selector)
@@ -219,7 +253,9 @@ impl Reader {
         while let Some(update) = unread(&mut self.watch).await {
             // Each list with details takes a message of its own.
             let last = self.revision.replace(update.revision);
-            assert!(last < Some(update.revision) || self.scope.details && last == Some(update.revision));
+            assert!(
+                last < Some(update.revision) || self.scope.details && last == Some(update.revision)
+            );
             for list in update.lists {
                 let old =
                     Vec::from_iter(self.copy.extract_if(.., |key, _| key.app() == list.name.app));

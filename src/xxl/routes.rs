@@ -26,7 +26,7 @@ use crate::{
     grpc::code_name,
     http::{Refusal, read_body},
     metrics::Metrics,
-    model::{Departure, Registration, Via},
+    model::{Registration, Via},
     net::{Peer, TrustedProxies},
     registry::{Command, Registry},
 };
@@ -128,9 +128,7 @@ async fn register(
     }
     let change = async {
         match call {
-            Call::Remove => {
-                app.registry.change(Command::Deregister(key, None, Departure::Deregistered)).await
-            }
+            Call::Remove => app.registry.change(Command::Withdraw(key)).await,
             Call::Register => {
                 let origin = app.proxies.origin(peer.ip, &parts.headers);
                 app.registry.register(Registration::new(key, Via::XxlJob, Some(origin))).await

@@ -198,6 +198,7 @@ fn largest(n: usize) -> RegisterRequest {
         labels: (0..32).map(|n| (format!("{n:032}"), "v".repeat(32))).collect(),
         instance_id: "i".repeat(64),
         ttl_seconds: 86_400,
+        status: String::new(),
     }
 }
 

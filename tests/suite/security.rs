@@ -142,6 +142,17 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .await,
             ),
         ),
+        ("StopAndWait", true, {
+            let DeregisterRequest { group, appname, address, .. } = absent.clone();
+            let request = StopAndWaitRequest {
+                group,
+                appname,
+                address,
+                wait_millis: 1,
+                ..Default::default()
+            };
+            code(watchers.stop_and_wait(request).await)
+        }),
         (
             "DeregisterAndWait",
             true,
@@ -234,7 +245,7 @@ async fn one_check_guards_every_rpc_and_route() {
         (Some("s3cret-none"), |_, _| Code::PermissionDenied),
         (Some("s3cret-billing"), |_, scoped| only(!scoped)),
         (Some("s3cret-register"), |name, _| {
-            only(name.contains("egist") || ["Attach", "Renew"].contains(&name))
+            only(name.contains("egist") || ["Attach", "Renew", "StopAndWait"].contains(&name))
         }),
         (Some("s3cret-read"), |name, _| {
             only(

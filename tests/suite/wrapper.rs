@@ -48,10 +48,12 @@ async fn a_command_is_listed_once_it_listens_and_signalled_once_schedulers_have_
     node.comes_to_list("app", &[]).await;
     sleep_ms(500).await;
     assert!(!wrapper.output().contains("signalled"));
+    assert_eq!(node.instances("app").await[0].state, "stopping");
+    assert_eq!(node.metric("livelist_instances_stopping").await, 1.0);
     drop(job);
     assert_eq!(wrapper.exit_code().await, Some(7));
     prints_times(&wrapper, "signalled", 1).await;
-    assert_eq!(node.events("app").await, ["joined attach", "left deregistered"]);
+    assert_eq!(node.events("app").await, ["joined attach", "status stopping", "left deregistered"]);
 }
 
 #[tokio::test]
@@ -77,7 +79,7 @@ async fn a_command_that_ends_takes_its_address_along() {
     let mut wrapper = node.command("register app worker --no-wait -- sh -c");
     wrapper.arg(format!("until {BINARY} list | grep -q worker; do sleep 0.1; done; kill -KILL $$"));
     assert_eq!(run(wrapper).await.code, Some(128 + 9));
-    assert_eq!(node.list("app").await, NONE);
+    assert_eq!(node.events("app").await, ["joined attach", "left crashed"]);
     node.cli("register app worker -- true").await.fails_with("--no-wait");
 }
 
@@ -87,15 +89,20 @@ async fn a_closed_port_or_a_stopped_command_is_off_the_list_until_it_recovers() 
     let wrapper = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
     let port = listen(&address).await;
     node.comes_to_list("app", &[&address]).await;
+    let id = node.instances("app").await.remove(0).instance_id;
     drop(port);
     node.comes_to_list("app", &[]).await;
+    assert!(node.cli("instances").await.ok().contains(" unhealthy "));
+    assert!(node.cli("export").await.ok().contains(r#""status":"unhealthy""#));
+    assert_eq!(node.metric("livelist_instances_unhealthy").await, 1.0);
     let _port = Proxy::at(&address, &node.grpc).await;
     node.comes_to_list("app", &[&address]).await;
     kill_process(started(&wrapper), Signal::STOP).unwrap();
     node.comes_to_list("app", &[]).await;
     kill_process(started(&wrapper), Signal::CONT).unwrap();
     node.comes_to_list("app", &[&address]).await;
-    assert_eq!(node.events("app").await[..4], ["joined attach", "left unhealthy"].repeat(2));
+    assert_eq!(node.events("app").await[1..], ["status unhealthy", "status serving"].repeat(2));
+    assert_eq!(node.instances("app").await[0].instance_id, id);
 }
 
 #[tokio::test]
@@ -277,7 +284,7 @@ async fn a_check_that_mostly_fails_keeps_the_address_off_the_list() {
     let wrapper = checked_by(&node, &dir.path().join("well"), true);
     wrapper.prints("off the list").await;
     sleep_ms(2500).await;
-    assert_eq!(node.events("app").await, ["joined attach", "left unhealthy"]);
+    assert_eq!(node.events("app").await, ["joined attach", "status unhealthy"]);
     std::fs::write(dir.path().join("well"), "").unwrap();
     node.comes_to_list("app", &["a"]).await;
 }
@@ -292,12 +299,12 @@ async fn a_check_may_fail_while_the_server_is_away() {
         wrapper.prints("registered").await;
         node.stop().await;
         std::fs::remove_file(&well).unwrap();
-        wrapper.prints("could not deregister").await;
+        wrapper.prints("off the list").await;
         let mut events = vec!["joined attach"];
         if !recovers_first {
             node.up().await;
             node.comes_to_list("app", &[]).await;
-            events.extend(["left unhealthy", "joined attach"]);
+            events.extend(["status unhealthy", "status serving"]);
         }
         std::fs::write(&well, "").unwrap();
         if recovers_first {
@@ -305,6 +312,7 @@ async fn a_check_may_fail_while_the_server_is_away() {
             node.up().await;
         }
         prints_times(&wrapper, "livelist: registered", 2).await;
+        node.comes_to_list("app", &["a"]).await;
         // The close of a stream that has only just attached again is not taken for a crash.
         sleep_ms(1200).await;
         wrapper.kill();
@@ -312,4 +320,27 @@ async fn a_check_may_fail_while_the_server_is_away() {
         events.push("left disconnected");
         assert_eq!(node.events("app").await, events);
     }
+}
+
+#[tokio::test]
+async fn a_wrapped_xxl_job_executors_own_calls_leave_the_address_with_its_wrapper() {
+    let (node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let done = dir.path().join("done");
+    let script =
+        format!("trap 'until test -e {}; do sleep 0.05; done; exit' TERM; {IDLE}", done.display());
+    let mut wrapper = wrap(&node, &format!("{A} --no-wait --label zone=east"), &script).await;
+    wrapper.prints("registered").await;
+    assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
+    let instance = node.instances("app").await.remove(0);
+    assert_eq!((&*instance.via, instance.labels.len()), ("attach", 1));
+
+    wrapper.signal(Signal::TERM);
+    wrapper.prints("stopping").await;
+    for route in ["registry", "registryRemove", "registry"] {
+        assert_eq!(node.xxl(route, "app", A).await["code"], 200);
+        assert_eq!(node.instances("app").await[0].state, "stopping");
+    }
+    std::fs::write(done, "").unwrap();
+    wrapper.exit_code().await;
+    assert_eq!(node.events("app").await, ["joined attach", "status stopping", "left deregistered"]);
 }

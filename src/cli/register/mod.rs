@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use livelist::{address::Target, client::Executor, proto::DeregisterRequest};
+use livelist::{address::Target, client::Executor};
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::{
     net::TcpStream,
@@ -98,11 +98,8 @@ impl Register {
             self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));
         let executor = self.grace.into_iter().fold(executor, Executor::grace);
         let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
-        let (group, appname, address) =
-            (self.remote.group.clone(), self.app.clone(), self.address.clone());
-        let unhealthy =
-            DeregisterRequest { group, appname, address, unhealthy: true, ..Default::default() };
-        Ok(Listing::new(self.remote.client().await?, executor, unhealthy))
+        let subject = format!("{} in {}", self.address, self.app);
+        Ok(Listing::new(self.remote.client().await?, executor, subject))
     }
 
     async fn port_is_taken(&self) -> Option<()> {
@@ -148,17 +145,25 @@ impl Register {
             tell(format_args!("livelist: not registered, while the command runs on: {refusal}"));
             pending().await
         };
-        let (signal, wait) = tokio::select! {
-            signal = next_stop(&mut signals, &child) => (signal, self.stop_wait),
-            // The signal is for whatever it has left behind.
-            _ = child.exited() => (Signal::TERM, Duration::ZERO),
-            signal = stay => signal,
+        let ending = tokio::select! {
+            signal = next_stop(&mut signals, &child) => Ok(signal),
+            code = child.exited() => Err(code),
+            never = stay => never,
+        };
+        let off_the_list = async {
+            match ending {
+                Ok(_) => listing.stop(self.stop_wait).await,
+                Err(code) => listing.deregister(code != 0).await,
+            }
         };
         tokio::select! {
             _ = next_stop(&mut signals, &child) => {}
-            () = listing.leave(wait) => {}
+            () = off_the_list => {}
         }
-        Ok(self.stop(&child, signal, &mut signals).await.into())
+        // If the command has exited by itself, the signal is for whatever it has left behind.
+        let code = self.stop(&child, ending.unwrap_or(Signal::TERM), &mut signals).await;
+        listing.deregister(false).await;
+        Ok(code.into())
     }
 
     /// Signals the command, and once that has exited, what is left of all that it started. Its children

@@ -6,7 +6,7 @@ import { answerTo, groupOf } from "./questions.js";
 import { stay } from "./state.js";
 import { clock, why } from "./words.js";
 
-const KINDS = ["joined", "left", "expired", "disconnected", "unhealthy", "deregistered", "drained", "undrained", "pinned", "unpinned", "host-drained", "host-undrained"];
+const KINDS = ["joined", "left", "expired", "disconnected", "crashed", "deregistered", "status", "unhealthy", "stopping", "drained", "undrained", "pinned", "unpinned", "host-drained", "host-undrained"];
 
 /** @param {State} state @param {RegistryEvent[]} events @param {boolean} withApp */
 export const eventList = (state, events, withApp) =>

@@ -6,7 +6,7 @@ import { link } from "./place.js";
 /** @type {Record<string, string>} */
 const TONES = {
   live: "good", joined: "good", serving: "good",
-  overdue: "warn", draining: "warn", drained: "warn", "host-drained": "warn",
+  overdue: "warn", unhealthy: "warn", stopping: "warn", draining: "warn", drained: "warn", "host-drained": "warn",
   left: "bad", dead: "bad", silent: "bad", "cut off": "bad",
 };
 

@@ -37,7 +37,7 @@ function kinds(state, found) {
       found.emptied.map((app) => ({ to: { group: app.group, app: app.appname }, what: appOf(app), why: whyEmpty(app) }))),
     kind(count(found.dead_total, "dead address"), "bad", found.dead_total, found.dead.map((one) => about(one, "only its manual list keeps it"))),
     kind(count(found.unhealthy_total, "unhealthy instance"), "warn", found.unhealthy_total,
-      found.unhealthy.map((one) => about(one, `failed its checks at ${clock(one.time)}`))),
+      found.unhealthy.map((one) => about(one, one.time ? `failed its checks at ${clock(one.time)}` : "fails its checks"))),
     kind(count(found.overdue_total, "overdue instance"), "warn", found.overdue_total, found.overdue.map((one) => about(one, `leaves in ${span(one.millis_left)}`))),
     kind(count(lagging.length, "lagging watcher"), "warn", lagging.length,
       lagging.slice(0, 20).map((one) => ({ to: { group: one.group, app: one.appname, view: "watchers" }, what: one.name || one.origin, why: lag(one) }))),

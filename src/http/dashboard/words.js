@@ -40,8 +40,9 @@ export function why(event) {
 }
 
 /** Why an app's list is empty. @param {App} app */
-export function whyEmpty({ emptied_by: last, instances, manual }) {
+export function whyEmpty({ emptied_by: last, instances, drained, manual }) {
   if (last) return `${joined([last.address, last.kind], " ")} at ${clock(last.time)}: ${why(last)}`;
+  if (instances > drained && !manual) return "no instance is serving";
   return instances > 0 || manual ? "every address is drained" : "no instance is registered";
 }
 

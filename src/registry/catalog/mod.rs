@@ -30,7 +30,7 @@ use super::{
     watchers::{Edit, Watchers},
 };
 use crate::model::{
-    AppKey, Drain, Entry, Host, InstanceId, InstanceKey, Key, Record, Standing, limits,
+    AppKey, Drain, Entry, Host, InstanceId, InstanceKey, Key, Record, Standing, Status, limits,
 };
 
 /// A drain counts its instance's absence in steps of this.
@@ -42,6 +42,8 @@ pub struct Catalog {
     /// A list has changed since the revision last moved.
     changed: bool,
     instances: Table<InstanceKey, Instance>,
+    /// How many of them have each status.
+    by_status: [usize; 3],
     /// The deadline is the end of the current hour of absence.
     drains: Table<InstanceKey, Drain>,
     /// With the `ttl_seconds` for which each id is refused.
@@ -135,6 +137,10 @@ impl Catalog {
         self.instances.len()
     }
 
+    pub fn count_with(&self, status: Status) -> usize {
+        self.by_status[status as usize]
+    }
+
     pub fn drain_count(&self) -> usize {
         self.drains.len()
     }
@@ -202,16 +208,18 @@ impl Catalog {
         watchers: &mut Watchers,
     ) {
         let spec = slot.value.record.spec();
-        if self.instances.insert(key, slot).is_none_or(|old| old.record.spec() != spec) {
-            self.changed |= self.edit(key, watchers, |app| app.join(key, spec));
+        let old = self.instances.insert(key, slot).map(|old| old.record.spec());
+        if old.as_ref() != Some(&spec) {
+            old.into_iter().for_each(|old| self.by_status[old.status as usize] -= 1);
+            self.by_status[spec.status as usize] += 1;
+            self.changed |= self.edit(key, watchers, |app| app.set_member(key, Some(spec)));
         }
     }
 
     pub fn remove_instance(&mut self, key: &InstanceKey, now: Time, watchers: &mut Watchers) {
-        if self.instances.remove(key).is_none() {
-            return;
-        }
-        self.changed |= self.edit(key, watchers, |app| app.leave(key));
+        let Some(old) = self.instances.remove(key) else { return };
+        self.by_status[old.record.status as usize] -= 1;
+        self.changed |= self.edit(key, watchers, |app| app.set_member(key, None));
         // A drain's hours of absence count from the departure.
         if let Some(drain) = self.drains.get_mut(key) {
             drain.deadline = now + HOUR;

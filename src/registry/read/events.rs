@@ -10,14 +10,18 @@ use crate::{
     registry::{apps::Apps, error::Error, journal::Cursor, shared::SharedState},
 };
 
-/// Each kind of event, and each reason for a departure.
-const KINDS: [&str; 12] = [
+/// Each kind of event, each reason for a departure, and each status.
+const KINDS: [&str; 16] = [
     "joined",
     "left",
     "deregistered",
     "expired",
     "disconnected",
+    "crashed",
+    "status",
+    "serving",
     "unhealthy",
+    "stopping",
     "drained",
     "undrained",
     "pinned",

@@ -10,7 +10,7 @@ use super::{
     rows::{AppSummary, Details, details},
 };
 use crate::{
-    model::{AppFilter, AppKey, Awaited, Host, InstanceKey, Remark, Scope, limits},
+    model::{AppFilter, AppKey, Awaited, Host, InstanceKey, Remark, Scope, Status, limits},
     registry::{
         apps::Apps,
         backend::Backend,
@@ -66,6 +66,8 @@ pub async fn awaited_addresses(shared: &SharedState, awaited: &Awaited) -> BTree
 
 pub struct Counts {
     pub instances: usize,
+    pub unhealthy: usize,
+    pub stopping: usize,
     pub apps: usize,
     pub drains: usize,
     pub host_drains: usize,
@@ -131,6 +133,8 @@ impl Inspector {
     pub fn counts(&self) -> Counts {
         self.shared.read(|state, _| Counts {
             instances: state.catalog.instance_count(),
+            unhealthy: state.catalog.count_with(Status::Unhealthy),
+            stopping: state.catalog.count_with(Status::Stopping),
             apps: state.catalog.apps().len(),
             drains: state.catalog.drain_count(),
             host_drains: state.catalog.host_drain_count(),

@@ -7,16 +7,19 @@ use super::{
     rows::{AppSummary, Details, First, Smallest, details},
 };
 use crate::{
-    model::{AppFilter, Departure, Event, EventKind},
+    model::{AppFilter, Departure, Event, EventKind, Status, WallTime},
     notices::Notice,
     registry::emptied::REMEMBERED_FOR,
 };
+
+const FELL_ILL: EventKind = EventKind::Became(Status::Unhealthy);
 
 pub struct Problems {
     /// The apps whose list is empty.
     pub emptied: First<AppSummary>,
     pub overdue: First<Details>,
-    /// The departures in the last hour of instances that failed their checks, and are not back.
+    /// For each instance that fails its checks, the event that said so. That is a departure for one that
+    /// left as unhealthy in the last hour, and is not back.
     pub unhealthy: First<Event>,
     /// The addresses that only a manual list keeps listed.
     pub dead: First<Details>,
@@ -45,23 +48,45 @@ impl Inspector {
                 yielder.visit(2).await;
                 emptied.offer(key, AppSummary::emptied(key, event));
             }
-            let mut unhealthy = departures(&shared, &apps, &filter).await;
-            unhealthy.retain(|event| {
-                let age = now.wall.0.saturating_sub(event.time.0);
-                event.kind == EventKind::Left(Departure::Unhealthy)
-                    && u128::from(age) < REMEMBERED_FOR.as_millis()
-            });
-            let mut overdue = Smallest::new(limit);
+            let (mut overdue, mut unhealthy) = (Smallest::new(limit), Smallest::new(limit));
+            for event in departures(&shared, &apps, &filter).await {
+                let age = u128::from(now.wall.0.saturating_sub(event.time.0));
+                if event.kind == EventKind::Left(Departure::Unhealthy)
+                    && age < REMEMBERED_FOR.as_millis()
+                {
+                    unhealthy.offer(event.instance().cloned(), event);
+                }
+            }
             scan(
                 &shared,
-                |state, key, slot, now| state.is_overdue(key, slot, now.time).then(|| key.clone()),
-                |key| {
-                    if filter.allows(key.group(), key.appname()) {
+                |state, key, slot, now| {
+                    let found = (
+                        state.is_overdue(key, slot, now.time),
+                        slot.value.record.status == Status::Unhealthy,
+                    );
+                    (found.0 || found.1).then(|| (key.clone(), found))
+                },
+                |(key, (is_overdue, is_unhealthy))| {
+                    if is_unhealthy && filter.allows(key.group(), key.appname()) {
+                        unhealthy.offer(
+                            Some(key.clone()),
+                            Event::of_instance(WallTime::default(), FELL_ILL, &key),
+                        );
+                    }
+                    if is_overdue && filter.allows(key.group(), key.appname()) {
                         overdue.offer(key, ());
                     }
                 },
             )
             .await;
+            // The journal has the time of each, unless it has dropped that event.
+            let events = shared.read(|state, _| state.journal.all());
+            let unhealthy = unhealthy.finish(|_, event| {
+                let is_same =
+                    |kept: &&Event| kept.kind == event.kind && kept.subject == event.subject;
+                Some(events.iter().map(|(_, kept)| kept).rfind(is_same).unwrap_or(&event).clone())
+            });
+
             let mut notices = shared.notices.current();
             notices.retain(|Notice { kind, subject, .. }| match subject {
                 None => filter.allows_all(),
@@ -78,10 +103,7 @@ impl Inspector {
                 notices,
                 emptied: emptied.finish(|_, app| Some(app)),
                 overdue: overdue.finish(|key, ()| details(state, &key, now)),
-                unhealthy: First {
-                    count: unhealthy.len(),
-                    first: unhealthy.drain(..).take(limit).collect(),
-                },
+                unhealthy,
                 dead: dead.finish(|key, ()| details(state, key, now)),
             })
         })

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    model::{AppKey, Event, Host, InstanceKey, Record, Remark},
+    model::{AppKey, Event, Host, InstanceKey, Record, Remark, Status},
     registry::{
         apps::{App, Drained},
         catalog::Heard,
@@ -19,7 +19,7 @@ pub struct AppSummary {
     pub listed: usize,
     pub drained: usize,
     pub manual: bool,
-    /// The addresses on its list that no instance has registered, as only a manual list can have.
+    /// The addresses on its list where no instance is serving, as only a manual list can have.
     pub dead: usize,
     /// Set for an app that is only remembered.
     pub emptied_by: Option<Event>,
@@ -82,6 +82,8 @@ impl<K: Ord, V> Smallest<K, V> {
 #[strum(serialize_all = "lowercase")]
 pub enum InstanceState {
     Draining,
+    Stopping,
+    Unhealthy,
     /// On a manual list.
     Manual,
     /// Not heard from since the server started.
@@ -117,6 +119,8 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         // The row of the instance stands for a manual list's other spelling of it.
         None if app.in_any_spelling(key, App::has_member) => return None,
         _ if app.drained().contains_key(key) => InstanceState::Draining,
+        Some(slot) if slot.value.record.status == Status::Stopping => InstanceState::Stopping,
+        Some(slot) if slot.value.record.status == Status::Unhealthy => InstanceState::Unhealthy,
         _ if app.pin().is_some() && app.in_any_spelling(key, App::is_pinned) => {
             InstanceState::Manual
         }

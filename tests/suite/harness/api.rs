@@ -90,8 +90,8 @@ impl Api {
     }
 
     pub async fn renew(&self, request: RegisterRequest) -> Result<RenewResponse, Status> {
-        let RegisterRequest { group, appname, address, instance_id, .. } = request;
-        let request = RenewRequest { group, appname, address, instance_id };
+        let RegisterRequest { group, appname, address, instance_id, status, .. } = request;
+        let request = RenewRequest { group, appname, address, instance_id, status };
         Ok(LivenessClient::new(self.0.clone()).renew(request).await?.into_inner())
     }
 
