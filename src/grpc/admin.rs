@@ -231,7 +231,7 @@ impl AdminService {
     ) -> Result<ChangeResponse, Status> {
         let (key, reply) = self.change_drain(caller, request, Command::Drain).await?;
         Ok(ChangeResponse {
-            emptied: !self.registry.inspect().emptied_by_drains([&key]).await.is_empty(),
+            emptied: !self.registry.inspect().emptied_by_drains([key].into()).await.is_empty(),
             ..reply
         })
     }

@@ -8,7 +8,7 @@ use crate::{
     model::{AppKey, Endpoint},
     registry::{
         List,
-        read::{Cached, ListCache, Yielder},
+        read::{Cached, ListCache, ReadQueue, SHORT},
     },
 };
 
@@ -32,26 +32,27 @@ impl Cached for Bytes {
 
 /// The lists in one format.
 #[derive(Clone, Default)]
-pub struct Encodings(ListCache<Bytes>);
+pub struct Encodings {
+    cache: ListCache<Bytes>,
+    queue: ReadQueue,
+}
 
 impl Encodings {
     pub async fn get<E: Encoder>(&self, list: &Arc<List>, encoder: impl FnOnce() -> E) -> Bytes {
         if list.endpoints.len() <= TINY {
-            let mut encoder = encoder();
-            list.endpoints.iter().for_each(|endpoint| encoder.add(endpoint));
-            return encoder.finish(&list.name.app);
+            return encode(list, encoder());
         }
-        self.0
-            .get(&list.name, list.stamp, list.endpoints.len(), || encode(list.clone(), encoder()))
-            .await
+        if let Some(encoded) = self.cache.get(&list.name, list.stamp) {
+            return encoded;
+        }
+        let (is_short, cache, list, encoder) =
+            (list.endpoints.len() <= SHORT, self.cache.clone(), list.clone(), encoder());
+        let make = move || cache.get_or_make(&list.name, list.stamp, || encode(&list, encoder));
+        if is_short { make() } else { Box::pin(self.queue.run(make)).await }
     }
 }
 
-async fn encode(list: Arc<List>, mut encoder: impl Encoder) -> Bytes {
-    let mut yielder = Yielder::default();
-    for endpoint in &list.endpoints {
-        yielder.visit(if list.name.details { 8 } else { 1 }).await;
-        encoder.add(endpoint);
-    }
+fn encode(list: &List, mut encoder: impl Encoder) -> Bytes {
+    list.endpoints.iter().for_each(|endpoint| encoder.add(endpoint));
     encoder.finish(&list.name.app)
 }

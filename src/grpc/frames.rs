@@ -23,7 +23,7 @@ use super::{
 use crate::{
     model::{self, AppKey, limits},
     proto::{AddressDelta, AddressList, Endpoint, WatchGroupResponse},
-    registry::{Delta, Error, List, Update, read::Yielder},
+    registry::{Delta, Error, List, Update},
 };
 
 /// The number of `apps` in both ListGroupResponse and WatchGroupResponse.
@@ -100,7 +100,7 @@ impl Frames {
         let _ = rest.encode(&mut buffer);
         // One value serves as each list's head in turn, so that a page of many allocates less.
         let mut head = AddressList { revision, ..AddressList::default() };
-        let (mut pieces, mut yielder) = (Vec::<(BytesMut, Bytes)>::new(), Yielder::default());
+        let mut pieces = Vec::<(BytesMut, Bytes)>::new();
         for list in lists {
             if list.bytes > limits::MESSAGE_BYTES {
                 return Err(Error::TooManyDetails(list.name.app.clone()));
@@ -116,11 +116,11 @@ impl Frames {
             encode_varint((head.encoded_len() + fields.len()) as u64, &mut buffer);
             let _ = head.encode(&mut buffer);
             if fields.len() < SHARE_FROM {
-                yielder.visit(2 + list.endpoints.len()).await;
                 buffer.put_slice(&fields);
             } else {
                 pieces.push((buffer.split(), fields));
             }
+            tokio::task::coop::consume_budget().await;
         }
         pieces.push((buffer, Bytes::new()));
         let len =

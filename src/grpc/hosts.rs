@@ -41,7 +41,7 @@ impl HostService {
         let changed =
             self.change(&caller, Command::DrainHost(host.clone()), &request.reason).await?;
         let keys = self.registry.inspect().on_host(&host).await;
-        let emptied = self.registry.inspect().emptied_by_drains(&keys).await;
+        let emptied = self.registry.inspect().emptied_by_drains(keys.clone()).await;
         let mut reply = DrainHostResponse {
             changed,
             addresses: keys.len() as u32,

@@ -8,7 +8,7 @@ use super::{
     event::{Event, Subject},
     invalid::Invalid,
     labels::Labels,
-    names::{self, AppKey},
+    names::{self, AppKey, InstanceKey},
 };
 
 /// In a pattern, `*` stands for any text and `?` for one character. The default matches anything.
@@ -62,6 +62,10 @@ impl AppFilter {
 
     pub fn allows(&self, group: &str, appname: &str) -> bool {
         self.allows_group(group) && self.apps.matches(appname)
+    }
+
+    pub fn allows_instance(&self, key: &InstanceKey) -> bool {
+        self.allows(key.group(), key.appname())
     }
 
     pub fn allows_app(&self, app: &AppKey) -> bool {

@@ -14,10 +14,24 @@ use std::{
 use imbl::OrdMap;
 
 use crate::model::{
-    AppKey, Attributes, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Remark, Spec,
+    AppKey, Attributes, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Remark, Scope, Spec,
 };
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
+
+/// The apps that a scope covers, in order, from `start` on.
+pub fn in_scope<'a>(
+    apps: &'a Apps,
+    scope: &'a Scope,
+    start: Bound<&AppKey>,
+) -> impl Iterator<Item = (&'a AppKey, &'a Arc<App>)> + use<'a> {
+    let (first, last) = scope.first_and_last_app();
+    let start = match start.map(AppKey::as_str) {
+        start @ (Bound::Included(name) | Bound::Excluded(name)) if name >= &*first => start,
+        _ => Bound::Included(&*first),
+    };
+    apps.range::<_, str>((start, Bound::Included(&*last))).filter(|(key, _)| scope.covers(key))
+}
 
 /// All lists at one moment.
 #[derive(Clone, Default)]
@@ -186,27 +200,26 @@ impl App {
         }
     }
 
-    /// Visits in order each address that could be on the list, and gives it if it is.
-    pub fn select(
-        &self,
-        selector: &Labels,
-        details: bool,
-    ) -> impl Iterator<Item = Option<Endpoint>> {
+    /// The list under a selector, in order.
+    pub fn select(&self, selector: &Labels, details: bool) -> impl Iterator<Item = Endpoint> {
         let needs_member = details || !selector.is_empty();
         let manual = self
             .pinned()
             .iter()
             .map(move |key| (key, needs_member.then(|| self.member_at(key)).flatten()));
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
-        manual.chain(automatic.map(|(key, spec)| (key, Some(spec)))).map(move |(key, spec)| {
-            let selected =
-                selector.is_empty() || spec.is_some_and(|own| own.labels.satisfy(selector));
-            let serves = self.pin.is_some() || spec.is_some_and(Spec::is_serving);
-            (selected && serves && !self.drained.contains_key(key)).then(|| {
-                let attributes = spec.filter(|_| details).map(Spec::attributes).unwrap_or_default();
-                Endpoint { key: key.clone(), attributes }
-            })
-        })
+        manual.chain(automatic.map(|(key, spec)| (key, Some(spec)))).filter_map(
+            move |(key, spec)| {
+                let selected =
+                    selector.is_empty() || spec.is_some_and(|own| own.labels.satisfy(selector));
+                let serves = self.pin.is_some() || spec.is_some_and(Spec::is_serving);
+                (selected && serves && !self.drained.contains_key(key)).then(|| {
+                    let attributes =
+                        spec.filter(|_| details).map(Spec::attributes).unwrap_or_default();
+                    Endpoint { key: key.clone(), attributes }
+                })
+            },
+        )
     }
 
     /// The first `limit` addresses after `after` that are registered, drained or on the manual list.

@@ -51,7 +51,7 @@ pub use self::{
     watchers::{Form, Profile},
 };
 use self::{
-    backend::Backend, batch::Job, plan::Answer, read::Pages, tasks::Tasks, waits::WatcherSet,
+    backend::Backend, batch::Job, plan::Answer, read::Lists, tasks::Tasks, waits::WatcherSet,
 };
 use crate::{
     model::{
@@ -64,7 +64,7 @@ use crate::{
 pub struct Registry {
     shared: Arc<SharedState>,
     backend: Arc<dyn Backend>,
-    pages: Pages,
+    lists: Lists,
     inspector: Inspector,
     waits: Waits,
     queue: mpsc::Sender<Job>,
@@ -95,11 +95,11 @@ impl Registry {
         let until_closed = closed.clone().drop_guard();
         tasks.spawn("the committer", async move { (committer.await, drop(until_closed)) });
         let inspector = Inspector::new(shared.clone(), backend.clone(), history);
-        let (pages, waits) = (Pages::default(), Waits::new(shared.clone(), watchers));
+        let (lists, waits) = (Lists::default(), Waits::new(shared.clone(), watchers));
         Self {
             shared,
             backend,
-            pages,
+            lists,
             inspector,
             waits,
             queue,
@@ -230,7 +230,7 @@ impl Registry {
         let (current, shared) = (self.backend.catch_up().await, self.shared.clone());
         let snapshot = move || Ok(shared.read(|state, _| state.snapshot(None)));
         let limits = (max_apps, limits::MESSAGE_BYTES);
-        let mut page = self.pages.read(snapshot, scope.into(), after, limits).await?;
+        let mut page = self.lists.page(snapshot, scope.into(), after, limits).await?;
         page.as_of.stale |= !current;
         Ok(page)
     }
@@ -245,7 +245,7 @@ impl Registry {
         while !self.backend.catch_up().await && !self.is_stale() {
             tokio::time::sleep(clock::TICK).await;
         }
-        Watch::new(self.shared.clone(), self.pages.clone(), profile)
+        Watch::new(self.shared.clone(), self.lists.clone(), profile)
     }
 
     /// See [`read::export`].

@@ -32,7 +32,7 @@ impl<'a> Audience<'a> {
         };
         let (apps, as_of) = shared.read(|state, _| state.snapshot(None));
         let all = Labels::default();
-        let listed = apps.values().flat_map(|app| app.select(&all, false).flatten());
+        let listed = apps.values().flat_map(|app| app.select(&all, false));
         saw(as_of.revision, &listed.map(|endpoint| endpoint.key).collect());
         if self.readers.len() < 24 {
             let profile = Profile::new(scope(""), Form::Deltas);
@@ -72,7 +72,7 @@ impl<'a> Audience<'a> {
             _ = look => {}
         }
         for _ in 0..100 {
-            yield_now().await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
             self.look();
         }
         let last = self.lists.values().next_back().unwrap();

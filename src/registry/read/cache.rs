@@ -5,11 +5,10 @@ use std::{hash::RandomState, sync::Arc};
 use parking_lot::Mutex;
 use quick_cache::{Lifecycle, Weighter, unsync::Cache};
 
-use super::fairness::ReadQueue;
 use crate::model::{AppKey, Labels};
 
 const CACHE_BYTES: u64 = 8 << 20;
-/// Whatever is made from more endpoints than this waits for its turn.
+/// Whatever is made from more endpoints than this is made in a queue, on another thread.
 pub const SHORT: usize = 256;
 
 /// Names a list, whatever it holds at the moment.
@@ -50,64 +49,33 @@ impl<V: Cached> Lifecycle<ListName, (u64, V)> for Policy {
 type Values<V> = Cache<ListName, (u64, V), Policy, RandomState, Policy>;
 
 #[derive(Clone)]
-pub struct ListCache<V> {
-    values: Arc<Mutex<Values<V>>>,
-    /// Readers can make up selectors without end, so those have the second queue to themselves.
-    queues: [ReadQueue; 2],
-}
+pub struct ListCache<V>(Arc<Mutex<Values<V>>>);
 
 impl<V: Cached> Default for ListCache<V> {
     fn default() -> Self {
-        let values = Cache::with(CACHE_BYTES, Policy, RandomState::new(), Policy);
-        Self { values: Arc::new(Mutex::new(values)), queues: Default::default() }
+        Self(Arc::new(Mutex::new(Cache::with(CACHE_BYTES, Policy, RandomState::new(), Policy))))
     }
 }
 
 impl<V: Cached> ListCache<V> {
-    /// Returns the value for a list at this `stamp`. `make` is called on a miss, and visits `len` endpoints.
-    pub async fn get<F>(
-        &self,
-        name: &ListName,
-        stamp: u64,
-        len: usize,
-        make: impl FnOnce() -> F,
-    ) -> V
-    where
-        F: Future<Output = V> + Send + 'static,
-    {
-        if let Some(value) = self.cached(name, stamp) {
-            return value;
-        }
-        let queue = &self.queues[usize::from(!name.selector.is_empty())];
-        let making = Box::pin(self.clone().make(name.clone(), stamp, make()));
-        // Readers who miss together line up in the queue, and all but the first then find it cached.
-        if len <= SHORT { making.await } else { Box::pin(queue.run(making)).await }
+    pub fn get(&self, name: &ListName, stamp: u64) -> Option<V> {
+        self.0.lock().get(name).filter(|(own, _)| *own == stamp).map(|(_, value)| value.clone())
     }
 
-    fn cached(&self, name: &ListName, stamp: u64) -> Option<V> {
-        self.values
-            .lock()
-            .get(name)
-            .filter(|(own, _)| *own == stamp)
-            .map(|(_, value)| value.clone())
-    }
-
-    async fn make(self, name: ListName, stamp: u64, making: impl Future<Output = V>) -> V {
-        if let Some(value) = self.cached(&name, stamp) {
-            return value;
-        }
-        let value = making.await;
-        let mut values = self.values.lock();
-        // A reader with an old snapshot must not push out a newer list. An app that is gone has the
-        // stamp 0, and is newer all the same.
-        if stamp == 0 || values.peek(&name).is_none_or(|(own, _)| *own < stamp) {
-            values.insert(name, (stamp, value.clone()));
-        }
-        value
+    pub fn get_or_make(&self, name: &ListName, stamp: u64, make: impl FnOnce() -> V) -> V {
+        self.get(name, stamp).unwrap_or_else(|| {
+            let (value, mut values) = (make(), self.0.lock());
+            // A reader with an old snapshot must not push out a newer list. An app that is gone has the
+            // stamp 0, and is newer all the same.
+            if stamp == 0 || values.peek(name).is_none_or(|(own, _)| *own < stamp) {
+                values.insert(name.clone(), (stamp, value.clone()));
+            }
+            value
+        })
     }
 
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.values.lock().len()
+        self.0.lock().len()
     }
 }

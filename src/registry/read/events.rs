@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use futures_util::{Stream, StreamExt, stream};
 
-use super::{fairness::Yielder, inspect::Inspector};
+use super::inspect::Inspector;
 use crate::{
     model::{AppFilter, Event, EventKind, Field, Host, Invalid, Scope, Subject, WallTime, limits},
-    registry::{apps::Apps, error::Error, journal::Cursor, shared::SharedState},
+    registry::{apps::Apps, error::Error, journal::Cursor},
 };
 
 /// Each kind of event, each reason for a departure, and each status.
@@ -82,24 +82,17 @@ pub struct EventPage {
 }
 
 /// The last departure of each address that has left and is not back among `apps`, newest first.
-pub(super) async fn departures(
-    shared: &SharedState,
+pub(super) fn departures<'a>(
+    events: &'a [(Cursor, Event)],
     apps: &Apps,
     filter: &AppFilter,
-) -> Vec<Event> {
-    let (all, mut yielder) = (shared.read(|state, _| state.journal.all()), Yielder::default());
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
-    for (_, event) in all.into_iter().rev() {
-        yielder.visit(4).await;
-        if let (EventKind::Left(_), Some(key)) = (event.kind, event.instance())
-            && filter.allows(key.group(), key.appname())
-            && seen.insert(key.clone())
-            && !apps.get(key.app_str()).is_some_and(|app| app.has_member(key))
-        {
-            found.push(event);
-        }
-    }
-    found
+) -> impl Iterator<Item = &'a Event> {
+    let mut seen = HashSet::new();
+    events.iter().rev().map(|(_, event)| event).filter(move |event| {
+        let (EventKind::Left(_), Some(key)) = (event.kind, event.instance()) else { return false };
+        let is_back = apps.get(key.app_str()).is_some_and(|app| app.has_member(key));
+        filter.allows_instance(key) && !is_back && seen.insert(key)
+    })
 }
 
 impl Inspector {
@@ -111,8 +104,7 @@ impl Inspector {
         limit: usize,
     ) -> EventPage {
         self.catch_up().await;
-        let shared = self.shared();
-        self.walk(async move |_| {
+        self.walk(move |_, shared| {
             let (mut all, end, dropped) = shared.read(|state, _| {
                 let journal = &state.journal;
                 (journal.all(), journal.end(), journal.has_dropped())
@@ -122,22 +114,11 @@ impl Inspector {
                 // If that event has been dropped, so have all before it.
                 all.truncate(all.iter().position(|(cursor, _)| *cursor == before).unwrap_or(0));
             }
-            let (mut page, mut last, mut yielder) =
-                (EventPage { end, ..EventPage::default() }, None, Yielder::default());
-            for (cursor, event) in all.into_iter().rev() {
-                yielder.visit(2).await;
-                if !filter.keeps(&event) {
-                    continue;
-                }
-                if page.events.len() == limit {
-                    page.before = last;
-                    break;
-                }
-                page.events.push(event);
-                last = Some(cursor);
-            }
-            page.events.reverse();
-            EventPage { kept_since: oldest.filter(|_| page.before.is_none()), ..page }
+            all.retain(|(_, event)| filter.keeps(event));
+            let page = all.split_off(all.len().saturating_sub(limit));
+            let before = page.first().map(|(cursor, _)| *cursor).filter(|_| !all.is_empty());
+            let events = page.into_iter().map(|(_, event)| event).collect();
+            EventPage { events, before, kept_since: oldest.filter(|_| before.is_none()), end }
         })
         .await
     }
@@ -147,9 +128,9 @@ impl Inspector {
         &self,
         position: Option<u64>,
     ) -> impl Stream<Item = Result<Vec<Event>, Error>> + use<> {
-        let end = self.shared().read(|state, _| state.journal.subscribe());
+        let end = self.shared.read(|state, _| state.journal.subscribe());
         let position = position.unwrap_or_else(|| *end.borrow());
-        stream::unfold(Some((self.shared(), end, position)), |next| async {
+        stream::unfold(Some((self.shared.clone(), end, position)), |next| async {
             let (shared, mut end, mut position) = next?;
             end.wait_for(|end| *end > position).await.ok()?;
             Some(match shared.read(|state, _| state.journal.read(&mut position, limits::BATCH)) {

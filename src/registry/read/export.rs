@@ -3,48 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::{Stream, stream};
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{sync::mpsc, task::spawn_blocking};
 
-use super::fairness::Yielder;
 use crate::{
-    model::{AppFilter, AppKey, Drain, Entry, Record},
-    registry::{
-        apps::{App, Apps},
-        error::Error,
-        sessions::Attached,
-        shared::SharedState,
-    },
+    model::{AppFilter, Drain, Entry, Record},
+    registry::{apps::Apps, error::Error, sessions::Attached, shared::SharedState},
 };
 
 /// Entries in one piece, and so records read in one hold of the lock.
 const PIECE: usize = 512;
-
-#[derive(Clone, Copy)]
-enum Section {
-    ManualLists,
-    Drains,
-    Instances,
-}
-
-impl Section {
-    fn of<'a>(self, key: &'a AppKey, app: &'a App) -> Box<dyn Iterator<Item = Entry> + Send + 'a> {
-        match self {
-            Self::ManualLists => Box::new(
-                app.pin()
-                    .into_iter()
-                    .map(|pin| Entry::Pin(key.clone(), pin.list.clone(), pin.remark.clone())),
-            ),
-            Self::Drains => Box::new(app.drained().iter().filter_map(|(key, drained)| {
-                Some(Entry::Drain(key.clone(), Drain { hours: 0, remark: drained.own.clone()? }))
-            })),
-            Self::Instances => Box::new(
-                app.specs()
-                    .map(|(key, spec)| Entry::Instance(key.clone(), Record::of(spec.clone()))),
-            ),
-        }
-    }
-}
 
 /// Host drains come first, and then all manual lists, drains and instances. In that order, an import
 /// never lists an address that it is about to take out.
@@ -55,42 +22,32 @@ pub fn export(
     let (apps, hosts) = shared.read(|state, _| {
         let hosts = state.catalog.host_drains().filter(|_| filter.allows_all());
         let hosts = hosts.map(|(host, one)| Entry::HostDrain(host.clone(), one.drain.clone()));
-        if state.is_stale() {
-            Err(Error::Stale)
-        } else {
-            Ok((state.catalog.apps().clone(), hosts.collect()))
-        }
+        (!state.is_stale())
+            .then(|| (state.catalog.apps().clone(), Vec::from_iter(hosts)))
+            .ok_or(Error::Stale)
     })?;
     let (sender, mut pieces) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(tokio::spawn(send_all(shared, apps, filter, hosts, sender)));
-    Ok(stream::poll_fn(move |cx| (&task, pieces.poll_recv(cx)).1))
+    spawn_blocking(move || {
+        let mut rest = hosts.into_iter().chain(entries(&apps, &filter)).peekable();
+        while rest.peek().is_some() {
+            sender.blocking_send(with_times(&shared, rest.by_ref().take(PIECE).collect())).ok()?;
+        }
+        Some(())
+    });
+    Ok(stream::poll_fn(move |cx| pieces.poll_recv(cx)))
 }
 
-async fn send_all(
-    shared: Arc<SharedState>,
-    apps: Apps,
-    filter: AppFilter,
-    mut piece: Vec<Entry>,
-    to: mpsc::Sender<Vec<Entry>>,
-) {
-    let mut yielder = Yielder::default();
-    for section in [Section::ManualLists, Section::Drains, Section::Instances] {
-        for (key, app) in &apps {
-            yielder.visit(1).await;
-            if !filter.allows_app(key) {
-                continue;
-            }
-            for entry in section.of(key, app) {
-                // The reader's encoding of an entry costs several times a visit.
-                yielder.visit(4).await;
-                piece.push(entry);
-                if piece.len() >= PIECE {
-                    let _ = to.send(with_times(&shared, std::mem::take(&mut piece))).await;
-                }
-            }
-        }
-    }
-    let _ = to.send(with_times(&shared, piece)).await;
+fn entries(apps: &Apps, filter: &AppFilter) -> impl Iterator<Item = Entry> {
+    let apps = || apps.iter().filter(|(key, _)| filter.allows_app(key));
+    let pins = apps().filter_map(|(key, app)| {
+        app.pin().map(|pin| Entry::Pin(key.clone(), pin.list.clone(), pin.remark.clone()))
+    });
+    let drains = apps().flat_map(|(_, app)| app.drained()).filter_map(|(key, drained)| {
+        Some(Entry::Drain(key.clone(), Drain { hours: 0, remark: drained.own.clone()? }))
+    });
+    let specs = apps().flat_map(|(_, app)| app.specs());
+    pins.chain(drains)
+        .chain(specs.map(|(key, spec)| Entry::Instance(key.clone(), Record::of(spec.clone()))))
 }
 
 /// A snapshot has no times, so they are read now. An instance that has left meanwhile gets none.

@@ -4,9 +4,8 @@ use std::{fmt::Write, net::IpAddr};
 
 use super::{
     events::departures,
-    fairness::Yielder,
     inspect::{Inspector, scan},
-    rows::{AppSummary, Details, First, Smallest, details},
+    rows::{AppSummary, Details, First, Smallest, details, summaries},
 };
 use crate::model::{AppFilter, Event, Host, InstanceKey, Labels};
 
@@ -90,62 +89,45 @@ impl Inspector {
     /// Up to `limit` of each kind, whole matches first.
     pub async fn find(&self, text: &str, filter: AppFilter, limit: usize) -> Found {
         self.catch_up().await;
-        let (shared, mut wanted) = (self.shared(), Wanted::new(text));
-        self.search(async move |apps| {
-            let (mut names, mut addresses, mut yielder) =
-                (Smallest::new(limit), Smallest::new(limit), Yielder::default());
-            for (key, app) in &apps {
-                yielder.visit(2).await;
-                if !filter.allows_app(key) {
-                    continue;
+        let mut wanted = Wanted::new(text);
+        self.search(move |apps, shared| {
+            let (mut names, mut addresses, mut left) =
+                (Smallest::new(limit), Smallest::new(limit), Smallest::new(limit));
+            for app in summaries(shared, &apps).filter(|app| filter.allows_app(&app.key)) {
+                if let Some(found) = wanted.in_name(app.key.appname()) {
+                    names.offer((found, app.key.clone()), app);
                 }
-                if let Some(found) = wanted.in_name(key.appname()) {
-                    names.offer((found, key), AppSummary::new(key, app));
-                }
+            }
+            for (_, app) in apps.iter().filter(|(key, _)| filter.allows_app(key)) {
                 let only_drained = app.drained().keys().filter(|key| !app.is_pinned(key));
-                for key in app.pinned().iter().chain(only_drained) {
-                    yielder.visit(4).await;
-                    if let Some(found) = wanted.in_address(key).filter(|_| !app.has_member(key)) {
-                        addresses.offer((found, key.clone()), ());
-                    }
-                }
-            }
-            let (emptied, now) = shared.read(|state, now| (state.emptied.apps().clone(), now.time));
-            for (key, event) in emptied.iter(&apps, now) {
-                yielder.visit(2).await;
-                if let Some(found) =
-                    wanted.in_name(key.appname()).filter(|_| filter.allows_app(key))
+                for key in
+                    app.pinned().iter().chain(only_drained).filter(|key| !app.has_member(key))
                 {
-                    names.offer((found, key), AppSummary::emptied(key, event));
+                    wanted
+                        .in_address(key)
+                        .into_iter()
+                        .for_each(|found| addresses.offer((found, key.clone()), ()));
                 }
             }
-            let mut left = Smallest::new(limit);
-            for (age, event) in departures(&shared, &apps, &filter).await.into_iter().enumerate() {
-                yielder.visit(4).await;
-                let found = event
-                    .instance()
-                    .and_then(|key| wanted.in_address(key).or(wanted.in_name(key.appname())));
+            let events = shared.read(|state, _| state.journal.all());
+            for (age, event) in departures(&events, &apps, &filter).enumerate() {
+                let key = event.instance();
+                let found =
+                    key.and_then(|key| wanted.in_address(key).or(wanted.in_name(key.appname())));
                 found.into_iter().for_each(|found| left.offer((found, age), event.clone()));
             }
-            scan(
-                &shared,
-                |_, key, slot, _| {
-                    Some((key.clone(), slot.value.record.labels.clone(), slot.value.record.peer))
-                },
-                |(key, labels, origin)| {
-                    let found = [
-                        wanted.in_address(&key),
-                        wanted.in_labels(&labels),
-                        origin.and_then(|ip| wanted.in_origin(ip)),
-                    ];
-                    if let Some(best) = found.into_iter().flatten().min()
-                        && filter.allows(key.group(), key.appname())
-                    {
-                        addresses.offer((best, key), ());
-                    }
-                },
-            )
-            .await;
+            let instances = scan(shared, |_, key, slot, _| {
+                Some((key.clone(), slot.value.record.labels.clone(), slot.value.record.peer))
+            });
+            for (key, labels, origin) in instances {
+                let in_origin = origin.and_then(|ip| wanted.in_origin(ip));
+                let found = [wanted.in_address(&key), wanted.in_labels(&labels), in_origin];
+                if let Some(best) =
+                    found.into_iter().flatten().min().filter(|_| filter.allows_instance(&key))
+                {
+                    addresses.offer((best, key), ());
+                }
+            }
             Found {
                 apps: names.finish(|_, app| Some(app)),
                 addresses: shared

@@ -6,13 +6,13 @@ use std::{collections::BTreeSet, ops::Bound, sync::Arc};
 use tokio::{sync::watch, task::yield_now};
 
 use super::{
-    fairness::{ReadQueue, Walk, Yielder},
-    rows::{AppSummary, Details, details},
+    queue::ReadQueue,
+    rows::{AppSummary, Details, details, summaries},
 };
 use crate::{
     model::{AppFilter, AppKey, Awaited, Host, InstanceKey, Remark, Scope, Status, limits},
     registry::{
-        apps::Apps,
+        apps::{Apps, in_scope},
         backend::Backend,
         catalog::{HostSearch, Instance, Slot},
         clock::Now,
@@ -25,29 +25,19 @@ use crate::{
 /// Instances that a scan looks at in one hold of the lock.
 const SCAN: usize = 1024;
 
-/// Calls `pick` for each instance under the lock, and `visit` with each result outside it. An instance
-/// that comes or goes meanwhile may be missed, and a few may be seen twice.
-pub(super) async fn scan<T>(
+/// Gives what `pick` takes of each instance under the lock. An instance that comes or goes meanwhile may
+/// be missed, and a few may be seen twice.
+pub(super) fn scan<T>(
     shared: &SharedState,
     pick: impl Fn(&State, &InstanceKey, &Slot<Instance>, Now) -> Option<T>,
-    mut visit: impl FnMut(T),
-) {
-    let (mut end, mut yielder) =
-        (shared.read(|state, _| state.catalog.instance_count()), Yielder::default());
-    while end > 0 {
-        let numbers = end.saturating_sub(SCAN)..end;
-        end = numbers.start;
-        let picked = shared.read(|state, now| {
-            Vec::from_iter(
-                state
-                    .catalog
-                    .instances(numbers)
-                    .filter_map(|(key, slot)| pick(state, key, slot, now)),
-            )
-        });
-        picked.into_iter().for_each(&mut visit);
-        yielder.visit(2 * SCAN).await;
-    }
+) -> impl Iterator<Item = T> {
+    let count = shared.read(|state, _| state.catalog.instance_count());
+    (0..count).step_by(SCAN).rev().flat_map(move |start| {
+        shared.read(|state, now| {
+            let instances = state.catalog.instances(start..start + SCAN);
+            Vec::from_iter(instances.filter_map(|(key, slot)| pick(state, key, slot, now)))
+        })
+    })
 }
 
 /// For a host, these are its addresses that are registered or on a manual list.
@@ -76,7 +66,7 @@ pub struct Counts {
 }
 
 pub struct Inspector {
-    shared: Arc<SharedState>,
+    pub(super) shared: Arc<SharedState>,
     backend: Arc<dyn Backend>,
     history: watch::Receiver<History>,
     /// Apart from the queues of lists, so that no operator's search delays a scheduler.
@@ -91,43 +81,32 @@ impl Inspector {
         backend: Arc<dyn Backend>,
         history: watch::Receiver<History>,
     ) -> Self {
-        Self {
-            shared,
-            backend,
-            history,
-            queue: ReadQueue::default(),
-            searches: ReadQueue::default(),
-        }
-    }
-
-    pub(super) fn shared(&self) -> Arc<SharedState> {
-        self.shared.clone()
+        let (queue, searches) = Default::default();
+        Self { shared, backend, history, queue, searches }
     }
 
     pub(super) async fn catch_up(&self) {
         self.backend.catch_up().await;
     }
 
-    fn apps_now(shared: &SharedState) -> Apps {
-        shared.read(|state, _| state.snapshot(None).0)
-    }
-
-    /// Runs `read` on the apps as they are when its turn comes.
-    pub(super) async fn walk<F>(&self, read: impl FnOnce(Apps) -> F + Send + 'static) -> F::Output
-    where
-        F: Future<Output: Send + 'static> + Send,
-    {
+    /// Runs `read` on another thread, with the apps as they are when its turn comes.
+    pub(super) async fn walk<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Apps, &SharedState) -> T + Send + 'static,
+    ) -> T {
         let shared = self.shared.clone();
-        self.queue.run(async move { read(Self::apps_now(&shared)).await }).await
+        self.queue.run(move || read(shared.read(|state, _| state.snapshot(None).0), &shared)).await
     }
 
     /// As [`Self::walk`], for a read that also [`scan`]s.
-    pub(super) async fn search<F>(&self, read: impl FnOnce(Apps) -> F + Send + 'static) -> F::Output
-    where
-        F: Future<Output: Send + 'static> + Send,
-    {
+    pub(super) async fn search<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Apps, &SharedState) -> T + Send + 'static,
+    ) -> T {
         let shared = self.shared.clone();
-        self.searches.run(async move { read(Self::apps_now(&shared)).await }).await
+        self.searches
+            .run(move || read(shared.read(|state, _| state.snapshot(None).0), &shared))
+            .await
     }
 
     pub fn counts(&self) -> Counts {
@@ -166,40 +145,28 @@ impl Inspector {
     }
 
     /// The apps of these addresses that would have a list, were it not for drains.
-    pub async fn emptied_by_drains<'a>(
-        &self,
-        keys: impl IntoIterator<Item = &'a InstanceKey>,
-    ) -> BTreeSet<AppKey> {
-        let (apps, mut yielder, mut names) =
-            (Self::apps_now(&self.shared), Yielder::default(), BTreeSet::new());
-        for key in keys {
-            let Some(app) = apps.get(key.app_str()) else { continue };
-            names.extend((app.listed() == 0 && app.candidates() > 0).then(|| key.app()));
-            yielder.visit(1 + app.pinned().len()).await;
-        }
-        names
+    pub async fn emptied_by_drains(&self, keys: BTreeSet<InstanceKey>) -> BTreeSet<AppKey> {
+        self.walk(move |apps, _| {
+            let mut names = BTreeSet::from_iter(keys.iter().map(InstanceKey::app));
+            names.retain(|name| {
+                apps.get(name).is_some_and(|app| app.listed() == 0 && app.candidates() > 0)
+            });
+            names
+        })
+        .await
     }
 
     /// The length of up to `limit` apps' lists, and the number of apps that are left out. The empty
     /// ones go first, since alerts are about those.
     pub async fn list_lengths(&self, limit: usize) -> (Vec<(AppKey, usize)>, usize) {
-        let shared = self.shared();
-        self.walk(async move |apps| {
-            let (emptied, now) = shared.read(|state, now| (state.emptied.apps().clone(), now.time));
-            let emptied = emptied.iter(&apps, now).map(|(key, _)| (key, 0, 0));
-            let (mut kept, mut count, mut yielder) =
-                ([Vec::new(), Vec::new()], 0, Yielder::default());
-            for (key, listed, work) in
-                emptied.chain(apps.iter().map(|(key, app)| (key, app.listed(), app.pinned().len())))
-            {
+        self.walk(move |apps, shared| {
+            let (mut kept, mut count) = ([Vec::new(), Vec::new()], 0_usize);
+            for AppSummary { key, listed, .. } in summaries(shared, &apps) {
                 let kept = &mut kept[usize::from(listed > 0)];
-                kept.extend((kept.len() < limit).then(|| (key.clone(), listed)));
+                kept.extend((kept.len() < limit).then_some((key, listed)));
                 count += 1;
-                yielder.visit(1 + work).await;
             }
-            let lengths = Vec::from_iter(kept.into_iter().flatten().take(limit));
-            let left_out = count - lengths.len();
-            (lengths, left_out)
+            (kept.into_iter().flatten().take(limit).collect(), count.saturating_sub(limit))
         })
         .await
     }
@@ -210,23 +177,15 @@ impl Inspector {
 
     /// The groups in which `filter` allows an app.
     pub async fn groups(&self, filter: AppFilter) -> Vec<String> {
-        self.walk(async move |apps| {
-            let (mut groups, mut start, mut yielder) =
-                (Vec::new(), String::new(), Yielder::default());
-            'groups: while groups.len() < limits::BATCH {
-                for (app, _) in apps.range::<_, str>((Bound::Included(&*start), Bound::Unbounded)) {
-                    yielder.visit(1).await;
-                    if filter.allows_app(app) {
-                        groups.push(app.group().to_owned());
-                        // '0' is the character after '/'.
-                        start = format!("{}0", app.group());
-                        continue 'groups;
-                    }
-                }
-                break;
-            }
-            groups.sort();
-            groups
+        self.walk(move |apps, _| {
+            let first_from = |start: &str| {
+                let mut rest = apps.range::<_, str>((Bound::Included(start), Bound::Unbounded));
+                Some(rest.find(|(app, _)| filter.allows_app(app))?.0.group().to_owned())
+            };
+            // '0' is the character after '/'.
+            let groups =
+                std::iter::successors(first_from(""), |last| first_from(&format!("{last}0")));
+            BTreeSet::from_iter(groups.take(limits::BATCH)).into_iter().collect()
         })
         .await
     }
@@ -234,11 +193,12 @@ impl Inspector {
     /// One app, also if it is only remembered.
     pub async fn app(&self, key: &AppKey) -> Option<AppSummary> {
         self.catch_up().await;
-        let (apps, gone, now) = self
-            .shared()
-            .read(|state, now| (state.snapshot(None).0, state.emptied.apps().clone(), now.time));
-        let remembered = || gone.get(key, now).map(|event| AppSummary::emptied(key, event));
-        apps.get(key).map(|app| AppSummary::new(key, app)).or_else(remembered)
+        let ((apps, _), last) = self
+            .shared
+            .read(|state, now| (state.snapshot(None), state.emptied.get(key, now.time).cloned()));
+        apps.get(key)
+            .map(|app| AppSummary::new(key, app))
+            .or(last.map(|event| AppSummary::emptied(key, &event)))
     }
 
     /// Up to `limit` apps whose name holds `search`, and the app to resume after if there are more.
@@ -251,21 +211,15 @@ impl Inspector {
     ) -> (Vec<AppSummary>, Option<AppKey>) {
         self.catch_up().await;
         let search = search.trim().to_lowercase();
-        self.walk(async move |apps| {
+        self.walk(move |apps, _| {
             let start = after.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
-            let (mut walk, mut found) = (Walk::new(&apps, &scope, start), Vec::<AppSummary>::new());
-            while let Some((key, app)) = walk.next().await {
-                if !key.appname().to_lowercase().contains(&search) {
-                    continue;
-                }
-                if found.len() == limit {
-                    let last = found.last().map(|last| last.key.clone());
-                    return (found, last);
-                }
-                walk.yielder.visit(app.pinned().len()).await;
-                found.push(AppSummary::new(key, app));
-            }
-            (found, None)
+            let mut found = in_scope(&apps, &scope, start)
+                .filter(|(key, _)| key.appname().to_lowercase().contains(&search));
+            let rows = Vec::from_iter(
+                found.by_ref().take(limit).map(|(key, app)| AppSummary::new(key, app)),
+            );
+            let last = found.next().and(rows.last()).map(|last| last.key.clone());
+            (rows, last)
         })
         .await
     }
@@ -278,21 +232,18 @@ impl Inspector {
         limit: usize,
     ) -> (Vec<Details>, Option<InstanceKey>) {
         self.catch_up().await;
-        let shared = self.shared.clone();
-        self.walk(async move |apps| {
+        self.walk(move |apps, shared| {
             let first_app = after.as_ref().map(InstanceKey::app);
             let start = first_app.as_ref().map_or(Bound::Unbounded, Bound::Included);
-            let (mut walk, mut keys) = (Walk::new(&apps, &scope, start), Vec::new());
+            let (mut walk, mut keys) = (in_scope(&apps, &scope, start), Vec::new());
             while keys.len() <= limit
-                && let Some((name, app)) = walk.next().await
+                && let Some((name, app)) = walk.next()
             {
                 let after = after.as_ref().filter(|_| Some(name) == first_app.as_ref());
                 keys.extend(app.known(after, limit + 1 - keys.len()));
             }
             let more = keys.len() > limit;
             keys.truncate(limit);
-            // The look-ups, and the caller's encoding of each row, cost several times a visit.
-            walk.yielder.visit(8 * keys.len()).await;
             let rows = shared.read(|state, now| {
                 keys.iter().filter_map(|key| details(state, key, now)).collect()
             });

@@ -1,18 +1,27 @@
-//! An app's list as one reader sees it, built once for all who ask for the same.
+//! Lists as one reader sees them, each built once for all who ask for the same, and pages of them.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    ops::Bound,
+    sync::{Arc, OnceLock},
+};
 
 use super::{
     cache::{Cached, ListCache, ListName, SHORT},
-    fairness::Yielder,
+    queue::ReadQueue,
 };
 use crate::{
     model::{AppKey, Endpoint, Scope},
     registry::{
-        apps::App,
+        apps::{App, Apps, in_scope},
+        error::Error,
+        state::AsOf,
         watchers::{fingerprint, overhead, with_attributes},
     },
 };
+
+/// A page ends once it has visited this many apps and addresses, even if it has found nothing,
+/// so that the readers behind it get their turn.
+const VISITS_PER_PAGE: usize = 250_000;
 
 pub struct List {
     pub name: ListName,
@@ -43,16 +52,12 @@ impl Cached for Arc<List> {
 }
 
 impl List {
-    async fn build(name: ListName, app: Arc<App>) -> Arc<Self> {
-        let (mut endpoints, mut bytes, mut yielder) =
-            (Vec::new(), overhead(&name.app), Yielder::default());
-        for selected in app.select(&name.selector, name.details) {
-            yielder.visit(1).await;
-            let Some(endpoint) = selected else { continue };
-            bytes +=
-                endpoint.key.list_bytes() + if name.details { endpoint.detail_bytes() } else { 0 };
-            endpoints.push(endpoint);
-        }
+    fn build(name: ListName, app: &App) -> Arc<Self> {
+        let endpoints = Vec::from_iter(app.select(&name.selector, name.details));
+        let size = |one: &Endpoint| {
+            one.key.list_bytes() + if name.details { one.detail_bytes() } else { 0 }
+        };
+        let bytes = overhead(&name.app) + endpoints.iter().map(size).sum::<usize>();
         Arc::new(Self { name, stamp: app.stamp(), endpoints, bytes, fingerprint: OnceLock::new() })
     }
 
@@ -62,21 +67,87 @@ impl List {
     }
 }
 
+pub struct Page {
+    /// In the order of their names.
+    pub lists: Vec<Arc<List>>,
+    /// Set when there may be more: the app after which they start.
+    pub resume_after: Option<AppKey>,
+    pub as_of: AsOf,
+}
+
 #[derive(Clone, Default)]
-pub struct Lists(ListCache<Arc<List>>);
+pub struct Lists {
+    cache: ListCache<Arc<List>>,
+    long_lists: ReadQueue,
+    /// Readers can make up selectors without end, and must not delay the plain lists by that.
+    long_selections: ReadQueue,
+    groups: ReadQueue,
+}
+
+fn name(key: &AppKey, app: &App, scope: &Scope) -> ListName {
+    let (selector, details) = (scope.selector.clone(), scope.details);
+    ListName { app: key.clone(), selector, details, manual: app.pin().is_some() }
+}
 
 impl Lists {
-    pub async fn get(&self, key: &AppKey, app: &Arc<App>, scope: &Scope) -> Arc<List> {
-        let (selector, details, manual) =
-            (scope.selector.clone(), scope.details, app.pin().is_some());
-        let name = ListName { app: key.clone(), selector, details, manual };
+    pub async fn get(&self, key: &AppKey, app: Arc<App>, scope: &Arc<Scope>) -> Arc<List> {
+        if app.candidates() <= SHORT {
+            return self.get_or_build(key, &app, scope);
+        }
+        if let Some(list) = self.cache.get(&name(key, &app, scope), app.stamp()) {
+            return list;
+        }
+        // Readers who miss together line up here, and all but the first then find the list cached.
+        let queue =
+            if scope.selector.is_empty() { &self.long_lists } else { &self.long_selections };
+        let (this, key, scope) = (self.clone(), key.clone(), scope.clone());
+        Box::pin(queue.run(move || this.get_or_build(&key, &app, &scope))).await
+    }
+
+    fn get_or_build(&self, key: &AppKey, app: &App, scope: &Scope) -> Arc<List> {
+        let name = name(key, app, scope);
         // A whole group's short selections are seldom asked for again, and would push others out.
         if scope.app.is_none() && !name.selector.is_empty() && app.candidates() <= SHORT {
-            return Box::pin(List::build(name, app.clone())).await;
+            return List::build(name, app);
         }
-        self.0
-            .get(&name, app.stamp(), app.candidates(), || List::build(name.clone(), app.clone()))
-            .await
+        self.cache.get_or_make(&name, app.stamp(), || List::build(name.clone(), app))
+    }
+
+    /// A named app's list even if empty, or a group's lists that are not. The page holds at most
+    /// `max_apps`, and passes `max_bytes` only with a single list. `snapshot` is called when the
+    /// reader's turn has come.
+    pub async fn page(
+        &self,
+        snapshot: impl FnOnce() -> Result<(Apps, AsOf), Error> + Send + 'static,
+        scope: Arc<Scope>,
+        after: Option<AppKey>,
+        (max_apps, max_bytes): (usize, usize),
+    ) -> Result<Page, Error> {
+        if let Some(key) = &scope.app {
+            let (app, as_of) = snapshot().map(|(apps, as_of)| (apps.get(key).cloned(), as_of))?;
+            let list = self.get(key, app.unwrap_or_default(), &scope).await;
+            return Ok(Page { lists: vec![list], resume_after: None, as_of });
+        }
+        let this = self.clone();
+        let read = move || {
+            let (apps, as_of) = snapshot()?;
+            let (mut lists, mut bytes, mut visits, mut last) = (Vec::new(), 0, 0, None::<&AppKey>);
+            for (key, app) in
+                in_scope(&apps, &scope, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
+            {
+                let list = Some(this.get_or_build(key, app, &scope))
+                    .filter(|list| !list.endpoints.is_empty());
+                bytes += list.as_ref().map_or(0, |list| list.bytes);
+                let full = !lists.is_empty() && (lists.len() >= max_apps || bytes > max_bytes);
+                if list.is_some() && full || visits > VISITS_PER_PAGE {
+                    return Ok(Page { lists, resume_after: last.cloned(), as_of });
+                }
+                lists.extend(list);
+                (visits, last) = (visits + 1 + app.candidates(), Some(key));
+            }
+            Ok(Page { lists, resume_after: None, as_of })
+        };
+        Box::pin(self.groups.run(read)).await
     }
 }
 
@@ -88,19 +159,19 @@ mod tests {
         testing::key,
     };
 
-    #[tokio::test]
-    async fn selectors_that_match_nothing_leave_little_memory_behind() {
+    #[test]
+    fn selectors_that_match_nothing_leave_little_memory_behind() {
         let (lists, app, key) = (Lists::default(), Arc::<App>::default(), key("app", "a").app());
         let scope = |appname, n: usize| {
             let selector =
                 Labels::new(Field::Selector, &[(n.to_string(), "x".repeat(2000))].into());
             Scope { selector: selector.unwrap(), ..Scope::new("", appname).unwrap() }
         };
-        lists.get(&key, &app, &scope("", 0)).await;
-        assert_eq!(lists.0.len(), 0);
+        lists.get_or_build(&key, &app, &scope("", 0));
+        assert_eq!(lists.cache.len(), 0);
         for n in 0..20_000 {
-            lists.get(&key, &app, &scope("app", n)).await;
+            lists.get_or_build(&key, &app, &scope("app", n));
         }
-        assert!((1..=4200).contains(&lists.0.len()));
+        assert!((1..=4200).contains(&lists.cache.len()));
     }
 }

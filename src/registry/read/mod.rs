@@ -1,26 +1,24 @@
-//! Answers readers. Whatever can be long works on a snapshot, outside the lock.
+//! Answers readers. Whatever can be long works on a snapshot, outside the lock and on another thread.
 
 mod cache;
 mod events;
 mod export;
-mod fairness;
 mod find;
 mod hints;
 mod inspect;
 mod lists;
-mod pages;
 mod problems;
+mod queue;
 pub mod rows;
 mod watch;
 
 pub use self::{
-    cache::{Cached, ListCache},
+    cache::{Cached, ListCache, SHORT},
     events::{EventFilter, EventPage},
     export::export,
-    fairness::Yielder,
     inspect::{Inspector, awaited_addresses},
-    lists::List,
-    pages::{Page, Pages},
+    lists::{List, Lists, Page},
+    queue::ReadQueue,
     rows::{AppSummary, Details, First},
     watch::{Delta, Reporter, Update, Watch},
 };

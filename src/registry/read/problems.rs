@@ -2,17 +2,14 @@
 
 use super::{
     events::departures,
-    fairness::Yielder,
     inspect::{Inspector, scan},
-    rows::{AppSummary, Details, First, Smallest, details},
+    rows::{AppSummary, Details, First, Smallest, details, summaries},
 };
 use crate::{
     model::{AppFilter, Departure, Event, EventKind, Status, WallTime},
     notices::Notice,
     registry::emptied::REMEMBERED_FOR,
 };
-
-const FELL_ILL: EventKind = EventKind::Became(Status::Unhealthy);
 
 pub struct Problems {
     /// The apps whose list is empty.
@@ -29,58 +26,42 @@ pub struct Problems {
 impl Inspector {
     /// Up to `limit` of each kind.
     pub async fn problems(&self, filter: AppFilter, limit: usize) -> Problems {
-        let shared = self.shared();
-        self.search(async move |apps| {
-            let (gone, now) = shared.read(|state, now| (state.emptied.apps().clone(), now));
-            let (mut emptied, mut dead, mut yielder) =
-                (Smallest::new(limit), Smallest::new(limit), Yielder::default());
-            for (key, app) in &apps {
-                yielder.visit(1 + 4 * app.pinned().len()).await;
-                if filter.allows_app(key) {
-                    if app.listed() == 0 {
-                        emptied.offer(key, AppSummary::new(key, app));
-                    }
-                    app.dead().for_each(|key| dead.offer(key, ()));
-                }
-            }
-            for (key, event) in gone.iter(&apps, now.time).filter(|(key, _)| filter.allows_app(key))
-            {
-                yielder.visit(2).await;
-                emptied.offer(key, AppSummary::emptied(key, event));
-            }
+        self.search(move |apps, shared| {
+            let (mut emptied, mut dead) = (Smallest::new(limit), Smallest::new(limit));
             let (mut overdue, mut unhealthy) = (Smallest::new(limit), Smallest::new(limit));
-            for event in departures(&shared, &apps, &filter).await {
-                let age = u128::from(now.wall.0.saturating_sub(event.time.0));
-                if event.kind == EventKind::Left(Departure::Unhealthy)
-                    && age < REMEMBERED_FOR.as_millis()
-                {
-                    unhealthy.offer(event.instance().cloned(), event);
+            for app in summaries(shared, &apps)
+                .filter(|app| app.listed == 0 && filter.allows_app(&app.key))
+            {
+                emptied.offer(app.key.clone(), app);
+            }
+            let allowed = apps.iter().filter(|(key, _)| filter.allows_app(key));
+            allowed.flat_map(|(_, app)| app.dead()).for_each(|key| dead.offer(key, ()));
+
+            let (events, now) = shared.read(|state, now| (state.journal.all(), now.wall));
+            for event in departures(&events, &apps, &filter) {
+                let is_recent =
+                    u128::from(now.0.saturating_sub(event.time.0)) < REMEMBERED_FOR.as_millis();
+                if event.kind == EventKind::Left(Departure::Unhealthy) && is_recent {
+                    unhealthy.offer(event.instance().cloned(), event.clone());
                 }
             }
-            scan(
-                &shared,
-                |state, key, slot, now| {
-                    let found = (
-                        state.is_overdue(key, slot, now.time),
-                        slot.value.record.status == Status::Unhealthy,
-                    );
-                    (found.0 || found.1).then(|| (key.clone(), found))
-                },
-                |(key, (is_overdue, is_unhealthy))| {
-                    if is_unhealthy && filter.allows(key.group(), key.appname()) {
-                        unhealthy.offer(
-                            Some(key.clone()),
-                            Event::of_instance(WallTime::default(), FELL_ILL, &key),
-                        );
-                    }
-                    if is_overdue && filter.allows(key.group(), key.appname()) {
-                        overdue.offer(key, ());
-                    }
-                },
-            )
-            .await;
+            let troubled = scan(shared, |state, key, slot, now| {
+                let is_unhealthy = slot.value.record.status == Status::Unhealthy;
+                let is_overdue = state.is_overdue(key, slot, now.time);
+                (is_unhealthy || is_overdue).then(|| (key.clone(), is_unhealthy, is_overdue))
+            });
+            for (key, is_unhealthy, is_overdue) in
+                troubled.filter(|(key, ..)| filter.allows_instance(key))
+            {
+                if is_unhealthy {
+                    let kind = EventKind::Became(Status::Unhealthy);
+                    unhealthy.offer(Some(key.clone()), Event::of_instance(WallTime(0), kind, &key));
+                }
+                if is_overdue {
+                    overdue.offer(key, ());
+                }
+            }
             // The journal has the time of each, unless it has dropped that event.
-            let events = shared.read(|state, _| state.journal.all());
             let unhealthy = unhealthy.finish(|_, event| {
                 let is_same =
                     |kept: &&Event| kept.kind == event.kind && kept.subject == event.subject;
@@ -88,19 +69,17 @@ impl Inspector {
             });
 
             let mut notices = shared.notices.current();
-            notices.retain(|Notice { kind, subject, .. }| match subject {
-                None => filter.allows_all(),
-                Some(key) => {
-                    let is_listed =
-                        || apps.get(key.app_str()).is_some_and(|app| app.listing(key).is_some());
-                    filter.allows(key.group(), key.appname())
-                        && (!kind.is_about_listed_address() || is_listed())
-                }
+            notices.retain(|Notice { kind, subject, .. }| {
+                let Some(key) = subject else { return filter.allows_all() };
+                let is_listed =
+                    apps.get(key.app_str()).is_some_and(|app| app.listing(key).is_some());
+                filter.allows_instance(key) && (is_listed || !kind.is_about_listed_address())
             });
-            let notices =
-                First { count: notices.len(), first: notices.drain(..).take(limit).collect() };
             shared.read(|state, now| Problems {
-                notices,
+                notices: First {
+                    count: notices.len(),
+                    first: notices.into_iter().take(limit).collect(),
+                },
                 emptied: emptied.finish(|_, app| Some(app)),
                 overdue: overdue.finish(|key, ()| details(state, &key, now)),
                 unhealthy,

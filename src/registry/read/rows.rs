@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use crate::{
     model::{AppKey, Event, Host, InstanceKey, Record, Remark, Status},
     registry::{
-        apps::{App, Drained},
+        apps::{App, Apps, Drained},
         catalog::Heard,
         clock::Now,
         sessions::Attached,
+        shared::SharedState,
         state::State,
     },
 };
@@ -41,6 +42,18 @@ impl AppSummary {
     pub(super) fn emptied(key: &AppKey, event: &Event) -> Self {
         Self { emptied_by: Some(event.clone()), ..Self::new(key, &App::default()) }
     }
+}
+
+/// Every app: first those that are only remembered, and then the others, in order.
+pub(super) fn summaries<'a>(
+    shared: &SharedState,
+    apps: &'a Apps,
+) -> impl Iterator<Item = AppSummary> + use<'a> {
+    let mut emptied = shared.read(|state, now| state.emptied.all(now.time));
+    emptied.retain(|(key, _)| !apps.contains_key(key));
+    emptied.sort_by(|a, b| a.0.cmp(&b.0));
+    let emptied = emptied.into_iter().map(|(key, event)| AppSummary::emptied(&key, &event));
+    emptied.chain(apps.iter().map(|(key, app)| AppSummary::new(key, app)))
 }
 
 /// The first few of something, and how many there are in all.

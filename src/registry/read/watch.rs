@@ -11,7 +11,7 @@ use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
 
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{lists::List, pages::Pages};
+use super::lists::{List, Lists};
 use crate::{
     model::{AppKey, Endpoint, InstanceKey, Scope},
     notices::{Kind, Notice},
@@ -75,7 +75,7 @@ impl Delta {
 struct Place {
     shared: Arc<SharedState>,
     id: WatcherId,
-    pages: Pages,
+    lists: Lists,
     scope: Arc<Scope>,
 }
 
@@ -143,13 +143,13 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(shared: Arc<SharedState>, pages: Pages, profile: Profile) -> Self {
+    pub fn new(shared: Arc<SharedState>, lists: Lists, profile: Profile) -> Self {
         let (scope, details) = (profile.scope.clone(), profile.scope.details);
         let (id, until, now) = shared.write(|state, now| {
             let until = state.holds_back_until(profile.last_seen.as_ref());
             (state.watchers.add(profile, state.settings.settle, until, now.time), until, now.time)
         });
-        let place = Arc::new(Place { shared: shared.clone(), id, pages, scope });
+        let place = Arc::new(Place { shared: shared.clone(), id, lists, scope });
         let making = Some(if now < until {
             let cause = "they are sent none until executors have had half a timeout to come back";
             shared.notices.raise(Notice::of_server(Kind::HoldingBack, cause), now.until(until));
@@ -273,7 +273,7 @@ fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
                 })
             };
             let limits = (usize::MAX, MESSAGE_BYTES);
-            let page = place.pages.read(snapshot, place.scope.clone(), after, limits).await?;
+            let page = place.lists.page(snapshot, place.scope.clone(), after, limits).await?;
             after = page.resume_after;
             if let Some(last) = &after {
                 place.shared.write(|state, _| {
@@ -298,15 +298,15 @@ fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
 
 fn with_lists(place: Arc<Place>, mut update: Update, changed: Vec<(AppKey, WholeList)>) -> Making {
     Making(Box::pin(async move {
-        let (lists, scope) = (place.pages.lists(), &place.scope);
+        let (lists, scope) = (&place.lists, &place.scope);
         for (key, WholeList { app, copy }) in changed {
             let had = match copy {
                 Some((before, difference)) => {
-                    Some(lists.get(&key, &before, scope).await.fingerprint() ^ difference)
+                    Some(lists.get(&key, before, scope).await.fingerprint() ^ difference)
                 }
                 None => None,
             };
-            let list = lists.get(&key, &app, scope).await;
+            let list = lists.get(&key, app, scope).await;
             update.lists.extend(had.is_none_or(|had| had != list.fingerprint()).then_some(list));
         }
         Ok((update, None))
