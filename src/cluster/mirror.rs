@@ -36,6 +36,10 @@ pub struct Mirror {
 }
 
 impl Mirror {
+    /// Returns once every reader has been shown all that has been applied.
+    pub async fn finish_publishing(&self) {
+        self.shared.in_steps(|state, _| state.publish_some()).await;
+    }
     pub fn new(shared: Arc<SharedState>, name: &str) -> Arc<Self> {
         let peers = Arc::new(Peers::new(name, shared.settings.dead_timeout));
         let heartbeats = Arc::new(Heartbeats::new());
@@ -59,7 +63,7 @@ impl Mirror {
     }
 
     /// Applies one whole revision, with the heartbeats that it carries in bulk. It must be followed by
-    /// [`SharedState::finish_publishing`].
+    /// [`Self::finish_publishing`].
     pub fn apply(&self, revision: u64, writes: Vec<Write>, beats: &[u64]) {
         self.shared.write(|state, now| {
             if state.is_current() {

@@ -51,5 +51,6 @@ impl Txn {
 pub enum Verdict {
     Committed,
     /// A guard did not hold, so nothing was written.
+    #[cfg_attr(not(feature = "etcd"), allow(dead_code, reason = "only a shared store conflicts"))]
     Conflicted,
 }

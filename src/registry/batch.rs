@@ -112,7 +112,7 @@ fn cost(command: &Command, subject: &Key, state: &State) -> usize {
 }
 
 /// Plans as many of the `backlog`'s commands as fit one batch, by subject. The rest keep their order.
-pub fn draft(backlog: &mut VecDeque<Job>, state: &State, now: Now) -> IndexMap<Key, Draft> {
+pub fn draft(backlog: &mut VecDeque<Job>, state: &mut State, now: Now) -> IndexMap<Key, Draft> {
     let (mut drafts, mut growth) = (IndexMap::<_, Draft>::new(), Growth::default());
     let (mut planned, mut deferred) = (0, Vec::new());
     while drafts.len() < SUBJECTS
@@ -125,6 +125,9 @@ pub fn draft(backlog: &mut VecDeque<Job>, state: &State, now: Now) -> IndexMap<K
         if !draft.full {
             planned += cost;
             let plan = plan(&job.command, &job.remark, state, &draft.txn.writes, &growth, now);
+            if let (Some(machines), Command::Register(call, _)) = (plan.clash, &job.command) {
+                state.origins.clash(&call.key, machines);
+            }
             if draft.absorb(plan.txn) {
                 plan.addition.into_iter().for_each(|addition| growth.add(addition));
                 draft.callers.push((job, plan.answer));

@@ -27,7 +27,8 @@ impl Origins {
         self.earlier.as_ref()?.peek(key).filter(|(_, until)| now < *until).map(|(ip, _)| *ip)
     }
 
-    fn clash(&mut self, key: &InstanceKey, [one, other]: [IpAddr; 2]) {
+    /// Both of these machines are calling about one address.
+    pub fn clash(&mut self, key: &InstanceKey, [one, other]: [IpAddr; 2]) {
         let cause = format!(
             "it comes from both {one} and {other}: give each executor its own address, or name them \
              in --trusted-proxies if they are proxies"

@@ -1,6 +1,9 @@
 //! Decides what a caller's command writes, or why it is refused. It changes nothing itself.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+};
 
 use super::{
     catalog::HostSearch,
@@ -55,6 +58,8 @@ pub struct Plan {
     pub txn: Txn,
     pub answer: Answer,
     pub addition: Option<Addition>,
+    /// Set if the call has come from another machine than the instance's attached owner: both of them.
+    pub clash: Option<[IpAddr; 2]>,
 }
 
 /// Plans `command` as if the `earlier` writes of its batch had been made.
@@ -66,8 +71,16 @@ pub fn plan(
     growth: &Growth,
     now: Now,
 ) -> Plan {
-    let mut planner =
-        Planner { state, remark, earlier, growth, now, txn: Txn::default(), addition: None };
+    let mut planner = Planner {
+        state,
+        remark,
+        earlier,
+        growth,
+        now,
+        txn: Txn::default(),
+        addition: None,
+        clash: None,
+    };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
         Command::Renew(key, id, status) => planner.renew(key, id, *status),
@@ -84,7 +97,7 @@ pub fn plan(
         Command::Unpin(app) => Ok(planner.unpin(app)),
         Command::Import(entry) => planner.import(entry),
     };
-    Plan { txn: planner.txn, answer, addition: planner.addition }
+    Plan { txn: planner.txn, answer, addition: planner.addition, clash: planner.clash }
 }
 
 struct Planner<'a> {
@@ -95,6 +108,7 @@ struct Planner<'a> {
     now: Now,
     txn: Txn,
     addition: Option<Addition>,
+    clash: Option<[IpAddr; 2]>,
 }
 
 fn room(used: usize, limit: usize, which: Limit) -> Result<(), Error> {
@@ -165,6 +179,7 @@ impl Planner<'_> {
             && session.is_none()
             && self.state.is_owned(&new.key, &old, self.now.time)
         {
+            self.clash = old.peer.zip(new.peer).filter(|(own, other)| own != other).map(Into::into);
             return Ok(Outcome::Renewed);
         }
         if old.id == new.id {

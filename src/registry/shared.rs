@@ -82,11 +82,6 @@ impl SharedState {
         }
     }
 
-    /// Returns once every reader has been shown all that has been applied.
-    pub async fn finish_publishing(&self) {
-        self.in_steps(|state, _| state.publish_some()).await;
-    }
-
     fn report(&self, event: &Event) {
         let ((group, app, address), (what, reason)) = (event.names(), event.words());
         let mut last_heartbeat = None;

@@ -139,7 +139,12 @@ impl WriteBehind {
         self.unwritten.extend(state.journal.take_changed().into_iter().map(Key::Events));
     }
 
-    pub fn next_batch(&mut self, state: &State, backlog: &mut VecDeque<Job>, now: Now) -> Batch {
+    pub fn next_batch(
+        &mut self,
+        state: &mut State,
+        backlog: &mut VecDeque<Job>,
+        now: Now,
+    ) -> Batch {
         let (mut housekeeping, mut drafts) = (Vec::new(), Vec::new());
         for draft in batch::draft(backlog, state, now).into_values() {
             // Only the repair of the failed batch tries the disk. If new commands did, each would

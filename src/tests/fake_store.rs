@@ -35,7 +35,7 @@ impl Revision {
     async fn apply(self, number: u64, mirror: &Mirror) {
         mirror.apply(number, self.writes, &self.beats);
         self.presence.into_iter().for_each(|presence| mirror.hear(presence));
-        mirror.shared.finish_publishing().await;
+        mirror.finish_publishing().await;
     }
 }
 
@@ -210,7 +210,7 @@ impl Link {
     async fn end_outage(&self, revision: u64) {
         let extra_time = self.faults.lock().extra_time;
         self.mirror.resume(extra_time).await;
-        self.mirror.shared.finish_publishing().await;
+        self.mirror.finish_publishing().await;
         self.follow_from(revision);
     }
 

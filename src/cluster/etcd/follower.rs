@@ -138,14 +138,14 @@ impl Follower {
                 mirror.cut_off();
                 contact.send_replace(Contact::CutOff);
                 tracing::warn!("cut off from etcd");
-                mirror.shared.finish_publishing().await;
+                mirror.finish_publishing().await;
                 std::future::pending().await
             };
             connection = tokio::select! {
                 connection = self.reconnect() => connection,
                 never = give_up => never,
             };
-            self.mirror.shared.finish_publishing().await;
+            self.mirror.finish_publishing().await;
         }
     }
 
@@ -294,7 +294,7 @@ impl Follower {
     /// A reply's header can run ahead of its events, so only their revisions count.
     async fn apply(&mut self, link: &Link, events: &[Event]) -> anyhow::Result<()> {
         // The last call may have been cancelled.
-        self.mirror.shared.finish_publishing().await;
+        self.mirror.finish_publishing().await;
         for events in events.chunk_by(|a, b| revision_of(a) == revision_of(b)) {
             let (revision, stored) =
                 (revision_of(&events[0]), events.iter().find_map(|event| head_of(link, event)));
@@ -316,7 +316,7 @@ impl Follower {
                 self.mirror.hear(presence);
                 self.seen.head = Some((revision, stored.value().into()));
             }
-            self.mirror.shared.finish_publishing().await;
+            self.mirror.finish_publishing().await;
             consume_budget().await;
         }
         Ok(())
