@@ -18,7 +18,19 @@ use crate::model::{AppKey, Departure};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// How the xxl-job admin is keeping up.
+#[derive(Default)]
+pub struct XxlMetrics {
+    pub held: Gauge,
+    pub lag_seconds: Gauge<f64, AtomicU64>,
+    pub database_down: Gauge,
+    pub queries: Counter,
+    pub lists_too_long: Gauge,
+    pub apps_without_group: Gauge,
+}
+
 pub struct Metrics {
+    pub xxl: XxlMetrics,
     calls: Family<Labels<2>, Counter>,
     call_seconds: Family<Labels<2>, Histogram, fn() -> Histogram>,
     departures: Family<Labels<1>, Counter>,
@@ -43,6 +55,7 @@ fn seconds() -> Histogram {
 impl Default for Metrics {
     fn default() -> Self {
         let metrics = Self {
+            xxl: XxlMetrics::default(),
             calls: Family::default(),
             call_seconds: Family::new_with_constructor(seconds),
             departures: Family::default(),
@@ -180,6 +193,21 @@ impl Metrics {
             "Replies that an xDS client rejected",
             self.xds_rejections.clone(),
         );
+        let xxl = &self.xxl;
+        for (name, help, gauge) in [
+            ("xxl_admin_held", "Removed addresses that the admin may still use", &xxl.held),
+            ("xxl_database_down", "1 while its database cannot be used", &xxl.database_down),
+            ("xxl_lists_too_long", "Apps whose list its database cannot hold", &xxl.lists_too_long),
+            ("xxl_apps_without_group", "Apps that it has no group for", &xxl.apps_without_group),
+        ] {
+            all.register(name, help, gauge.clone());
+        }
+        all.register(
+            "xxl_admin_lag_seconds",
+            "The age of its oldest removal",
+            xxl.lag_seconds.clone(),
+        );
+        all.register("xxl_database_queries", "Queries of its database", xxl.queries.clone());
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = encode(&mut text, &all);

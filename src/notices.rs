@@ -17,7 +17,13 @@ pub enum Kind {
     EtcdQuota,
     MaxStreams,
     XxlAdmin,
+    XxlDatabase,
+    XxlBehind,
     HoldingBack,
+    XxlRefuses,
+    XxlManualGroup,
+    XxlListTooLong,
+    XxlNoGroup,
     TwoOrigins,
     NotForXds,
 }
@@ -33,7 +39,15 @@ impl Kind {
             #[cfg(feature = "etcd")]
             Self::EtcdQuota => "etcd is near its quota",
             Self::MaxStreams => "at --max-streams: refusing new streams",
-            Self::XxlAdmin => "cannot repeat registrations to the xxl-job admin",
+            Self::XxlAdmin => "cannot send registrations to the xxl-job admin",
+            Self::XxlDatabase => "cannot use the xxl-job admin's database",
+            Self::XxlBehind => "the xxl-job admin is behind",
+            Self::XxlRefuses => "the xxl-job admin refuses an app's registrations",
+            Self::XxlManualGroup => {
+                "a manual group of the xxl-job admin has an address that is not listed"
+            }
+            Self::XxlListTooLong => "an app's list is too long for the xxl-job admin's database",
+            Self::XxlNoGroup => "the xxl-job admin has no group for an app",
             Self::HoldingBack => {
                 "this store is new to some watchers, which keep their lists for now"
             }
@@ -59,8 +73,8 @@ impl Notice {
     /// A notice replaces the one of its kind that has the same topic.
     fn topic(&self) -> &str {
         match (&self.subject, self.kind) {
-            (Some(key), Kind::NotForXds) => key.app_str(),
-            (Some(key), _) => key.as_str(),
+            (Some(key), Kind::TwoOrigins | Kind::XxlManualGroup) => key.as_str(),
+            (Some(key), _) => key.app_str(),
             (None, _) => "",
         }
     }

@@ -47,7 +47,7 @@ impl Reason {
 #[derive(Args)]
 pub struct Wait {
     /// Wait until every watcher has let go, and fail if one has not in this time
-    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "45s", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
 }
 

@@ -51,7 +51,8 @@ pub fn why_not_done(result: &WaitResult) -> String {
     }
     let watcher = |watcher: &Watcher| {
         let name = if watcher.name.is_empty() { "a watcher" } else { &watcher.name };
-        format!("{name} at {} ({})", watcher.origin, lag(watcher))
+        let at = if watcher.origin.is_empty() { "" } else { " at " };
+        format!("{name}{at}{} ({})", watcher.origin, lag(watcher))
     };
     let silent = result.silent_replicas.iter().map(|name| format!("replica {name} (no answer)"));
     let mut named: Vec<_> = silent.chain(result.watchers.iter().map(watcher)).take(NAMED).collect();
@@ -60,7 +61,12 @@ pub fn why_not_done(result: &WaitResult) -> String {
         others if named.is_empty() => named.push(format!("{others} of its watchers")),
         others => named.push(format!("{others} more")),
     }
-    format!("not done: {}", named.join(", "))
+    let sweep = if result.waiting_for_xxl_admin {
+        "; the xxl-job admin takes 35 s unless livelist can edit its database"
+    } else {
+        ""
+    };
+    format!("not done: {}{sweep}", named.join(", "))
 }
 
 fn row(watcher: Watcher) -> [String; 7] {

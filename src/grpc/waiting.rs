@@ -15,7 +15,8 @@ use crate::{
     registry::{Command, Outcome, Registry, Waited},
 };
 
-const DEFAULT_WAIT: Duration = Duration::from_secs(30);
+/// It is long enough for an xxl-job admin's sweep.
+const DEFAULT_WAIT: Duration = Duration::from_secs(45);
 
 pub fn watcher(info: WatcherInfo) -> Watcher {
     Watcher {
@@ -58,6 +59,7 @@ pub async fn run_wait(
         watchers_confirmed: waited.done.confirmed as u32,
         watchers_assumed: waited.done.assumed as u32,
         restarted: waited.restarted,
+        waiting_for_xxl_admin: waited.watchers.iter().any(crate::xxl::is_admin),
         still_listed: waited.still_listed.map_or("", Into::into).into(),
         behind: (waited.behind + waited.silent_servers.len()) as u32,
         watchers: waited.watchers.into_iter().map(watcher).collect(),

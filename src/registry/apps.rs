@@ -187,6 +187,13 @@ impl App {
         })
     }
 
+    /// The addresses that are registered or drained, and whose endpoint is not on the list.
+    pub fn unlisted(&self) -> impl Iterator<Item = &InstanceKey> {
+        let may_have_any = self.pin.is_some() || self.listable < self.members.len();
+        let members = self.members().take_while(move |_| may_have_any);
+        members.chain(self.drained.keys()).filter(|key| !self.lists_endpoint(key))
+    }
+
     /// How many addresses [`Self::select`] visits.
     pub fn candidates(&self) -> usize {
         if self.pin.is_some() { self.pinned().len() } else { self.members.len() }

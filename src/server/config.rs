@@ -159,7 +159,7 @@ pub struct Config {
     #[arg(long, env = "LIVELIST_TLS_CLIENT_CA", value_name = "FILE", help_heading = "Security")]
     pub tls_client_ca: Option<PathBuf>,
 
-    /// The xxl-job admins, of which one gets each job result and a copy of each xxl-job registration
+    /// The xxl-job admins, of which one gets each job result and each change to the lists
     #[arg(
         long,
         env = "LIVELIST_XXL_ADMIN",
@@ -178,6 +178,43 @@ pub struct Config {
         help_heading = "xxl-job"
     )]
     pub xxl_admin_token: Option<String>,
+
+    /// A TOML file with a line "APPNAME" = "TOKEN" for each app, for an admin that has a token for each
+    #[arg(long, env = "LIVELIST_XXL_APP_TOKENS", value_name = "FILE", help_heading = "xxl-job")]
+    pub xxl_app_tokens: Option<PathBuf>,
+
+    /// The admin's database, as mysql://USER@HOST/DATABASE, so that a change reaches its next job
+    #[arg(
+        long,
+        env = "LIVELIST_XXL_DATABASE",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "xxl-job"
+    )]
+    pub xxl_database: Option<String>,
+
+    /// That user's password
+    #[arg(
+        long,
+        env = "LIVELIST_XXL_DATABASE_PASSWORD",
+        hide_env_values = true,
+        value_name = "PASSWORD",
+        help_heading = "xxl-job"
+    )]
+    pub xxl_database_password: Option<String>,
+
+    /// A file that holds that password
+    #[arg(
+        long,
+        env = "LIVELIST_XXL_DATABASE_PASSWORD_FILE",
+        value_name = "FILE",
+        help_heading = "xxl-job"
+    )]
+    pub xxl_database_password_file: Option<PathBuf>,
+
+    /// Use TLS to that database, and trust this PEM authority
+    #[arg(long, env = "LIVELIST_XXL_DATABASE_CA", value_name = "FILE", help_heading = "xxl-job")]
+    pub xxl_database_ca: Option<PathBuf>,
 
     /// Be a replica on this etcd cluster, and keep nothing on disk
     #[arg(
@@ -296,6 +333,8 @@ impl Config {
         for text in [
             &mut self.xxl_admin,
             &mut self.xxl_admin_token,
+            &mut self.xxl_database,
+            &mut self.xxl_database_password,
             &mut self.replica_name,
             &mut self.etcd_user,
             &mut self.etcd_password,
@@ -341,6 +380,14 @@ impl Config {
         ensure!(
             self.xxl_admin.is_none() || self.http_listen.is_some(),
             "--xxl-admin needs --http-listen"
+        );
+        ensure!(
+            self.xxl_database.is_none() || self.xxl_admin.is_some(),
+            "--xxl-database needs --xxl-admin"
+        );
+        ensure!(
+            self.xxl_database_password.is_none() || self.xxl_database_password_file.is_none(),
+            "give only one of --xxl-database-password and --xxl-database-password-file"
         );
         let guarded = self.token.is_some() || self.token_file.is_some() || self.allow_anonymous;
         for address in [self.listen].into_iter().chain(self.http_listen) {

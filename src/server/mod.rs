@@ -45,7 +45,7 @@ use crate::{
     pem::PemFiles,
     registry::{self, Registry, SharedState},
     standalone,
-    xxl::{Executors, Relay, XxlAdmins},
+    xxl::{self, Executors, XxlAdmins},
 };
 
 /// Leaves the process a second of the five in which it promises to exit.
@@ -118,9 +118,7 @@ impl Server {
         let certificates = Certificates::open(&config)?;
         let tls = |alpn| certificates.listeners.clone().map(|tls| (tls, alpn));
         let metrics = Arc::new(Metrics::default());
-        let xxl_admin =
-            |url| XxlAdmins::new(url, config.xxl_admin_token.as_deref(), config.token.as_deref());
-        let xxl_admin = config.xxl_admin.as_deref().map(xxl_admin).transpose()?;
+        let xxl_admin = xxl_admin(&config)?;
         let grpc_listener = bind("--listen", config.listen)?;
         let http_listener =
             config.http_listen.map(|address| bind("--http-listen", address)).transpose()?;
@@ -165,7 +163,9 @@ impl Server {
             probes.listen(listener, None, Arc::new(Probes::new(health.clone())));
         }
         if let Some(listener) = http_listener {
-            let relay = xxl_admin.map(|admins| Relay::start(admins, &registry, &metrics, &stop));
+            let admin = xxl_admin.map(|(admins, database)| {
+                xxl::Admin::start(admins, database, &registry, &metrics, &stop)
+            });
             let local_only =
                 auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
             let (registry, auth, proxies) = (registry.clone(), auth.clone(), settings.proxies);
@@ -174,7 +174,7 @@ impl Server {
                 auth: auth.clone(),
                 metrics: metrics.clone(),
                 proxies: proxies.clone(),
-                relay,
+                admin,
             };
             let (services, app_series) = (grpc.services(), config.max_app_series);
             let app = App { registry, services, app_series, auth, metrics, health, proxies };
@@ -246,6 +246,17 @@ impl Server {
             );
         }
     }
+}
+
+fn xxl_admin(config: &Config) -> anyhow::Result<Option<(XxlAdmins, Option<xxl::Database>)>> {
+    let Some(urls) = &config.xxl_admin else { return Ok(None) };
+    let (by_app, for_all) = (config.xxl_app_tokens.as_deref(), config.xxl_admin_token.as_deref());
+    let admins = XxlAdmins::new(urls, xxl::Tokens::new(by_app, for_all, config.token.as_deref())?)?;
+    let password =
+        config.xxl_database_password_file.as_deref().map(xxl::read_password).transpose()?;
+    let password = password.or(config.xxl_database_password.clone());
+    let database = |url| xxl::Database::new(url, password, config.xxl_database_ca.as_deref());
+    Ok(Some((admins, config.xxl_database.as_deref().map(database).transpose()?)))
 }
 
 fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {

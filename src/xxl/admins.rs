@@ -13,7 +13,7 @@ use std::{
 use anyhow::Context;
 use axum::{
     body::{Body, Bytes},
-    http::{self, HeaderMap, HeaderValue, Method, header},
+    http::{self, HeaderMap, Method},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use reqwest::{
@@ -24,7 +24,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     error::Error,
-    wire::{REPLY_WITHIN, TOKEN_HEADERS},
+    tokens::Tokens,
+    wire::{REPLY_WITHIN, relevant},
 };
 use crate::{http::read_body, model::limits};
 
@@ -76,23 +77,8 @@ pub struct XxlAdmins {
     apis: Vec<Url>,
     /// The one that answered last, which is tried first.
     preferred: AtomicUsize,
-    /// Replaces the executors' own.
-    token: Option<HeaderValue>,
-    /// For our own calls when `token` is not set: an admin often shares livelist's one token.
-    shared_token: Option<HeaderValue>,
+    pub(super) tokens: Tokens,
     client: reqwest::Client,
-}
-
-/// A copy of the headers that mean something to an admin, free of the connection's buffer.
-pub fn relevant(headers: &HeaderMap) -> HeaderMap {
-    let wanted = headers
-        .iter()
-        .filter(|(name, _)| name.as_str().starts_with("xxl-") || *name == header::CONTENT_TYPE);
-    wanted
-        .filter_map(|(name, value)| {
-            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
-        })
-        .collect()
 }
 
 fn api_of(url: &str) -> Option<Url> {
@@ -111,11 +97,7 @@ impl fmt::Display for XxlAdmins {
 
 impl XxlAdmins {
     /// `urls` are joined by commas, as executors have them.
-    pub fn new(
-        urls: &str,
-        token: Option<&str>,
-        shared_token: Option<&str>,
-    ) -> anyhow::Result<Self> {
+    pub fn new(urls: &str, tokens: Tokens) -> anyhow::Result<Self> {
         anyhow::ensure!(
             !urls.split(',').any(crate::address::has_zone),
             "--xxl-admin: a URL cannot hold the zone of an IPv6 address"
@@ -124,9 +106,6 @@ impl XxlAdmins {
         let apis = apis.collect::<Option<Vec<_>>>().filter(|apis| !apis.is_empty()).context(
             "--xxl-admin must be a URL such as http://127.0.0.1:8080/xxl-job-admin, or several joined by commas",
         )?;
-        let header = |token: Option<&str>| {
-            token.map(str::trim).filter(|token| !token.is_empty()).map(str::parse).transpose()
-        };
         // It fails only if the program has chosen a provider already.
         let _ = crate::pem::provider().install_default();
         let mut client =
@@ -140,23 +119,9 @@ impl XxlAdmins {
             apis,
             rotation: rotation.clone(),
             preferred: AtomicUsize::new(0),
-            token: header(token).context("--xxl-admin-token")?,
-            shared_token: header(shared_token)?,
+            tokens,
             client: client.dns_resolver(rotation).build()?,
         })
-    }
-
-    /// For a call that no executor made.
-    pub fn own_headers(&self, appname: &str) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        for (name, token) in TOKEN_HEADERS.into_iter().zip(self.shared_token.iter().cycle()) {
-            headers.insert(name, token.clone());
-        }
-        if let Ok(appname) = appname.parse() {
-            headers.insert("xxl-job-appname", appname);
-        }
-        headers
     }
 
     /// Returns the first good answer. The next admin is tried when one fails, or has used up its
@@ -196,11 +161,7 @@ impl XxlAdmins {
         let mut url = api.clone();
         url.set_path(&[api.path(), call.name].concat());
         url.set_query(call.query);
-        let mut headers = relevant(call.headers);
-        if let Some(token) = &self.token {
-            TOKEN_HEADERS.into_iter().for_each(|name| drop(headers.insert(name, token.clone())));
-        }
-        let request = self.client.request(call.method.clone(), url).headers(headers);
+        let request = self.client.request(call.method.clone(), url).headers(call.headers.clone());
         let reply = request.body(call.body.clone()).send().await.map_err(|error| {
             let refusal =
                 if error.is_connect() { Error::AdminUnreachable } else { Error::AdminDown };

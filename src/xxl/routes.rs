@@ -9,17 +9,18 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{Extension, Request, State},
-    http::{HeaderMap, Method},
+    http::{HeaderValue, Method},
     response::{IntoResponse, Response},
 };
 use tokio::time::timeout;
 use tonic::Code;
 
 use super::{
+    Admin,
     admins::is_job_result,
     error::Error,
-    relay::{Call, Relay},
-    wire::{REPLY_WITHIN, Reply, TOKEN_HEADERS, parse},
+    table::Call,
+    wire::{REPLY_WITHIN, Reply, parse, token},
 };
 use crate::{
     auth::{Auth, Right},
@@ -39,7 +40,7 @@ pub struct Executors {
     pub auth: Arc<Auth>,
     pub metrics: Arc<Metrics>,
     pub proxies: TrustedProxies,
-    pub relay: Option<Relay>,
+    pub admin: Option<Admin>,
 }
 
 impl Executors {
@@ -73,11 +74,6 @@ impl<'a> Route<'a> {
             _ => name.split('/').all(plain).then_some(Self::Other(name)),
         }
     }
-}
-
-fn token(headers: &HeaderMap) -> Option<&[u8]> {
-    let values = TOKEN_HEADERS.iter().filter_map(|name| headers.get(*name));
-    values.map(|value| value.as_bytes()).find(|value| !value.is_empty())
 }
 
 async fn answer(
@@ -114,7 +110,7 @@ async fn register(
     call: Call,
 ) -> Result<Response, Error> {
     let (parts, body) = request.into_parts();
-    let grant = app.auth.authenticate(token(&parts.headers))?;
+    let grant = app.auth.authenticate(token(&parts.headers).map(HeaderValue::as_bytes))?;
     if parts.method != Method::POST {
         return Err(Error::NotPost);
     }
@@ -122,9 +118,9 @@ async fn register(
     let _call = peer.call();
     let key = parse(&body)?;
     grant.permit_instance(Right::Register, &key)?;
-    // Whatever becomes of our own store, the admin's lists must not go empty.
-    if let Some(relay) = &app.relay {
-        relay.repeat(&key, call, &parts.headers, body);
+    // This comes first, so that the admin gets the call whatever becomes of our own store.
+    if let Some(admin) = &app.admin {
+        admin.table.repeat(&key, call, &parts.headers, &body);
     }
     let change = async {
         match call {
@@ -146,16 +142,16 @@ async fn pass_through(
     name: &str,
 ) -> Result<Response, Error> {
     let (parts, body) = request.into_parts();
-    let grant = app.auth.authenticate(token(&parts.headers))?;
+    let grant = app.auth.authenticate(token(&parts.headers).map(HeaderValue::as_bytes))?;
     // The admin's other routes add, change and trigger the jobs of any app.
     if is_job_result(name) {
         grant.has(Right::PassThrough)
     } else {
         grant.permit_all(Right::Admin)
     }?;
-    let relay = app.relay.as_ref().ok_or(Error::NoAdmin)?;
+    let admin = app.admin.as_ref().ok_or(Error::NoAdmin)?;
     let _call = peer.call();
-    Ok(relay.pass(name, parts, body).await?.map(Body::from))
+    Ok(admin.pass_through.pass(name, parts, body).await?.map(Body::from))
 }
 
 #[cfg(test)]

@@ -2,12 +2,20 @@
 
 use std::time::Duration;
 
+use axum::{
+    body::Bytes,
+    http::{HeaderMap, HeaderName, HeaderValue, header},
+};
 use serde::{Deserialize, Serialize};
 
 use super::error::Error;
 use crate::model::{Field, InstanceKey};
 
-pub const TOKEN_HEADERS: [&str; 2] = ["xxl-job-access-token", "xxl-rpc-access-token"];
+pub const TOKEN_HEADERS: [HeaderName; 2] = [
+    HeaderName::from_static("xxl-job-access-token"),
+    HeaderName::from_static("xxl-rpc-access-token"),
+];
+pub const APP_HEADER: HeaderName = HeaderName::from_static("xxl-job-appname");
 /// Executors give up after 3 s.
 pub const REPLY_WITHIN: Duration = Duration::from_millis(2500);
 
@@ -26,11 +34,29 @@ pub struct Reply {
     pub msg: Option<String>,
 }
 
-/// The body of a register or remove call about `key`.
-pub fn body_of(key: &InstanceKey) -> Vec<u8> {
+pub fn token(headers: &HeaderMap) -> Option<&HeaderValue> {
+    TOKEN_HEADERS.into_iter().filter_map(|name| headers.get(name)).find(|value| !value.is_empty())
+}
+
+/// A copy of the headers that mean something to an admin, free of the connection's buffer.
+pub fn relevant(headers: &HeaderMap) -> HeaderMap {
+    let wanted = headers
+        .iter()
+        .filter(|(name, _)| name.as_str().starts_with("xxl-") || *name == header::CONTENT_TYPE);
+    wanted
+        .filter_map(|(name, value)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        })
+        .collect()
+}
+
+/// The body of a register or remove call about `key`, under this `group`.
+pub fn body_of(group: &str, key: &InstanceKey) -> Bytes {
     let [registry_group, registry_key, registry_value] =
-        [key.group(), key.appname(), key.address()].map(|text| Some(text.to_owned()));
-    serde_json::to_vec(&Body { registry_group, registry_key, registry_value }).unwrap_or_default()
+        [group, key.appname(), key.address()].map(|text| Some(text.to_owned()));
+    serde_json::to_vec(&Body { registry_group, registry_key, registry_value })
+        .unwrap_or_default()
+        .into()
 }
 
 /// A refusal names the field as xxl-job does.
@@ -77,7 +103,7 @@ mod tests {
             match parse(&serde_json::to_vec(&fields).unwrap()) {
                 Ok(key) => {
                     prop_assert_eq!((spoilt, key.as_str()), (3, &*good.join("/")));
-                    prop_assert_eq!(parse(&body_of(&key)).unwrap(), key);
+                    prop_assert_eq!(parse(&body_of(key.group(), &key)).unwrap(), key);
                 }
                 Err(refusal) => {
                     let start = format!("Illegal Argument. {}: ", names[spoilt]);

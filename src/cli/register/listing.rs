@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use livelist::{
-    client::{Client, Error, Executor, Registration},
-    proto::WaitResult,
-};
+use livelist::client::{Client, Error, Executor, Registration};
 use tokio::time::timeout;
 
 use super::{checks::Checks, children::Child};
@@ -18,6 +15,11 @@ use crate::cli::{
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);
 /// For the result of a wait to come back.
 const REPLY_WITHIN: Duration = Duration::from_secs(1);
+
+/// Half of the time that Docker allows for a stop.
+const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+/// What follows that, if an xxl-job admin is still to make its sweep.
+const FOR_A_SWEEP: Duration = Duration::from_secs(40);
 
 pub struct Listing {
     client: Client,
@@ -89,16 +91,26 @@ impl Listing {
 
     /// Takes the address off the list, and waits up to `wait` until the schedulers have let go. The
     /// instance stays registered as stopping.
-    pub async fn stop(&self, wait: Duration) {
-        if let Some(registration) = &self.registration {
-            report_wait("stopping", wait, registration.stop_and_wait(wait)).await;
+    pub async fn stop(&self, wait: Option<Duration>) {
+        let Some(registration) = &self.registration else { return };
+        let stop = async |wait: Duration| {
+            let limit = ANSWER_WITHIN.max(wait.saturating_add(REPLY_WITHIN));
+            timeout(limit, registration.stop_and_wait(wait)).await.ok()?.ok()
+        };
+        let mut result = stop(wait.unwrap_or(DEFAULT_WAIT)).await;
+        if wait.is_none() && result.as_ref().is_some_and(|result| result.waiting_for_xxl_admin) {
+            tell("livelist: waiting for the xxl-job admin's next sweep");
+            result = stop(FOR_A_SWEEP).await;
         }
-    }
-
-    /// Deregisters, and waits up to `wait` until the schedulers have let go.
-    pub async fn leave(&mut self, wait: Duration) {
-        if let Some(registration) = self.registration.take() {
-            report_wait("left", wait, registration.deregister_and_wait(wait)).await;
+        match result {
+            Some(_) if wait == Some(Duration::ZERO) => {}
+            Some(result) if result.done => {
+                tell(format_args!("livelist: stopping; {}", tally(&result)))
+            }
+            Some(result) => {
+                tell(format_args!("livelist: jobs may still come: {}", why_not_done(&result)))
+            }
+            None => tell("livelist: jobs may still come: the registry did not answer"),
         }
     }
 
@@ -112,27 +124,8 @@ impl Listing {
             }
         };
         if !matches!(timeout(ANSWER_WITHIN, deregister).await, Ok(Ok(()))) {
-            could_not_deregister();
+            tell("livelist: could not deregister; the address leaves by its timeout at the latest");
         }
-    }
-}
-
-fn could_not_deregister() {
-    tell("livelist: could not deregister; the address leaves by its timeout at the latest");
-}
-
-async fn report_wait(
-    what: &str,
-    wait: Duration,
-    call: impl Future<Output = Result<WaitResult, Error>>,
-) {
-    match timeout(ANSWER_WITHIN.max(wait.saturating_add(REPLY_WITHIN)), call).await {
-        Ok(Ok(_)) if wait.is_zero() => {}
-        Ok(Ok(result)) if result.done => tell(format_args!("livelist: {what}; {}", tally(&result))),
-        Ok(Ok(result)) => {
-            tell(format_args!("livelist: jobs may still come: {}", why_not_done(&result)))
-        }
-        Ok(Err(_)) | Err(_) => could_not_deregister(),
     }
 }
 

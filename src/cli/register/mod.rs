@@ -54,9 +54,9 @@ pub struct Register {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
 
-    /// On SIGTERM or SIGINT, how long to wait for schedulers to let go before signalling the command
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
-    stop_wait: Duration,
+    /// On SIGTERM or SIGINT, how long to wait for schedulers to let go before signalling the command [default: 5s, or 45s while an xxl-job admin has not]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    stop_wait: Option<Duration>,
 
     /// Kill a command that has not exited this long after its signal [default: never]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -109,7 +109,10 @@ impl Register {
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        ensure!(self.stop_wait <= Duration::from_secs(3600), "--stop-wait must be at most 1h");
+        ensure!(
+            self.stop_wait <= Some(Duration::from_secs(3600)),
+            "--stop-wait must be at most 1h"
+        );
         let (mut listing, children) = (self.listing().await?, Children::new()?);
         let checks =
             Checks::new(&self.checks, &self.address, !self.command.is_empty(), children.clone())?;
@@ -122,8 +125,9 @@ impl Register {
             }
             tokio::select! {
                 _ = signals.next() => {}
-                () = listing.leave(self.stop_wait) => {}
+                () = listing.stop(self.stop_wait) => {}
             }
+            listing.deregister(false).await;
             return Ok(ExitCode::SUCCESS);
         };
 

@@ -135,6 +135,27 @@ impl Inspector {
         hosts
     }
 
+    /// None for an address that is not known, or that only stands for another spelling's instance.
+    pub fn details(&self, key: &InstanceKey) -> Option<Details> {
+        self.shared.read(|state, now| details(state, key, now))
+    }
+
+    pub fn is_listed(&self, key: &InstanceKey) -> bool {
+        self.shared
+            .read(|state, _| state.catalog.app_of(key).is_some_and(|app| app.lists_endpoint(key)))
+    }
+
+    /// See [`App::unlisted`](crate::registry::apps::App::unlisted).
+    pub async fn unlisted(&self, scope: Scope) -> BTreeSet<InstanceKey> {
+        self.walk(move |apps, _| {
+            in_scope(&apps, &scope, Bound::Unbounded)
+                .flat_map(|(_, app)| app.unlisted())
+                .cloned()
+                .collect()
+        })
+        .await
+    }
+
     pub fn is_on_drained_host(&self, key: &InstanceKey) -> bool {
         self.shared.read(|state, _| state.catalog.drained_host(key).is_some())
     }

@@ -116,6 +116,10 @@ pub struct Details {
     pub key: InstanceKey,
     pub state: InstanceState,
     pub listed: bool,
+    /// It is registered, and has been heard from since the server started.
+    pub heard: bool,
+    /// Its endpoint is on its app's manual list.
+    pub pinned: bool,
     /// Its endpoint has a drain of its own.
     pub drained_alone: bool,
     pub drained_host: Option<Host>,
@@ -128,15 +132,14 @@ pub struct Details {
 /// None if the address is not known any more.
 pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Details> {
     let (app, slot) = (state.catalog.app_of(key)?, state.catalog.instance(key));
+    let pinned = app.pin().is_some() && app.in_any_spelling(key, App::is_pinned);
     let condition = match slot {
         // The row of the instance stands for a manual list's other spelling of it.
         None if app.in_any_spelling(key, App::has_member) => return None,
         _ if app.drained().contains_key(key) => InstanceState::Draining,
         Some(slot) if slot.value.record.status == Status::Stopping => InstanceState::Stopping,
         Some(slot) if slot.value.record.status == Status::Unhealthy => InstanceState::Unhealthy,
-        _ if app.pin().is_some() && app.in_any_spelling(key, App::is_pinned) => {
-            InstanceState::Manual
-        }
+        _ if pinned => InstanceState::Manual,
         None => return None,
         Some(slot) if slot.value.heard != Heard::Lately => InstanceState::Restored,
         Some(slot) if state.is_overdue(key, slot, now.time) => InstanceState::Overdue,
@@ -169,6 +172,8 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         drained_alone,
         drained_host,
         listed: app.lists_endpoint(key),
+        heard: slot.is_some_and(|slot| slot.value.heard == Heard::Lately),
+        pinned,
         record,
     })
 }

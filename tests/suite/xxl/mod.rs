@@ -1,0 +1,6 @@
+//! xxl-job's executors and its admin.
+
+mod database;
+mod mock_admin;
+mod routes;
+mod table;
