@@ -39,8 +39,8 @@ def start_fleet(machine):
     )
     port = free_port()
     admin = f"http://{machine.http}/xxl-job-admin/api/"
-    fleet[f"http://127.0.0.1:{port}"] = machine.python(
-        f"{ROOT}/tests/e2e/pyxxl_executor.py {admin} {port}"
+    fleet[f"http://127.0.0.1:{port}/"] = machine.python(
+        f"{ROOT}/tests/e2e/pyxxl_executor.py {admin} {port} legacy default_token"
     )
     return fleet
 
