@@ -181,7 +181,15 @@ impl Proposals {
         let slot = state.catalog.instance(key)?;
         let old = &slot.value.record;
         let claims = match state.sessions.corrected_sessions(key, old) {
-            Some(sessions) => Claims::new(old.claims.replaced(), &sessions),
+            Some(sessions) => {
+                let claims = Claims::new(old.claims.replaced(), &sessions);
+                // The end of a stream is no sign of life, and only a mark is written without being one.
+                if state.attached(key) != Some(Attached::Open) {
+                    let record = Record { mark: Mark::Suspect, claims, ..old.clone() };
+                    return Some(Due::Now(vec![Write::Put(Entry::Instance(key.clone(), record))]));
+                }
+                claims
+            }
             None => {
                 match state.attached(key)? {
                     Attached::Open => {}

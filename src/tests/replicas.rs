@@ -174,3 +174,16 @@ async fn after_a_long_outage_the_first_heartbeat_takes_the_extra_time_away() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_loss_of_one_of_a_frozen_executors_streams_is_no_sign_of_life() {
+    let [a, b] = Replica::cluster();
+    let old = a.attach_by(Life::Renewals, with_id("a", "1")).await.unwrap();
+    let _new = b.attach_by(Life::Renewals, with_id("a", "1")).await.unwrap();
+    pass(20).await;
+    drop(old);
+    pass(69).await;
+    assert_eq!(a.list().await, ["a"]);
+    pass(2).await;
+    assert_eq!(a.list().await, NONE);
+}

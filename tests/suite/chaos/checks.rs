@@ -45,8 +45,8 @@ struct Answer {
 struct Record {
     lives: BTreeMap<String, Life>,
     faults: BTreeMap<String, usize>,
-    /// When a replica was down, frozen or cut off.
-    stalls: Vec<Range<Time>>,
+    /// When each replica was down, frozen or cut off.
+    stalls: [Vec<Range<Time>>; 3],
     answers: Vec<Answer>,
     events: Vec<Event>,
     /// What each run of a scheduler printed.
@@ -64,8 +64,8 @@ impl History {
         *self.0.lock().faults.entry(kind).or_default() += 1;
     }
 
-    pub fn stalled(&self, span: Range<Time>) {
-        self.0.lock().stalls.push(span);
+    pub fn stalled(&self, replica: usize, span: Range<Time>) {
+        self.0.lock().stalls[replica].push(span);
     }
 
     fn of(&self, address: &str, change: impl FnOnce(&mut Life)) {
@@ -209,11 +209,22 @@ impl Record {
     }
 
     /// One timeout after its death. A replica that was stalled at that moment may pass its last
-    /// heartbeat on only afterwards, so then the timeout counts from the end of the stall.
+    /// heartbeat on only afterwards, so then the timeout counts from the end of the stall. It also
+    /// takes one replica that was not stalled for all of that timeout, since the others give time back.
     fn bound(&self, address: &str) -> Option<Time> {
         let died = self.lives.get(address)?.died?;
-        let stall = self.stalls.iter().find(|stall| stall.contains(&died));
-        Some(stall.map_or(died, |stall| stall.end) + TIMEOUT + SLACK)
+        let last_heard = self
+            .stalls
+            .iter()
+            .flatten()
+            .find(|stall| stall.contains(&died))
+            .map_or(died, |stall| stall.end);
+        let unbroken_from = |stalls: &Vec<Range<Time>>| {
+            stalls.iter().fold(last_heard, |from, stall| {
+                if stall.start < from + TIMEOUT + SLACK { from.max(stall.end) } else { from }
+            })
+        };
+        Some(self.stalls.iter().map(unbroken_from).min()? + TIMEOUT + SLACK)
     }
 
     fn dead_listings(&self) -> Cases {

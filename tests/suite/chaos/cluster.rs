@@ -104,7 +104,7 @@ impl Cluster {
                 api.page("app").await.is_ok_and(|page| !page.stale)
             })
             .await;
-            history.stalled(began..now());
+            history.stalled(which, began..now());
         }
     }
 }
