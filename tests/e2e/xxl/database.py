@@ -17,7 +17,10 @@ class Database:
 
     @classmethod
     def start(cls, machine, schema):
-        port, data = free_port(), f"--no-defaults --datadir={machine.dir}/mysql --tmpdir={machine.dir}"
+        port, data = (
+            free_port(),
+            f"--no-defaults --datadir={machine.dir}/mysql --tmpdir={machine.dir}",
+        )
         if programs := os.environ.get("XXL_MYSQL"):
             machine.run(f"{programs}/mysqld {data} --user=root --initialize-insecure")
             server = f"{programs}/mysqld {data} --mysqlx=OFF"

@@ -35,8 +35,9 @@ def accepts(port):
 
 
 class Fleet:
-    def __init__(self, machine, database, admin, mode):
-        self.machine, self.database, self.admin, self.mode = machine, database, admin, mode
+    def __init__(self, machine, database, admins_port, mode):
+        self.machine, self.database, self.mode = machine, database, mode
+        self.admin = f"http://127.0.0.1:{admins_port}/admin"
         self.app, self.executors = machine.dir.name, {}
         self.java, self.python = self.ports = free_port(), free_port()
         has_own_token = database.query("SHOW COLUMNS FROM xxl_job_group LIKE 'access_token'")
@@ -102,6 +103,8 @@ class Fleet:
         return self.database.value(count, self.jobs, *values)
 
     def start_jobs(self):
+        rows = "SELECT COUNT(*) FROM xxl_job_registry WHERE registry_key = %s"
+        eventually(lambda: self.database.value(rows, self.app) == 2)
         self.seconds_until_listed(*self.ports)
         self.jobs = [self.add_job(every=1, takes=20, after=5 + n / 3) for n in range(3)]
         eventually(lambda: self.runs("handle_code = 200") >= 12)

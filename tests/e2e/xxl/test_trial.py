@@ -95,8 +95,7 @@ TRIALS = {
 }
 
 
-def start_admin(machine, database):
-    port = free_port()
+def start_admin(machine, database, port):
     if jar := os.environ.get("XXL_ADMIN_JAR"):
         admin = machine.spawn(
             f"java -Xmx512m -XX:TieredStopAtLevel=1 -jar {jar} --server.address=127.0.0.1 "
@@ -108,7 +107,6 @@ def start_admin(machine, database):
         machine.env["PYTHONPATH"] = HERE.parent
         admin = machine.python(f"-m xxl.stand_in {port} {database.port}")
     admin.prints("Started XxlJobAdminApplication")
-    return f"http://127.0.0.1:{port}/admin"
 
 
 def run(trial, fleet):
@@ -125,16 +123,19 @@ def results(tmp_path_factory):
     try:
         schema = Path(os.environ.get("XXL_ADMIN_SCHEMA", HERE / "stand_in.sql"))
         database = Database.start(machines[0], schema)
-        admin = start_admin(machines[0], database)
+        port = free_port()
         for trial, modes in TRIALS.items():
             for mode in modes:
                 machines.append(Machine(tmp_path_factory.mktemp("app")))
-                fleet = fleets[trial, mode] = Fleet(machines[-1], database, admin, mode)
-                if mode != ALONE:
-                    fleet.serve()
-                fleet.start(fleet.java)
-                # pyxxl takes one URL, so it cannot fall back to the admin.
-                fleet.start(fleet.python, beats_at_admin=trial.__name__.startswith("livelist"))
+                fleets[trial, mode] = Fleet(machines[-1], database, port, mode)
+        # An admin with a token for each app learns of a new group only at its next sweep.
+        start_admin(machines[0], database, port)
+        for (trial, mode), fleet in fleets.items():
+            if mode != ALONE:
+                fleet.serve()
+            fleet.start(fleet.java)
+            # pyxxl takes one URL, so it cannot fall back to the admin.
+            fleet.start(fleet.python, beats_at_admin=trial.__name__.startswith("livelist"))
         with ThreadPoolExecutor(len(fleets)) as pool:
             futures = {key: pool.submit(run, key[0], fleet) for key, fleet in fleets.items()}
         yield lambda trial, mode: futures[trial, mode].result()
