@@ -10,8 +10,9 @@ use protox::prost_reflect::prost_types::{
 
 /// The attribute with which serde reads a field as protobuf's JSON mapping allows.
 fn json_attribute(field: &FieldDescriptorProto) -> String {
-    let is_single = field.label() != Label::Repeated && !field.proto3_optional();
+    let is_single = field.label() != Label::Repeated;
     let reader = match field.r#type() {
+        Type::Uint32 if field.proto3_optional() => "optional_number",
         Type::Uint32 | Type::Uint64 | Type::Int32 if is_single => "number",
         Type::Message if field.type_name().ends_with("Entry") => "labels",
         _ => "nullable",
@@ -62,6 +63,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "caller",
         "host",
         "status",
+        "weight",
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),

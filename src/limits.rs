@@ -12,6 +12,10 @@ pub const TOKEN_NAME_BYTES: usize = 64;
 pub const REASON_BYTES: usize = 256;
 pub const LABELS: usize = 32;
 pub const LABEL_BYTES: usize = 2048;
+/// Of the labels that an operator sets on one address.
+pub const OVERRIDE_LABEL_BYTES: usize = 512;
+pub const WEIGHT: u32 = 10_000;
+pub const DEFAULT_WEIGHT: u32 = 100;
 /// For timeouts and graces.
 pub const SECONDS: u32 = 24 * 60 * 60;
 pub const WAIT_MILLIS: u32 = 60 * 60 * 1000;
@@ -31,6 +35,8 @@ pub const SPELLINGS: usize = 16;
 pub const MANUAL_ADDRESSES: usize = 1000;
 pub const MANUAL_LISTS: usize = 10_000;
 pub const DRAINS: usize = 100_000;
+/// Addresses for which an operator has set a weight or labels.
+pub const OVERRIDES: usize = 100_000;
 pub const HOST_DRAINS: usize = 4000;
 /// The addresses that get an event of their own when their host is drained or undrained.
 pub const HOST_EVENTS: usize = 256;

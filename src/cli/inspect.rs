@@ -15,8 +15,19 @@ use super::{
     remote::{Remote, call},
 };
 
-const INSTANCE_COLUMNS: [&str; 10] =
-    ["APP", "ADDRESS", "STATE", "LISTED", "LAST HEARTBEAT", "LEFT", "VIA", "FROM", "LABELS", "WHY"];
+const INSTANCE_COLUMNS: [&str; 11] = [
+    "APP",
+    "ADDRESS",
+    "STATE",
+    "LISTED",
+    "LAST HEARTBEAT",
+    "LEFT",
+    "VIA",
+    "FROM",
+    "WEIGHT",
+    "LABELS",
+    "WHY",
+];
 
 #[derive(Args)]
 pub struct Instances {
@@ -27,7 +38,20 @@ pub struct Instances {
     remote: Remote,
 }
 
-fn instance_row(instance: Instance) -> [String; 10] {
+fn instance_row(mut instance: Instance) -> [String; 11] {
+    let mut why = vec![remark(&instance.operator_reason, &instance.token_name, &instance.caller)];
+    if let Some(settings) = instance.settings {
+        let weight = settings.weight.map(|_| "weight");
+        let parts =
+            Vec::from_iter(weight.into_iter().chain(settings.labels.keys().map(String::as_str)))
+                .join(", ");
+        why.push(format!(
+            "{parts} set {}",
+            remark(&settings.operator_reason, &settings.token_name, &settings.caller)
+        ));
+        instance.labels.extend(settings.labels);
+    }
+    why.retain(|text| !text.is_empty());
     let left = humantime::format_duration(Duration::from_secs(instance.millis_left.div_ceil(1000)));
     [
         instance.appname,
@@ -42,8 +66,9 @@ fn instance_row(instance: Instance) -> [String; 10] {
         if instance.registered { left.to_string() } else { String::new() },
         instance.via,
         instance.peer,
+        instance.weight.to_string(),
         pairs(&instance.labels),
-        remark(&instance.operator_reason, &instance.token_name, &instance.caller),
+        why.join("; "),
     ]
 }
 

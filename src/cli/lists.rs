@@ -1,30 +1,19 @@
-//! `livelist list` and `livelist watch`.
-
-use std::{
-    collections::BTreeSet,
-    time::{Duration, SystemTime},
-};
+//! `livelist list`, and the flags that it shares with `watch`.
 
 use clap::Args;
 use livelist::{
-    client::{Client, Query, Snapshot, View},
+    client::{Client, Query},
     proto::{
         AddressList, App, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
         registry_client::RegistryClient,
     },
 };
-
-use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
-use tokio_util::sync::CancellationToken;
+use serde::Serialize;
 
 use super::{
-    output::{json, say, table, tell},
+    output::{json, pairs, table, tell},
     remote::{Remote, call, check_distinct, selector},
-    signals::{STOPS, Signals},
 };
-
-/// For a confirming watch to tell the registry that it has ended.
-const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Lists {
@@ -35,47 +24,16 @@ pub struct Lists {
     #[arg(long, value_name = "NAME=VALUE", value_parser = selector)]
     selector: Vec<(String, String)>,
 
-    #[command(flatten)]
-    remote: Remote,
-}
+    /// Only those that have this label too, for as long as there are any; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = selector)]
+    prefer: Vec<(String, String)>,
 
-#[derive(Args)]
-pub struct Watch {
-    /// What operators see this watcher as [default: the program and its host]
+    /// Add the weight and the labels of each address
     #[arg(long)]
-    name: Option<String>,
-
-    /// Confirm each list once it is printed. A wait ends just then, whether or not a program that reads the output has applied it
-    #[arg(long)]
-    confirm: bool,
+    pub details: bool,
 
     #[command(flatten)]
-    lists: Lists,
-}
-
-impl Watch {
-    pub async fn run(self) -> anyhow::Result<()> {
-        check_distinct("--selector", &self.lists.selector)?;
-        let (client, query) = (self.lists.remote.client().await?, self.lists.query());
-        let query = self.name.into_iter().fold(query, Query::name);
-        if !self.confirm {
-            return self.lists.follow(client.watch(query)).await;
-        }
-        let (view, mut signals) = (client.watch_confirming(query), Signals::listen(STOPS)?);
-        let (shown, stop, runtime) = (view.clone(), CancellationToken::new(), Handle::current());
-        let stopped = stop.clone();
-        // Printing blocks while the reader does, and a signal must end the command all the same.
-        let printing = spawn_blocking(move || {
-            runtime.block_on(stopped.run_until_cancelled(self.lists.follow(shown)))
-        });
-        let result = tokio::select! {
-            printed = printing => printed?.unwrap_or(Ok(())),
-            _ = signals.next() => Ok(()),
-        };
-        stop.cancel();
-        let _ = timeout(LEAVE_WITHIN, view.leave()).await;
-        result
-    }
+    pub remote: Remote,
 }
 
 /// The apps whose names contain `app`. There are none if the server does not say.
@@ -106,7 +64,7 @@ fn nothing_found_among(apps: &[App], group: &str, app: &str, what: &str) {
 }
 
 impl Lists {
-    fn app(&self) -> &str {
+    pub fn app(&self) -> &str {
         self.app.as_deref().unwrap_or_default().trim()
     }
 
@@ -126,12 +84,14 @@ impl Lists {
     }
 
     pub async fn list(&self) -> anyhow::Result<()> {
-        check_distinct("--selector", &self.selector)?;
+        self.check()?;
         let (client, mut lists, mut stale) = (self.remote.client().await?, Vec::new(), false);
         let mut request = ListGroupRequest {
             group: self.remote.group.clone(),
             appname: self.app().into(),
             selector: self.selector.iter().cloned().collect(),
+            prefer: self.prefer.iter().cloned().collect(),
+            details: self.details,
             ..Default::default()
         };
         loop {
@@ -146,59 +106,55 @@ impl Lists {
         if stale {
             tell("warning: this replica is cut off from etcd, so these lists may be out of date");
         }
-        let mut rows = lists
-            .iter()
-            .flat_map(|list| {
-                list.addresses.iter().map(|address| [list.appname.clone(), address.clone()])
-            })
-            .peekable();
         if self.remote.json {
-            json(&lists)?;
-        } else if rows.peek().is_some() {
-            table(["APP", "ADDRESS"], rows)?;
-        } else {
+            json(lists.into_iter().map(|list| self.as_json(list)))?;
+        } else if lists.iter().all(|list| list.addresses.is_empty()) {
             self.explain_empty_list(&client).await;
+        } else if self.details {
+            let endpoints =
+                lists.iter().flat_map(|list| list.endpoints.iter().map(move |one| (list, one)));
+            let rows = endpoints.map(|(list, one)| {
+                [
+                    list.appname.clone(),
+                    one.address.clone(),
+                    one.weight.to_string(),
+                    pairs(&one.labels),
+                ]
+            });
+            table(["APP", "ADDRESS", "WEIGHT", "LABELS"], rows)?;
+        } else {
+            let rows = lists.iter().flat_map(|list| {
+                list.addresses.iter().map(|address| [list.appname.clone(), address.clone()])
+            });
+            table(["APP", "ADDRESS"], rows)?;
         }
         Ok(())
     }
 
-    fn query(&self) -> Query {
+    fn check(&self) -> anyhow::Result<()> {
+        check_distinct("--selector", &self.selector)?;
+        check_distinct("--prefer", &self.prefer)
+    }
+
+    pub fn query(&self) -> anyhow::Result<Query> {
+        self.check()?;
         let query = Query::app(self.app()).group(&self.remote.group);
-        self.selector.iter().fold(query, |query, (name, value)| query.select(name, value))
+        let query =
+            self.selector.iter().fold(query, |query, (name, value)| query.select(name, value));
+        let query =
+            self.prefer.iter().fold(query, |query, (name, value)| query.prefer(name, value));
+        Ok(if self.details { query.details() } else { query })
     }
 
-    async fn follow(&self, mut view: View) -> anyhow::Result<()> {
-        let mut shown = Snapshot::default();
-        loop {
-            let lists = view.changed().await?;
-            match (shown.problem(), lists.problem()) {
-                (None, Some(problem)) => tell(format_args!("{problem}; still trying")),
-                (Some(_), None) => tell("connected"),
-                _ => {}
-            }
-            let mut changed: BTreeSet<_> = lists.changed_since(&shown).collect();
-            if lists.is_synced() && !shown.is_synced() && !self.app().is_empty() {
-                changed.insert(self.app());
-            }
-            changed.into_iter().try_for_each(|app| self.show(&lists, app))?;
-            view.confirm(&lists);
-            shown = lists;
+    /// With details it has `endpoints` even if it is empty, so that no script need test for them.
+    pub fn as_json(&self, list: AddressList) -> impl Serialize + use<> {
+        #[derive(Serialize)]
+        struct Json {
+            #[serde(flatten)]
+            list: AddressList,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            endpoints: Option<[(); 0]>,
         }
-    }
-
-    fn show(&self, lists: &Snapshot, app: &str) -> std::io::Result<()> {
-        let addresses: Vec<_> = lists.addresses(app).map(String::from).collect();
-        if self.remote.json {
-            let group = self.remote.group.trim().to_uppercase();
-            return json([AddressList {
-                group,
-                appname: app.into(),
-                addresses,
-                revision: lists.revision(),
-                endpoints: Vec::new(),
-            }]);
-        }
-        let time = humantime::format_rfc3339_millis(SystemTime::now());
-        say(format_args!("{time}  {app}  [{}]", addresses.join(", ")))
+        Json { endpoints: (self.details && list.endpoints.is_empty()).then_some([]), list }
     }
 }

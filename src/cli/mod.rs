@@ -1,19 +1,23 @@
 //! The commands and their help. Every command but `serve` goes through the client.
 
 mod bootstrap;
+mod children;
 mod cluster;
 mod drains;
 mod events;
+mod exec;
 mod inspect;
 mod lists;
 mod output;
 mod register;
 mod remote;
 mod serve;
+mod settings;
 mod signals;
 mod split;
 mod steer;
 mod transfer;
+mod watch;
 mod watchers;
 
 use std::{io::Write, process::ExitCode};
@@ -48,14 +52,16 @@ pub enum Command {
     /// Show the addresses that schedulers get
     #[command(after_help = "Examples:
   livelist list
-  livelist list billing --selector zone=east --json")]
+  livelist list billing --selector zone=east --json
+  livelist list billing --prefer zone=east --details")]
     List(lists::Lists),
 
     /// Show the address lists, and each one again when it changes
     #[command(after_help = "Examples:
   livelist watch
-  livelist watch billing --json")]
-    Watch(lists::Watch),
+  livelist watch billing --json
+  livelist watch billing --details --exec ./update-nginx")]
+    Watch(watch::Watch),
 
     /// Show who is watching, and how far behind each is
     #[command(after_help = "Examples:
@@ -118,6 +124,15 @@ Example:
   livelist hosts")]
     Hosts(Remote),
 
+    /// Give an address a weight or labels that outrank its executor's
+    #[command(after_help = "Example:
+  livelist set billing http://10.0.0.7:9999/ --weight 5 --label track=canary")]
+    Set(settings::Set),
+    /// Take such settings away
+    #[command(after_help = "Examples:
+  livelist unset billing http://10.0.0.7:9999/
+  livelist unset billing http://10.0.0.7:9999/ --label track")]
+    Unset(settings::Unset),
     /// Replace an app's automatic list by a manual one
     #[command(after_help = "Examples:
   livelist pin billing 10.0.0.7:9999 10.0.0.8:9999
@@ -129,7 +144,7 @@ Example:
   livelist unpin billing")]
     Unpin(steer::Unpin),
 
-    /// Write the instances, drains and manual lists of every group as JSON Lines
+    /// Write the instances, drains, settings and manual lists of every group as JSON Lines
     #[command(after_help = "Example:
   livelist export --output backup.jsonl")]
     Export(transfer::Export),
@@ -205,6 +220,8 @@ impl Command {
             Self::Drain(args) => args.run().await?,
             Self::Undrain(args) => args.undrain().await?,
             Self::Hosts(remote) => drains::hosts(&remote).await?,
+            Self::Set(args) => args.run().await?,
+            Self::Unset(args) => args.run().await?,
             Self::Pin(args) => args.run().await?,
             Self::Unpin(args) => args.run().await?,
             Self::Export(args) => args.run().await?,

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::ensure;
@@ -93,7 +94,7 @@ impl Remote {
     }
 }
 
-/// Reads one `--selector`. Other tools' operators would pass for part of a name or value, and
+/// Reads one `--selector` or `--prefer`. Other tools' operators would pass for part of a name or value, and
 /// match nothing.
 pub fn selector(text: &str) -> Result<(String, String), &'static str> {
     let plain = |(name, value): &(String, String)| {
@@ -101,7 +102,7 @@ pub fn selector(text: &str) -> Result<(String, String), &'static str> {
     };
     label(text).ok().filter(plain).ok_or(
         "a selector can only ask that a label has one exact value: give NAME=VALUE, and repeat \
-         --selector to ask for several labels",
+         the flag to ask for several labels",
     )
 }
 
@@ -110,6 +111,20 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("give it as NAME=VALUE")
+}
+
+pub fn some_time(text: &str) -> anyhow::Result<Duration> {
+    let (span, day) = (humantime::parse_duration(text)?, Duration::from_secs(86_400));
+    ensure!((Duration::from_millis(10)..=day).contains(&span), "give from 10ms to 1day");
+    Ok(span)
+}
+
+pub fn weight(text: &str) -> Result<u32, &'static str> {
+    match text.trim().parse() {
+        Ok(0) => Err("a weight is at least 1: to send an address no jobs, drain it"),
+        Ok(weight @ ..=10_000) => Ok(weight),
+        _ => Err("give a whole number from 1 to 10000"),
+    }
 }
 
 /// Refuses a `flag` that was given twice for one label, since only one value could count.

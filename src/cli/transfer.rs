@@ -124,6 +124,7 @@ fn check_subjects(batches: &[Batch]) -> anyhow::Result<()> {
         let what = match kind {
             "pin" => format!("manual lists for app {appname:?}"),
             "instance" => format!("records of {:?} in app {appname:?}", item.address),
+            "settings" => format!("settings for {:?} in app {appname:?}", item.address),
             // Two drains of one subject have the same effect.
             _ => continue,
         };

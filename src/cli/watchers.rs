@@ -28,6 +28,7 @@ fn lag(watcher: &Watcher) -> String {
     let parts = [
         watcher.disconnected.then(|| if watcher.silent { "silent" } else { "disconnected" }.into()),
         watcher.held_back.then(|| "held back until executors have returned".into()),
+        (!watcher.problem.is_empty()).then(|| watcher.problem.clone()),
         (watcher.behind > 0).then(|| format!("{} behind, for {age}", watcher.behind)),
         (watcher.holding > 0).then(|| format!("still using {} removed", watcher.holding)),
     ];
@@ -73,7 +74,10 @@ fn row(watcher: Watcher) -> [String; 7] {
     let lag = Some(lag(&watcher)).filter(|lag| !lag.is_empty()).unwrap_or("no".into());
     let app = if watcher.appname.is_empty() { "*".into() } else { watcher.appname };
     let confirms = if watcher.confirms { "yes" } else { "no" }.into();
-    [watcher.name, watcher.origin, app, pairs(&watcher.selector), watcher.replica, confirms, lag]
+    let preferred = watcher.prefer.iter().map(|(name, value)| format!("{name}~{value}"));
+    let selected = Some(pairs(&watcher.selector)).filter(|text| !text.is_empty());
+    let selector = Vec::from_iter(selected.into_iter().chain(preferred)).join(",");
+    [watcher.name, watcher.origin, app, selector, watcher.replica, confirms, lag]
 }
 
 impl Watchers {

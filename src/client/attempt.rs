@@ -43,7 +43,7 @@ pub struct Attempt {
     pub number: u64,
     pub picked: Picked,
     pub news: mpsc::Sender<(u64, News)>,
-    /// What is to be registered. Its status can change.
+    /// What is to be registered. Its status and weight can change.
     pub instance: watch::Receiver<RegisterRequest>,
 }
 
@@ -104,8 +104,8 @@ impl Attempt {
         }
     }
 
-    /// A change of status goes out at once, as a renewal. Since those are sent one at a time, an
-    /// earlier status cannot overtake it.
+    /// A change of status or weight goes out at once, as a renewal. Since those are sent one at a time,
+    /// an earlier one cannot overtake it.
     async fn renew(
         &self,
         mut instance: watch::Receiver<RegisterRequest>,
@@ -120,10 +120,16 @@ impl Attempt {
                 _ = ticks.tick() => {}
                 Ok(()) = instance.changed() => {}
             }
-            let RegisterRequest { group, appname, address, instance_id, status, .. } =
+            let RegisterRequest { group, appname, address, instance_id, status, weight, .. } =
                 instance.borrow_and_update().clone();
-            let renewal =
-                liveness.renew(RenewRequest { group, appname, address, instance_id, status });
+            let renewal = liveness.renew(RenewRequest {
+                group,
+                appname,
+                address,
+                instance_id,
+                status,
+                weight,
+            });
             if let Err(status) = within(patience(expiry(Some(period))), renewal).await {
                 self.tell(News::Trouble(status)).await;
             }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::Snapshot;
+use super::{Snapshot, balance::Turn};
 use crate::{
     limits,
     proto::{FollowRequest, HeldAddress},
@@ -16,28 +16,25 @@ use crate::{
 pub struct Jobs {
     /// The number of live picks of each address that has any.
     pub picks: HashMap<String, usize>,
-    /// Where picking in turn has come to.
-    pub last: String,
+    pub turn: Turn,
 }
 
+#[derive(Default)]
 pub struct InFlight {
     apps: Mutex<HashMap<String, Jobs>>,
     /// The mark of the last lists that the program has confirmed, if it does that itself.
     confirmed: Option<Mutex<(u64, u64)>>,
+    problem: Mutex<String>,
     news: watch::Sender<()>,
 }
 
 impl InFlight {
     pub fn picking() -> Arc<Self> {
-        Arc::new(Self { apps: Mutex::default(), confirmed: None, news: Default::default() })
+        Arc::default()
     }
 
     pub fn confirming_by_hand() -> Arc<Self> {
-        Arc::new(Self {
-            apps: Mutex::default(),
-            confirmed: Some(Mutex::default()),
-            news: Default::default(),
-        })
+        Arc::new(Self { confirmed: Some(Mutex::default()), ..Self::default() })
     }
 
     /// Tells when a report is due.
@@ -56,19 +53,26 @@ impl InFlight {
         }
     }
 
-    /// Counts a pick of the address that `choose` gives. That must read the lists only once it is
+    pub fn set_problem(&self, text: &str) {
+        let text = text.replace(char::is_control, " ");
+        *self.problem.lock() = text[..text.floor_char_boundary(limits::REASON_BYTES)].into();
+        self.tell();
+    }
+
+    /// Counts a pick of each address that `choose` gives. That must read the lists only once it is
     /// called, so that no report can fall between the reading and the counting.
     pub fn take(
         &self,
         appname: &str,
-        choose: impl FnOnce(&Jobs) -> Option<String>,
-    ) -> Option<String> {
+        choose: impl FnOnce(&mut Jobs) -> Vec<String>,
+    ) -> Vec<String> {
         let mut apps = self.apps.lock();
-        let address = choose(apps.get(appname).unwrap_or(&Jobs::default()))?;
-        let jobs = apps.entry(appname.into()).or_default();
-        *jobs.picks.entry(address.clone()).or_default() += 1;
-        jobs.last.clone_from(&address);
-        Some(address)
+        let (appname, mut jobs) =
+            apps.remove_entry(appname).unwrap_or_else(|| (appname.into(), Jobs::default()));
+        let addresses = choose(&mut jobs);
+        addresses.iter().for_each(|address| *jobs.picks.entry(address.clone()).or_default() += 1);
+        apps.extend((!jobs.picks.is_empty()).then_some((appname, jobs)));
+        addresses
     }
 
     /// True when that was the last pick of the address.
@@ -86,7 +90,7 @@ impl InFlight {
         let (lists, mut held) = (lists(), Vec::new());
         apps.retain(|appname, jobs| {
             let list = lists.list(appname);
-            let removed = jobs.picks.keys().filter(|a| list.is_none_or(|list| !list.contains(*a)));
+            let removed = jobs.picks.keys().filter(|a| list.is_none_or(|list| !list.contains(a)));
             held.extend(
                 removed.map(|a| HeldAddress { appname: appname.clone(), address: a.clone() }),
             );
@@ -94,6 +98,11 @@ impl InFlight {
         });
         let (stream, applied) = self.confirmed.as_ref().map_or(lists.mark, |mark| *mark.lock());
         let applied = if stream == attempt { applied } else { 0 };
-        (held.len() <= limits::BATCH).then(|| FollowRequest { applied, held, ..Default::default() })
+        (held.len() <= limits::BATCH).then(|| FollowRequest {
+            applied,
+            held,
+            problem: self.problem.lock().clone(),
+            ..Default::default()
+        })
     }
 }

@@ -47,12 +47,14 @@
 //! ```
 
 mod attempt;
+mod balance;
 mod builder;
 mod dial;
 mod error;
 mod follower;
 mod in_flight;
 mod keeper;
+mod list;
 mod picker;
 mod registration;
 mod resolver;
@@ -61,6 +63,7 @@ mod route;
 mod snapshot;
 mod view;
 mod waits;
+mod warm_up;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -71,6 +74,7 @@ pub use self::{
     builder::Builder,
     dial::{Bearer, Connection},
     error::Error,
+    list::{Endpoint, Shard},
     picker::{Pick, Picker},
     registration::{Executor, Registration},
     snapshot::Snapshot,

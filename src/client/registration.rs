@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     Client, Error,
     keeper::{Keeper, State},
+    warm_up,
 };
 use crate::proto::{
     AttachRequest, DeregisterRequest, RegisterRequest, WaitResult, registry_client::RegistryClient,
@@ -20,6 +21,7 @@ pub struct Executor {
     request: RegisterRequest,
     grace_seconds: Option<u32>,
     only_if_vacant: bool,
+    warm_up: Duration,
 }
 
 fn whole_seconds(span: Duration) -> u32 {
@@ -34,6 +36,7 @@ impl Executor {
             request: RegisterRequest { group, appname, address, ..Default::default() },
             grace_seconds: None,
             only_if_vacant: false,
+            warm_up: Duration::ZERO,
         }
     }
 
@@ -47,6 +50,17 @@ impl Executor {
     pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.request.labels.insert(name.into(), value.into());
         self
+    }
+
+    /// Its share of the app's jobs, in proportion to the others': from 1 to 10,000, and 100 by default.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.request.weight = Some(weight);
+        self
+    }
+
+    /// Starts with a tenth of its weight, and reaches all of it in five steps over this time.
+    pub fn warm_up(self, warm_up: Duration) -> Self {
+        Self { warm_up, ..self }
     }
 
     /// Silence after which the instance is dropped, in place of the server's default.
@@ -88,6 +102,7 @@ pub struct Registration {
     attached: bool,
     state: watch::Receiver<State>,
     task: AbortOnDropHandle<()>,
+    _warming_up: AbortOnDropHandle<Option<()>>,
 }
 
 impl Client {
@@ -109,8 +124,9 @@ impl Client {
         }
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
         let (sender, state) = watch::channel(State::Trying(None));
-        let Executor { request, grace_seconds, only_if_vacant } = executor;
+        let Executor { request, grace_seconds, only_if_vacant, warm_up } = executor;
         let instance = watch::Sender::new(RegisterRequest { status: "serving".into(), ..request });
+        let warming_up = tokio::spawn(warm_up::begin(instance.clone(), state.clone(), warm_up));
         let keeper = Keeper::new(self.route.clone(), sender, instance.subscribe());
         let task = match attached {
             true => tokio::spawn(keeper.attach(AttachRequest {
@@ -130,6 +146,7 @@ impl Client {
             attached,
             state,
             task: AbortOnDropHandle::new(task),
+            _warming_up: AbortOnDropHandle::new(warming_up),
         }
     }
 }

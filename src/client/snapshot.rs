@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+use imbl::{OrdMap, ordmap::DiffItem};
 
-use super::Error;
+use super::{Endpoint, Error, Shard, list::List};
 use crate::proto::WatchGroupResponse;
 
 /// Address lists that no longer change. A clone costs a few pointers, whatever their size.
 #[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     /// Only the apps that have an address.
-    apps: OrdMap<String, OrdSet<String>>,
+    apps: OrdMap<String, List>,
     revision: u64,
     /// Set by the message that begins the initial state.
     pub(super) epoch: Option<Arc<str>>,
@@ -25,7 +25,19 @@ pub struct Snapshot {
 impl Snapshot {
     /// The addresses of an app, sorted. An unknown app has none.
     pub fn addresses(&self, appname: &str) -> impl Iterator<Item = &str> + use<'_> {
-        self.apps.get(appname).into_iter().flatten().map(String::as_str)
+        self.endpoints(appname).map(|one| one.address)
+    }
+
+    /// The same, each with its weight and labels.
+    pub fn endpoints(&self, appname: &str) -> impl Iterator<Item = Endpoint<'_>> + use<'_> {
+        self.apps.get(appname).into_iter().flat_map(List::endpoints)
+    }
+
+    /// The place of an address in its app's list, if it is listed. It is for an executor that takes
+    /// its own part of some work; a scheduler uses [`Picker::broadcast`](super::Picker::broadcast).
+    pub fn shard(&self, appname: &str, address: &str) -> Option<Shard> {
+        let index = self.addresses(appname).position(|one| one == address)?;
+        Some(Shard { index, total: self.list(appname)?.len(), revision: self.revision })
     }
 
     /// The apps that have an address, sorted.
@@ -68,7 +80,7 @@ impl Snapshot {
         self.problem.as_ref()
     }
 
-    pub(super) fn list(&self, appname: &str) -> Option<&OrdSet<String>> {
+    pub(super) fn list(&self, appname: &str) -> Option<&List> {
         self.apps.get(appname)
     }
 
@@ -77,21 +89,24 @@ impl Snapshot {
             self.epoch = Some(message.epoch.into());
         }
         for list in message.apps {
-            self.edit(list.appname, list.revision, |addresses| *addresses = list.addresses.into());
+            self.edit(list.appname, list.revision, |own| {
+                *own = List::default();
+                own.add(list.addresses, list.endpoints);
+            });
         }
         for delta in message.deltas {
-            self.edit(delta.appname, delta.revision, |addresses| {
-                delta.removed.iter().for_each(|address| drop(addresses.remove(address)));
-                addresses.extend(delta.added);
+            self.edit(delta.appname, delta.revision, |own| {
+                delta.removed.iter().for_each(|address| own.remove(address));
+                own.add(delta.added, delta.endpoints);
             });
         }
         self.synced = message.synced;
     }
 
-    fn edit(&mut self, appname: String, revision: u64, change: impl FnOnce(&mut OrdSet<String>)) {
-        let addresses = self.apps.entry(appname.clone()).or_default();
-        change(addresses);
-        if addresses.is_empty() {
+    fn edit(&mut self, appname: String, revision: u64, change: impl FnOnce(&mut List)) {
+        let list = self.apps.entry(appname.clone()).or_default();
+        change(list);
+        if list.len() == 0 {
             self.apps.remove(&appname);
         }
         self.revision = revision;

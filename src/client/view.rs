@@ -1,6 +1,6 @@
 //! Keeps a scheduler's copy of the lists current.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -66,13 +66,34 @@ impl Query {
     /// Keeps only the instances that carry this label. A watch that asks for two values of one
     /// label is refused.
     pub fn select(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        let (name, value) = (name.into(), value.into());
-        if self.request.selector.insert(name.clone(), value.clone()).is_some_and(|old| old != value)
-        {
-            self.contradiction = Some(name);
-        }
+        self.contradiction =
+            add_label(&mut self.request.selector, name.into(), value.into()).or(self.contradiction);
         self
     }
+
+    /// Keeps only the instances that carry this label too, for as long as the app has any. While it has
+    /// none, the list falls back to the others.
+    pub fn prefer(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.contradiction =
+            add_label(&mut self.request.prefer, name.into(), value.into()).or(self.contradiction);
+        self
+    }
+
+    /// Asks for the weight and the labels of each [endpoint](Snapshot::endpoints).
+    pub fn details(mut self) -> Self {
+        self.request.details = true;
+        self
+    }
+
+    pub(super) fn with_weights(mut self) -> Self {
+        self.request.weights = true;
+        self
+    }
+}
+
+/// Returns the name if it had another value.
+fn add_label(labels: &mut BTreeMap<String, String>, name: String, value: String) -> Option<String> {
+    labels.insert(name.clone(), value.clone()).filter(|old| *old != value).map(|_| name)
 }
 
 /// Lists that stay current for as long as a clone of this lives, and stay put through an outage.
@@ -144,6 +165,12 @@ impl View {
     /// only for a view from [`Client::watch_confirming`].
     pub fn confirm(&self, lists: &Snapshot) {
         self.in_flight.iter().for_each(|in_flight| in_flight.confirm(lists));
+    }
+
+    /// Tells operators what is keeping the program from confirming, in `livelist watchers` and in a wait
+    /// that fails. Blank text takes it back.
+    pub fn report_problem(&self, text: &str) {
+        self.in_flight.iter().for_each(|in_flight| in_flight.set_problem(text));
     }
 
     /// Drops this view, waits for its clones and picks to be dropped too, and tells the registry. Call

@@ -139,10 +139,7 @@ impl Heartbeats {
 /// The instance of a command that is a heartbeat, and would leave its record as it is.
 fn changes_nothing<'a>(state: &State, command: &'a Command) -> Option<&'a InstanceKey> {
     match command {
-        Command::Renew(key, id, status) => {
-            let record = state.catalog.record(key)?;
-            (record.id == *id && record.next_status(*status) == record.status).then_some(key)
-        }
+        Command::Renew(call) => call.repeats(state.catalog.record(&call.key)?).then_some(&call.key),
         Command::Register(call, None) => {
             let record = state.catalog.record(&call.key)?;
             let same_way = (call.via, call.peer) == (record.via, record.peer);

@@ -18,7 +18,10 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{AppKey, EndpointId, Entry, Field, InstanceKey, ManualList, Remark, Scope, limits},
+    model::{
+        AppKey, EndpointId, Entry, Field, InstanceKey, Labels, ManualList, Overrides, Remark,
+        Scope, Unset, Weight, limits,
+    },
     proto::*,
     registry::{Command, Cursor, Error, EventFilter, EventPage, Outcome, Registry},
 };
@@ -64,8 +67,19 @@ impl AdminService {
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
         let remark = caller.remark(&request.reason)?;
         let commands = self.registry.drain_keys(&key).await.into_iter().map(command).collect();
+        Ok((key.clone(), self.change_address(&caller, key, commands, &remark).await?))
+    }
+
+    /// Runs the `commands` about the spellings of one address.
+    async fn change_address(
+        &self,
+        caller: &Caller,
+        key: InstanceKey,
+        commands: Vec<Command>,
+        remark: &Remark,
+    ) -> Result<ChangeResponse, Status> {
         let outcomes: Result<Vec<_>, _> =
-            self.registry.change_all(commands, &remark).await.into_iter().collect();
+            self.registry.change_all(commands, remark).await.into_iter().collect();
         match outcomes.map(|outcomes| outcomes.contains(&Outcome::Steered)) {
             Err(error @ Error::Unknown(_)) => {
                 let near = self.registry.inspect().near_match(key, caller.grant.apps.clone()).await;
@@ -74,7 +88,7 @@ impl AdminService {
                     None => format!("{error}: `livelist instances` shows the known ones"),
                 }))
             }
-            changed => Ok((key, ChangeResponse { changed: changed?, ..ChangeResponse::default() })),
+            changed => Ok(ChangeResponse { changed: changed?, ..ChangeResponse::default() }),
         }
     }
 }
@@ -172,9 +186,17 @@ impl AdminService {
         };
         let after =
             Some(&*request.page_token).filter(|token| !token.is_empty()).map(parse).transpose()?;
-        let (rows, last) = self.registry.inspect().instances(scope, after, size).await;
+        let (rows, mut last) = self.registry.inspect().instances(scope, after, size).await;
+        let (mut instances, mut bytes) = (Vec::new(), 0);
+        for details in rows {
+            let key = details.key.clone();
+            bytes += instances.push_mut(rows::instance(details)).encoded_len();
+            if bytes > limits::MESSAGE_BYTES {
+                last = Some(key);
+                break;
+            }
+        }
         let next_page_token = last.as_ref().map_or("", InstanceKey::as_str).into();
-        let instances = rows.into_iter().map(rows::instance).collect();
         Ok(ListInstancesResponse { instances, next_page_token })
     }
 
@@ -246,6 +268,46 @@ impl AdminService {
             host_drained: self.registry.inspect().is_on_drained_host(&key),
             ..reply
         })
+    }
+
+    pub async fn set(&self, caller: Caller, request: SetRequest) -> Result<ChangeResponse, Status> {
+        let key =
+            steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
+        let (weight, labels) =
+            (Weight::new(request.weight)?, Labels::new(Field::Labels, &request.labels)?);
+        let new = Overrides::new(weight, labels, caller.remark(&request.reason)?)?;
+        let keys = self.registry.override_keys(&key).await.into_iter();
+        self.change_address(
+            &caller,
+            key,
+            keys.map(|key| Command::Set(key, new.clone())).collect(),
+            &new.remark,
+        )
+        .await
+    }
+
+    pub async fn unset(
+        &self,
+        caller: Caller,
+        request: UnsetRequest,
+    ) -> Result<ChangeResponse, Status> {
+        let key =
+            steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
+        let max = limits::LABELS;
+        Field::Labels
+            .check(request.labels.len() <= max, format_args!("must have at most {max} entries"))?;
+        let (parts, remark) = (
+            Unset { weight: request.weight, labels: request.labels },
+            caller.remark(&request.reason)?,
+        );
+        let keys = self.registry.override_keys(&key).await.into_iter();
+        self.change_address(
+            &caller,
+            key,
+            keys.map(|key| Command::Unset(key, parts.clone())).collect(),
+            &remark,
+        )
+        .await
     }
 
     pub async fn pin(&self, caller: Caller, request: PinRequest) -> Result<ChangeResponse, Status> {

@@ -21,7 +21,7 @@ use super::{
     reply::{Framed, PREFIX, begin_frame},
 };
 use crate::{
-    model::{self, AppKey, limits},
+    model::{self, AppKey, Depth, limits},
     proto::{AddressDelta, AddressList, Endpoint, WatchGroupResponse},
     registry::{Delta, Error, List, Update},
 };
@@ -35,13 +35,17 @@ const ENDPOINTS_FIELD: u32 = 5;
 const SHARE_FROM: usize = 8 << 10;
 
 fn endpoint(model::Endpoint { key, attributes }: &model::Endpoint) -> Endpoint {
-    Endpoint { address: key.address().into(), labels: attributes.labels.to_map() }
+    Endpoint {
+        address: key.address().into(),
+        labels: attributes.labels.to_map(),
+        weight: attributes.weight.get(),
+    }
 }
 
 /// Makes the fields of an AddressList that hold its endpoints.
 struct ListFields {
     encoded: Vec<u8>,
-    details: bool,
+    depth: Depth,
 }
 
 impl Encoder for ListFields {
@@ -50,7 +54,7 @@ impl Encoder for ListFields {
         encode_key(ADDRESSES_FIELD, WireType::LengthDelimited, &mut self.encoded);
         encode_varint(address.len() as u64, &mut self.encoded);
         self.encoded.put_slice(address.as_bytes());
-        if self.details {
+        if self.depth.spells_out(&one.attributes) {
             message::encode(ENDPOINTS_FIELD, &endpoint(one), &mut self.encoded);
         }
     }
@@ -105,10 +109,8 @@ impl Frames {
             if list.bytes > limits::MESSAGE_BYTES {
                 return Err(Error::TooManyDetails(list.name.app.clone()));
             }
-            let fields = || ListFields {
-                encoded: Vec::with_capacity(list.bytes),
-                details: list.name.details,
-            };
+            let fields =
+                || ListFields { encoded: Vec::with_capacity(list.bytes), depth: list.name.depth };
             let fields = self.encodings.get(list, fields).await;
             list.name.app.group().clone_into(&mut head.group);
             list.name.app.appname().clone_into(&mut head.appname);

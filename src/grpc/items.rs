@@ -2,8 +2,8 @@
 
 use crate::{
     model::{
-        AppKey, Drain, Entry, Field, Host, InstanceId, Invalid, Labels, ManualList, Record,
-        Registration, Remark, Scope, Status, Via, WallTime, seconds,
+        AppKey, Drain, Entry, Field, Host, InstanceId, Invalid, Labels, ManualList, Overrides,
+        Record, Registration, Remark, Scope, Status, Via, WallTime, Weight, seconds,
     },
     proto::Item,
 };
@@ -29,6 +29,7 @@ pub fn to_item(entry: Entry) -> Option<Item> {
     match entry {
         Entry::Instance(key, record) => Some(Item {
             labels: record.labels.to_map(),
+            weight: record.weight.unless_default(),
             ttl_seconds: record.ttl_seconds,
             status: if record.status == Status::Serving { "" } else { record.status.into() }.into(),
             instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
@@ -39,6 +40,11 @@ pub fn to_item(entry: Entry) -> Option<Item> {
         Entry::Drain(key, drain) => {
             Some(with_remark(&drain.remark, item("drain", &key.app(), key.address())))
         }
+        Entry::Overrides(key, overrides) => Some(Item {
+            weight: overrides.weight.map(Weight::get),
+            labels: overrides.labels.to_map(),
+            ..with_remark(&overrides.remark, item("settings", &key.app(), key.address()))
+        }),
         Entry::Pin(app, list, remark) => Some(Item {
             addresses: list.addresses(),
             ..with_remark(&remark, item("pin", &app, ""))
@@ -59,6 +65,7 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
         "instance" => {
             let registration = Registration {
                 labels: Labels::new(Field::Labels, &item.labels)?,
+                weight: Weight::new(item.weight)?.unwrap_or_default(),
                 ttl_seconds: seconds(Field::TtlSeconds, item.ttl_seconds)?,
                 id: InstanceId::new(&item.instance_id)?,
                 status: Status::parse(&item.status)?.unwrap_or_default(),
@@ -71,9 +78,20 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
             Ok(Entry::Instance(registration.key, record))
         }
         "drain" => Ok(Entry::Drain(app()?.instance(&item.address)?, drain()?)),
+        "settings" => {
+            let (weight, labels) =
+                (Weight::new(item.weight)?, Labels::new(Field::Labels, &item.labels)?);
+            Ok(Entry::Overrides(
+                app()?.instance(&item.address)?,
+                Overrides::new(weight, labels, remark(item)?)?,
+            ))
+        }
         "host-drain" => Ok(Entry::HostDrain(Host::new(&item.host)?, drain()?)),
         "pin" => Ok(Entry::Pin(app()?, ManualList::new(&app()?, &item.addresses)?, remark(item)?)),
-        _ => Err(Field::Kind.breaks(r#"must be "instance", "drain", "pin" or "host-drain""#)),
+        _ => {
+            Err(Field::Kind
+                .breaks(r#"must be "instance", "drain", "settings", "pin" or "host-drain""#))
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `livelist.v1.Registry` and `Liveness`: parses requests, calls the registry, and words its answers.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::TryStreamExt;
 use tokio::time::sleep;
@@ -17,8 +17,8 @@ use super::{
 use crate::{
     auth::Right,
     model::{
-        self, AppKey, Departure, Field, Grace, InstanceId, InstanceKey, Invalid, Labels, LastSeen,
-        Life, Registration, Scope, Standing, Via, limits, seconds,
+        self, AppKey, Departure, Depth, Field, Grace, InstanceId, InstanceKey, Invalid, Labels,
+        LastSeen, Life, Registration, Renewal, Scope, Standing, Via, Weight, limits, seconds,
     },
     proto::*,
     registry::{Command, Error, Outcome, Registry},
@@ -59,6 +59,7 @@ impl RegistryService {
         caller.peer.speaks_for(self.timeout(request));
         Ok(Registration {
             labels: Labels::new(Field::Labels, &request.labels)?,
+            weight: Weight::new(request.weight)?.unwrap_or_default(),
             ttl_seconds: seconds(Field::TtlSeconds, request.ttl_seconds)?,
             id: InstanceId::new(&request.instance_id)?,
             status: model::Status::parse(&request.status)?.unwrap_or_default(),
@@ -82,6 +83,22 @@ impl RegistryService {
             off_manual_list,
         }
     }
+}
+
+/// Adds what a request for lists says of their endpoints.
+pub fn narrowed(
+    scope: Scope,
+    [selector, prefer]: [&BTreeMap<String, String>; 2],
+    details: bool,
+    weights: bool,
+) -> Result<Scope, Invalid> {
+    let depth = match (details, weights) {
+        (true, _) => Depth::Details,
+        (_, true) => Depth::Weights,
+        _ => Depth::Addresses,
+    };
+    Ok(Scope { depth, ..scope }
+        .selecting(Labels::new(Field::Selector, selector)?, &Labels::new(Field::Prefer, prefer)?))
 }
 
 pub fn bad_page_token() -> Invalid {
@@ -170,7 +187,9 @@ impl RegistryService {
         caller.grant.permit_instance(Right::Register, &key)?;
         let (id, status) =
             (InstanceId::new(&request.instance_id)?, model::Status::parse(&request.status)?);
-        self.registry.change(Command::Renew(key.clone(), id, status)).await?;
+        let renewal =
+            Renewal { key: key.clone(), id, status, weight: Weight::new(request.weight)? };
+        self.registry.change(Command::Renew(renewal)).await?;
         let Standing { drained, off_manual_list } = self.registry.standing(&key);
         Ok(RenewResponse { drained, off_manual_list })
     }
@@ -198,12 +217,13 @@ impl RegistryService {
         caller: Caller,
         request: ListGroupRequest,
     ) -> Result<Framed, Status> {
-        let selector = Labels::new(Field::Selector, &request.selector)?;
-        let scope = Scope {
-            selector,
-            details: request.details,
-            ..caller.scope(&request.group, &request.appname)?
-        };
+        let scope = caller.scope(&request.group, &request.appname)?;
+        let scope = narrowed(
+            scope,
+            [&request.selector, &request.prefer],
+            request.details,
+            request.weights,
+        )?;
         let after = resume_after(&scope, &request.page_token)?;
         let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
         let page = self.registry.list(scope, after, max_apps).await?;

@@ -131,6 +131,8 @@ routes! {
         WatchEvents => streaming(admin.watch_events),
         Drain => unary(admin.drain),
         Undrain => unary(admin.undrain),
+        Set => unary(admin.set),
+        Unset => unary(admin.unset),
         Pin => unary(admin.pin),
         Unpin => unary(admin.unpin),
         Export => streaming(admin.export),

@@ -2,9 +2,9 @@
 
 use super::xds;
 use crate::{
-    model::{self, InstanceId, InstanceKey},
+    model::{self, InstanceId, InstanceKey, Overrides, Weight},
     notices,
-    proto::{App, Event, Instance, Notice},
+    proto::{App, Event, Instance, Notice, Settings},
     registry::{AppSummary, Details},
 };
 
@@ -21,6 +21,16 @@ pub fn app(summary: AppSummary) -> App {
     }
 }
 
+fn settings(Overrides { weight, labels, remark, .. }: Overrides) -> Settings {
+    Settings {
+        weight: weight.map(Weight::get),
+        labels: labels.to_map(),
+        operator_reason: remark.reason().into(),
+        token_name: remark.token_name().into(),
+        caller: remark.caller().into(),
+    }
+}
+
 pub fn instance(details: Details) -> Instance {
     let known = Instance {
         group: details.key.group().into(),
@@ -34,6 +44,8 @@ pub fn instance(details: Details) -> Instance {
         caller: details.remark.caller().into(),
         drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
         drained_alone: details.drained_alone,
+        weight: details.attributes.weight.get(),
+        settings: details.overrides.map(settings),
         ..Instance::default()
     };
     let Some((record, left)) = details.record else { return known };
@@ -43,6 +55,7 @@ pub fn instance(details: Details) -> Instance {
         last_heartbeat: record.last_heartbeat.text(),
         millis_left: left.as_millis() as u64,
         labels: record.labels.to_map(),
+        own_weight: record.weight.get(),
         status: <&str>::from(record.status).into(),
         via: <&str>::from(record.via).into(),
         peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),

@@ -25,6 +25,8 @@ pub fn watcher(info: WatcherInfo) -> Watcher {
         group: info.group,
         appname: info.app.as_ref().map_or("", AppKey::appname).into(),
         selector: info.selector.to_map(),
+        prefer: info.prefer.to_map(),
+        problem: info.problem,
         replica: info.server,
         confirms: info.confirms,
         disconnected: info.disconnected,

@@ -11,14 +11,14 @@ use super::{
     frames::Frames,
     linger::Linger,
     pulse::{self, Spoken, pulsed},
-    registry::{pair_in_token, token_of_pair},
+    registry::{narrowed, pair_in_token, token_of_pair},
     reply::{Framed, Messages},
     request::{Caller, Requests},
     streams::{Place, Streams},
     waiting::watcher,
 };
 use crate::{
-    model::{Field, InstanceKey, Labels, LastSeen, Scope, limits, watcher_name},
+    model::{Field, InstanceKey, LastSeen, limits, watcher_name, watcher_problem},
     proto::*,
     registry::{Form, Profile, Registry, Reporter, Watch},
 };
@@ -32,12 +32,9 @@ pub struct WatchService {
 }
 
 fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Status> {
-    let selector = Labels::new(Field::Selector, &request.selector)?;
-    let scope = Scope {
-        selector,
-        details: request.details,
-        ..caller.scope(&request.group, &request.appname)?
-    };
+    let scope = caller.scope(&request.group, &request.appname)?;
+    let scope =
+        narrowed(scope, [&request.selector, &request.prefer], request.details, request.weights)?;
     let form = if request.deltas { Form::Deltas } else { Form::WholeLists };
     Ok(Profile {
         name: watcher_name(&request.name)?,
@@ -53,9 +50,14 @@ async fn take_reports(
     reporter: &Reporter,
     group: &str,
 ) -> Result<bool, Status> {
-    while let Some(FollowRequest { applied, held, leaving, .. }) = requests.next().await? {
+    let mut last_problem = String::new();
+    while let Some(FollowRequest { applied, held, leaving, problem, .. }) = requests.next().await? {
         if leaving {
             return Ok(true);
+        }
+        if problem != last_problem {
+            reporter.set_problem(&watcher_problem(&problem)?);
+            last_problem = problem;
         }
         let max = limits::BATCH;
         Field::Held.check(held.len() <= max, format_args!("must hold at most {max} entries"))?;

@@ -100,17 +100,18 @@ pub async fn discovery(
 
 /// None for an address that is not registered, or that names no host to scrape.
 fn target(details: &Details) -> Option<Target> {
-    let (key, (record, _)) = (&details.key, details.record.as_ref()?);
+    let Details { key, attributes, record: Some(_), .. } = details else { return None };
     let target = address::Target::parse(key.address())?;
     let facts = [
         ("group", key.group()),
         ("app", key.appname()),
         ("address", key.address()),
         ("state", details.state.name()),
+        ("weight", &attributes.weight.get().to_string()),
     ];
     let mut labels: BTreeMap<_, _> =
         facts.map(|(name, value)| (format!("__meta_livelist_{name}"), value.to_owned())).into();
-    for (name, value) in record.labels.pairs() {
+    for (name, value) in attributes.labels.pairs() {
         // One name that Prometheus does not accept would make it refuse the whole answer.
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         labels.insert(format!("__meta_livelist_label_{name}"), value.into());

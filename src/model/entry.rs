@@ -4,6 +4,7 @@ use super::{
     event::{Event, Subject},
     host::Host,
     names::{AppKey, InstanceId, InstanceKey, ManualList},
+    overrides::Overrides,
     record::Record,
     remark::Remark,
 };
@@ -20,6 +21,7 @@ pub struct Drain {
 pub enum Entry {
     Instance(InstanceKey, Record),
     Drain(InstanceKey, Drain),
+    Overrides(InstanceKey, Overrides),
     HostDrain(Host, Drain),
     Pin(AppKey, ManualList, Remark),
     /// A deregistered id, with its instance's `ttl_seconds`.
@@ -33,6 +35,7 @@ pub enum Entry {
 pub enum Key {
     Instance(InstanceKey),
     Drain(InstanceKey),
+    Overrides(InstanceKey),
     HostDrain(Host),
     Pin(AppKey),
     Tombstone(InstanceKey, InstanceId),
@@ -43,7 +46,7 @@ impl Key {
     /// The one app whose list the entry can change, as `GROUP/appname`.
     pub fn listed_in(&self) -> Option<&str> {
         match self {
-            Self::Instance(key) | Self::Drain(key) => Some(key.app_str()),
+            Self::Instance(key) | Self::Drain(key) | Self::Overrides(key) => Some(key.app_str()),
             Self::Pin(app) => Some(app.as_str()),
             Self::HostDrain(_) | Self::Tombstone(..) | Self::Events(_) => None,
         }
@@ -51,7 +54,10 @@ impl Key {
 
     pub fn is_subject_of(&self, event: &Event) -> bool {
         match (self, &event.subject) {
-            (Self::Instance(key) | Self::Drain(key), Subject::Instance(subject)) => key == subject,
+            (
+                Self::Instance(key) | Self::Drain(key) | Self::Overrides(key),
+                Subject::Instance(subject),
+            ) => key == subject,
             (Self::Pin(app), Subject::App(subject)) => app == subject,
             _ => false,
         }
@@ -63,6 +69,7 @@ impl Entry {
         match self {
             Self::Instance(key, _) => Key::Instance(key.clone()),
             Self::Drain(key, _) => Key::Drain(key.clone()),
+            Self::Overrides(key, _) => Key::Overrides(key.clone()),
             Self::HostDrain(host, _) => Key::HostDrain(host.clone()),
             Self::Pin(app, ..) => Key::Pin(app.clone()),
             Self::Tombstone(key, id, _) => Key::Tombstone(key.clone(), id.clone()),

@@ -20,7 +20,7 @@ pub enum Departure {
     Crashed,
 }
 
-/// Who made a drain or a manual list.
+/// Who made a drain, a manual list or an override.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum By {
@@ -41,15 +41,28 @@ pub enum EventKind {
     DrainForgotten,
     Pinned(By),
     Unpinned,
+    /// An operator's weight or labels.
+    Set(By),
+    Unset,
+    /// The address that had them has been absent for a day.
+    OverridesForgotten,
     /// These two are about one address, and come with an event about its host.
     DrainedWithHost,
     UndrainedWithHost,
 }
 
 impl EventKind {
-    /// Whether it comes with the delete of an entry.
+    /// Whether it can come with the delete of an entry.
     pub fn is_removal(self) -> bool {
-        matches!(self, Self::Left(_) | Self::Undrained | Self::DrainForgotten | Self::Unpinned)
+        matches!(
+            self,
+            Self::Left(_)
+                | Self::Undrained
+                | Self::DrainForgotten
+                | Self::Unpinned
+                | Self::Unset
+                | Self::OverridesForgotten
+        )
     }
 
     /// The `kind` and the `reason` that users see.
@@ -63,6 +76,9 @@ impl EventKind {
             Self::DrainForgotten => ("undrained", "forgotten"),
             Self::DrainedWithHost => ("drained", "host"),
             Self::UndrainedWithHost => ("undrained", "host"),
+            Self::Set(by) => ("set", by.into()),
+            Self::Unset => ("unset", By::Operator.into()),
+            Self::OverridesForgotten => ("unset", "forgotten"),
             Self::Pinned(by) => ("pinned", by.into()),
             Self::Unpinned => ("unpinned", By::Operator.into()),
         }

@@ -31,6 +31,9 @@ pub enum Field {
     Text,
     LocalAddress,
     Status,
+    Weight,
+    Prefer,
+    Problem,
 }
 
 /// The text names the field and the rule, and repeats no input but a label's name.

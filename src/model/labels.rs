@@ -38,8 +38,24 @@ impl Labels {
         }
         let total: usize = trimmed.iter().map(|(name, value)| name.len() + value.len()).sum();
         field.check(total <= bytes, format_args!("must be at most {bytes} bytes in all"))?;
-        let lines = trimmed.into_iter().flat_map(|(name, value)| [name, "\t", value, "\n"]);
-        Ok(Self(lines.collect::<String>().into()))
+        Ok(Self::of_sorted(trimmed))
+    }
+
+    fn of_sorted<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let lines = pairs.into_iter().flat_map(|(name, value)| [name, "\t", value, "\n"]);
+        Self(lines.collect::<String>().into())
+    }
+
+    /// These and those of `top`, whose value counts where both have a label.
+    pub fn overlaid(&self, top: &Self) -> Self {
+        if top.is_empty() {
+            return self.clone();
+        }
+        Self::of_sorted(BTreeMap::from_iter(self.pairs().chain(top.pairs())))
+    }
+
+    pub fn only(&self, keep: impl Fn(&str) -> bool) -> Self {
+        Self::of_sorted(self.pairs().filter(|(name, _)| keep(name)))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,6 +8,7 @@ mod host;
 mod invalid;
 mod labels;
 mod names;
+mod overrides;
 mod record;
 mod remark;
 mod scope;
@@ -16,16 +17,20 @@ mod txn;
 mod watcher;
 
 pub use self::{
-    endpoint::{Attributes, Endpoint},
+    endpoint::{Attributes, Depth, Endpoint, Weight},
     endpoint_id::EndpointId,
     entry::{Drain, Entry, Key},
     event::{By, Departure, Event, EventKind, Subject},
     host::Host,
     invalid::{Field, Invalid},
     labels::Labels,
-    names::{AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name},
+    names::{
+        AppKey, InstanceId, InstanceKey, ManualList, search_text, watcher_name, watcher_problem,
+    },
+    overrides::{Overrides, Unset},
     record::{
-        Claims, Grace, Life, Mark, Record, Registration, SessionId, Spec, Standing, Status, Via,
+        Claims, Grace, Life, Mark, Record, Registration, Renewal, SessionId, Spec, Standing,
+        Status, Via,
     },
     remark::Remark,
     scope::{AppFilter, Scope},

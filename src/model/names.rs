@@ -61,6 +61,11 @@ pub fn watcher_name(text: &str) -> Result<String, Invalid> {
     optional_text(Field::Name, text, limits::NAME_BYTES)
 }
 
+/// What a watcher says is keeping it from applying its lists. It may be blank.
+pub fn watcher_problem(text: &str) -> Result<String, Invalid> {
+    optional_text(Field::Problem, text, limits::REASON_BYTES)
+}
+
 /// `GROUP/appname`. The keys of one group sort by appname.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AppKey(ArcStr);

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use super::{
-    endpoint::Attributes,
+    endpoint::{Attributes, Weight},
     invalid::{Field, Invalid},
     labels::Labels,
     names::{InstanceId, InstanceKey},
@@ -125,7 +125,7 @@ pub enum Mark {
     /// On sled: the instance was overdue, and had not been heard from since the server started.
     /// After the next start it gets only half a timeout.
     Probation,
-    /// On etcd: some replica has found its deadline passed, so it may be deleted at any moment.
+    /// On etcd: a replica that finds its deadline passed may delete it, with no further write first.
     Suspect,
 }
 
@@ -135,6 +135,7 @@ pub struct Spec {
     pub id: Option<InstanceId>,
     pub ttl_seconds: u32,
     pub labels: Labels,
+    pub weight: Weight,
     pub status: Status,
 }
 
@@ -144,7 +145,7 @@ impl Spec {
     }
 
     pub fn attributes(&self) -> Attributes {
-        Attributes { labels: self.labels.clone() }
+        Attributes { weight: self.weight, labels: self.labels.clone() }
     }
 }
 
@@ -162,14 +163,15 @@ pub struct Record {
     pub via: Via,
     pub peer: Option<IpAddr>,
     pub labels: Labels,
+    pub weight: Weight,
     pub status: Status,
     pub id: Option<InstanceId>,
     pub claims: Claims,
 }
 
 impl Record {
-    pub fn of(Spec { id, ttl_seconds, labels, status }: Spec) -> Self {
-        Self { id, ttl_seconds, labels, status, ..Self::default() }
+    pub fn of(Spec { id, ttl_seconds, labels, weight, status }: Spec) -> Self {
+        Self { id, ttl_seconds, labels, weight, status, ..Self::default() }
     }
 
     pub fn spec(&self) -> Spec {
@@ -177,6 +179,7 @@ impl Record {
             id: self.id.clone(),
             ttl_seconds: self.ttl_seconds,
             labels: self.labels.clone(),
+            weight: self.weight,
             status: self.status,
         }
     }
@@ -193,11 +196,30 @@ impl Record {
     }
 }
 
+/// A sign of life from a registered instance. What it leaves out stays as it is.
+#[derive(Debug, Clone)]
+pub struct Renewal {
+    pub key: InstanceKey,
+    pub id: Option<InstanceId>,
+    pub status: Option<Status>,
+    pub weight: Option<Weight>,
+}
+
+impl Renewal {
+    /// Whether it would leave `record` as it is.
+    pub fn repeats(&self, record: &Record) -> bool {
+        self.id == record.id
+            && record.next_status(self.status) == record.status
+            && self.weight.is_none_or(|weight| weight == record.weight)
+    }
+}
+
 /// One Register or Attach call.
 #[derive(Debug, Clone)]
 pub struct Registration {
     pub key: InstanceKey,
     pub labels: Labels,
+    pub weight: Weight,
     pub status: Status,
     pub ttl_seconds: u32,
     pub id: Option<InstanceId>,
@@ -212,6 +234,7 @@ impl Registration {
         Self {
             key,
             labels: Labels::default(),
+            weight: Weight::default(),
             status: Status::Serving,
             ttl_seconds: 0,
             id: None,
@@ -223,8 +246,8 @@ impl Registration {
 
     /// Whether it asks for just what `record` has already.
     pub fn repeats(&self, record: &Record) -> bool {
-        (&self.id, self.ttl_seconds, &self.labels)
-            == (&record.id, record.ttl_seconds, &record.labels)
+        (&self.id, self.ttl_seconds, &self.labels, self.weight)
+            == (&record.id, record.ttl_seconds, &record.labels, record.weight)
             && record.next_status(Some(self.status)) == record.status
     }
 
@@ -237,6 +260,7 @@ impl Registration {
             via: self.via,
             peer: self.peer,
             labels: self.labels.clone(),
+            weight: self.weight,
             status: self.status,
             id: self.id.clone(),
             ..Record::default()

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use wildmatch::WildMatch;
 
 use super::{
+    endpoint::Depth,
     event::{Event, Subject},
     invalid::Invalid,
     labels::Labels,
@@ -85,9 +86,10 @@ pub struct Scope {
     pub group: String,
     pub app: Option<AppKey>,
     pub selector: Labels,
+    /// A narrower selector, which takes the place of that one in each app where it finds anything.
+    pub preferred: Option<Labels>,
     pub filter: AppFilter,
-    /// The reader wants each endpoint's attributes, and not only its address.
-    pub details: bool,
+    pub depth: Depth,
 }
 
 impl Scope {
@@ -100,8 +102,25 @@ impl Scope {
             group,
             selector: Labels::default(),
             filter: AppFilter::default(),
-            details: false,
+            preferred: None,
+            depth: Depth::Addresses,
         })
+    }
+
+    /// A preference that the selector rules out, or has already, changes nothing.
+    pub fn selecting(self, selector: Labels, prefer: &Labels) -> Self {
+        let both = selector.overlaid(prefer);
+        Self {
+            preferred: (both != selector && both.satisfy(&selector)).then_some(both),
+            selector,
+            ..self
+        }
+    }
+
+    /// The labels that it prefers, besides those that it selects.
+    pub fn preference(&self) -> Labels {
+        let is_own = |name: &str| self.selector.pairs().all(|(selected, _)| selected != name);
+        self.preferred.as_ref().map(|both| both.only(is_own)).unwrap_or_default()
     }
 
     pub fn group_or_default(group: &str) -> &str {

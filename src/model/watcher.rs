@@ -50,7 +50,10 @@ pub struct WatcherInfo {
     /// Its token covers only some apps.
     pub narrowed: bool,
     pub selector: Labels,
+    pub prefer: Labels,
     pub confirms: bool,
+    /// What it says is keeping it from applying its lists.
+    pub problem: String,
     /// Its stream has broken, and it still counts for a while.
     pub disconnected: bool,
     /// Its process may still be running, so it counts for one timeout.

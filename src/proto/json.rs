@@ -18,8 +18,14 @@ pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(json)?.unwrap_or_default())
 }
 
-/// A whole number, which may be quoted, or written as `60.0`.
 pub fn number<'de, D: Deserializer<'de>, T: FromStr + Default>(json: D) -> Result<T, D::Error> {
+    optional_number(json).map(Option::unwrap_or_default)
+}
+
+/// A whole number, which may be quoted, or written as `60.0`.
+pub fn optional_number<'de, D: Deserializer<'de>, T: FromStr>(
+    json: D,
+) -> Result<Option<T>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a whole number")]
     enum Number {
@@ -28,12 +34,14 @@ pub fn number<'de, D: Deserializer<'de>, T: FromStr + Default>(json: D) -> Resul
         Quoted(String),
     }
     let text = match Option::deserialize(json)? {
-        None => return Ok(T::default()),
+        None => return Ok(None),
         Some(Number::Whole(number)) => number.to_string(),
         Some(Number::Other(number)) => number.to_string(),
         Some(Number::Quoted(text)) => text,
     };
-    text.parse().map_err(|_| Error::custom(format_args!("{text:?} is no whole number in range")))
+    text.parse()
+        .map(Some)
+        .map_err(|_| Error::custom(format_args!("{text:?} is no whole number in range")))
 }
 
 /// Labels or a selector. A plain map would keep only the last value of a repeated key.

@@ -14,7 +14,8 @@ use std::{
 use imbl::OrdMap;
 
 use crate::model::{
-    AppKey, Attributes, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Remark, Scope, Spec,
+    AppKey, Attributes, Depth, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Overrides,
+    Remark, Scope, Spec,
 };
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
@@ -65,6 +66,7 @@ pub struct App {
     /// The encoded size of a list of all members.
     member_bytes: usize,
     drained: OrdMap<InstanceKey, Drained>,
+    overrides: OrdMap<InstanceKey, Overrides>,
     /// The members that are serving, and are not drained.
     listable: usize,
     pin: Option<Pin>,
@@ -95,6 +97,31 @@ impl App {
         &self.drained
     }
 
+    pub fn overrides(&self) -> &OrdMap<InstanceKey, Overrides> {
+        &self.overrides
+    }
+
+    pub fn has_own_overrides(&self, key: &InstanceKey) -> bool {
+        self.overrides.contains_key(key)
+    }
+
+    /// Those of any spelling of an endpoint hold for them all.
+    pub fn overrides_at(&self, key: &InstanceKey) -> Option<&Overrides> {
+        if self.overrides.is_empty() {
+            return None;
+        }
+        self.overrides
+            .get(key)
+            .or_else(|| self.spellings(key).iter().find_map(|other| self.overrides.get(other)))
+    }
+
+    pub fn set_overrides(&mut self, key: &InstanceKey, overrides: Option<Overrides>) {
+        match overrides {
+            Some(overrides) => self.overrides.insert(key.clone(), overrides),
+            None => self.overrides.remove(key),
+        };
+    }
+
     pub fn pin(&self) -> Option<&Pin> {
         self.pin.as_ref()
     }
@@ -112,22 +139,23 @@ impl App {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.members.is_empty() && self.drained.is_empty() && self.pin.is_none()
+        self.members.is_empty() && !self.is_steered()
     }
 
-    /// Whether an operator has drained any of its addresses, or pinned a list.
+    /// Whether an operator has drained or overridden any of its addresses, or pinned a list.
     pub fn is_steered(&self) -> bool {
-        self.pin.is_some() || !self.drained.is_empty()
+        self.pin.is_some() || !self.drained.is_empty() || !self.overrides.is_empty()
     }
 
     fn known_as(&self, text: &str) -> Option<&InstanceKey> {
         let pinned = self.pinned().binary_search_by(|key| key.as_str().cmp(text)).ok();
         (self.members.get_key_value(text).map(|(key, _)| key))
             .or_else(|| self.drained.get_key_value(text).map(|(key, _)| key))
+            .or_else(|| self.overrides.get_key_value(text).map(|(key, _)| key))
             .or_else(|| Some(&self.pinned()[pinned?]))
     }
 
-    /// The registered, drained or pinned addresses that have the same endpoint as `key`.
+    /// The known addresses that have the same endpoint as `key`.
     pub fn spellings(&self, key: &InstanceKey) -> Vec<InstanceKey> {
         let endpoint = EndpointId::of(key);
         let usual =
@@ -156,15 +184,23 @@ impl App {
         self.members.get(key).or_else(otherwise)
     }
 
+    /// What the instance at an address says, if there is one, with an operator's overrides on top.
+    pub fn attributes(&self, key: &InstanceKey, instance: Option<&Spec>) -> Attributes {
+        let own = instance.map(Spec::attributes).unwrap_or_default();
+        match self.overrides_at(key) {
+            Some(overrides) => overrides.applied_to(&own),
+            None => own,
+        }
+    }
+
     /// The attributes with which an address is on the list, or None if it is not.
     pub fn listing(&self, key: &InstanceKey) -> Option<Attributes> {
-        match self.pin {
-            _ if self.drained.contains_key(key) => None,
-            Some(_) => self
-                .is_pinned(key)
-                .then(|| self.member_at(key).map(Spec::attributes).unwrap_or_default()),
-            None => self.members.get(key).filter(|spec| spec.is_serving()).map(Spec::attributes),
-        }
+        let instance = match self.pin {
+            _ if self.drained.contains_key(key) => return None,
+            Some(_) => self.is_pinned(key).then(|| self.member_at(key))?,
+            None => Some(self.members.get(key).filter(|spec| spec.is_serving())?),
+        };
+        Some(self.attributes(key, instance))
     }
 
     /// Whether schedulers are sent the endpoint of `key`, in any spelling.
@@ -208,34 +244,37 @@ impl App {
     }
 
     /// The list under a selector, in order.
-    pub fn select(&self, selector: &Labels, details: bool) -> impl Iterator<Item = Endpoint> {
-        let needs_member = details || !selector.is_empty();
+    pub fn select(&self, selector: &Labels, depth: Depth) -> impl Iterator<Item = Endpoint> {
+        let needs_attributes = depth != Depth::Addresses || !selector.is_empty();
         let manual = self
             .pinned()
             .iter()
-            .map(move |key| (key, needs_member.then(|| self.member_at(key)).flatten()));
+            .map(move |key| (key, needs_attributes.then(|| self.member_at(key)).flatten()));
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
-        manual.chain(automatic.map(|(key, spec)| (key, Some(spec)))).filter_map(
+        let serving =
+            automatic.filter(|(_, spec)| spec.is_serving()).map(|(key, spec)| (key, Some(spec)));
+        manual.chain(serving).filter(|(key, _)| !self.drained.contains_key(*key)).filter_map(
             move |(key, spec)| {
-                let selected =
-                    selector.is_empty() || spec.is_some_and(|own| own.labels.satisfy(selector));
-                let serves = self.pin.is_some() || spec.is_some_and(Spec::is_serving);
-                (selected && serves && !self.drained.contains_key(key)).then(|| {
-                    let attributes =
-                        spec.filter(|_| details).map(Spec::attributes).unwrap_or_default();
-                    Endpoint { key: key.clone(), attributes }
-                })
+                let mut attributes = Attributes::default();
+                if needs_attributes {
+                    let all = Some(self.attributes(key, spec))
+                        .filter(|all| all.labels.satisfy(selector))?;
+                    attributes = depth.of(&all);
+                }
+                Some(Endpoint { key: key.clone(), attributes })
             },
         )
     }
 
-    /// The first `limit` addresses after `after` that are registered, drained or on the manual list.
+    /// The first `limit` addresses after `after` that are registered, or that an operator has named.
     pub fn known(&self, after: Option<&InstanceKey>, limit: usize) -> Vec<&InstanceKey> {
         let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
         let members = self.members.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
         let drained = self.drained.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
         let pinned = self.pinned().iter().filter(|key| Some(*key) > after);
-        let mut keys: Vec<_> = members.chain(drained).chain(pinned).collect();
+        let overridden =
+            self.overrides.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
+        let mut keys: Vec<_> = members.chain(drained).chain(overridden).chain(pinned).collect();
         keys.sort();
         keys.dedup();
         keys.truncate(limit);
@@ -288,6 +327,11 @@ impl App {
         self.has_member(key) || self.is_pinned(key)
     }
 
+    /// Whether it is present, or has a drain or overrides in just this spelling.
+    pub fn knows(&self, key: &InstanceKey) -> bool {
+        self.is_present(key) || self.has_own_drain(key) || self.has_own_overrides(key)
+    }
+
     /// Follows a change to one address: keeps it findable, and lets a drain of any spelling of its
     /// endpoint cover them all.
     pub fn reconcile_spellings(&mut self, key: &InstanceKey) {
@@ -295,7 +339,7 @@ impl App {
         if !endpoint.is_usually(key) {
             let mut known = self.unusual.remove(&endpoint).unwrap_or_default();
             known.retain(|other| other != key);
-            known.extend((self.is_present(key) || self.has_own_drain(key)).then(|| key.clone()));
+            known.extend(self.knows(key).then(|| key.clone()));
             known.sort();
             self.unusual.extend((!known.is_empty()).then_some((endpoint, known)));
         }

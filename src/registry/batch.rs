@@ -125,8 +125,8 @@ pub fn draft(backlog: &mut VecDeque<Job>, state: &mut State, now: Now) -> IndexM
         if !draft.full {
             planned += cost;
             let plan = plan(&job.command, &job.remark, state, &draft.txn.writes, &growth, now);
-            if let (Some(machines), Command::Register(call, _)) = (plan.clash, &job.command) {
-                state.origins.clash(&call.key, machines);
+            if let Command::Register(call, _) = &job.command {
+                state.origins.beside_owner(&call.key, [plan.owner, call.peer]);
             }
             if draft.absorb(plan.txn) {
                 plan.addition.into_iter().for_each(|addition| growth.add(addition));

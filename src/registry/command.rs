@@ -1,16 +1,16 @@
 //! The changes that callers ask for, and what came of each.
 
 use crate::model::{
-    AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Registration,
-    SessionId, Status,
+    AppKey, Departure, Entry, Host, InstanceId, InstanceKey, Key, ManualList, Overrides,
+    Registration, Renewal, SessionId, Unset,
 };
 
 /// Each comes with a [`Remark`](crate::model::Remark), which its events keep.
 pub enum Command {
     /// With the session of the stream that is to hold the instance.
     Register(Registration, Option<SessionId>),
-    /// Moves a registered instance's deadline, and may set its status. It never adds one.
-    Renew(InstanceKey, Option<InstanceId>, Option<Status>),
+    /// Moves a registered instance's deadline, and may set its status and weight. It never adds one.
+    Renew(Renewal),
     /// Marks the instance with this id as stopping. If it is not registered, the id is deregistered.
     Stop(InstanceKey, Option<InstanceId>),
     /// A Deregister by an executor that has no id, and whose address a wrapper may own.
@@ -18,6 +18,9 @@ pub enum Command {
     Deregister(InstanceKey, Option<InstanceId>, Departure),
     Drain(InstanceKey),
     Undrain(InstanceKey),
+    /// Adds to the overrides that the address has.
+    Set(InstanceKey, Overrides),
+    Unset(InstanceKey, Unset),
     DrainHost(Host),
     UndrainHost(Host),
     Pin(AppKey, ManualList),
@@ -33,7 +36,7 @@ pub enum Outcome {
     Renewed,
     /// An instance has been removed.
     Removed,
-    /// A drain or a manual list has been set or lifted, or an instance has begun to stop.
+    /// A drain, an override or a manual list has been set or lifted, or an instance has begun to stop.
     Steered,
     /// It was so already.
     Unchanged,
@@ -43,7 +46,9 @@ impl Command {
     pub fn subject(&self) -> Key {
         match self {
             Self::Register(Registration { key, .. }, _)
-            | Self::Renew(key, ..)
+            | Self::Renew(Renewal { key, .. })
+            | Self::Set(key, _)
+            | Self::Unset(key, _)
             | Self::Stop(key, _)
             | Self::Withdraw(key)
             | Self::Deregister(key, ..)
@@ -59,7 +64,9 @@ impl Command {
 /// Names what an entry is about. A batch has one transaction for each subject.
 pub fn subject_of(key: &Key) -> Key {
     match key {
-        Key::Drain(key) | Key::Tombstone(key, _) => Key::Instance(key.clone()),
+        Key::Drain(key) | Key::Overrides(key) | Key::Tombstone(key, _) => {
+            Key::Instance(key.clone())
+        }
         other => other.clone(),
     }
 }

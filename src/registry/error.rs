@@ -13,6 +13,11 @@ pub enum Limit {
     Drains,
     #[error("the registry is at its limit of {} drained hosts", limits::HOST_DRAINS)]
     HostDrains,
+    #[error(
+        "the registry is at its limit of {} addresses with an operator's settings",
+        limits::OVERRIDES
+    )]
+    Overrides,
     #[error("the registry is at its limit of {} manual lists", limits::MANUAL_LISTS)]
     ManualLists,
     #[error("this app is at its limit of {} ways to write one host and port", limits::SPELLINGS)]
@@ -29,7 +34,7 @@ pub enum Error {
     NotRegistered,
     #[error(transparent)]
     Full(Limit),
-    #[error("with details, the list of app {:?} is too long for a message: give a selector", .0.appname())]
+    #[error("with details or weights, the list of app {:?} is too long for a message: give a selector", .0.appname())]
     TooManyDetails(AppKey),
     #[error("this instance has been deregistered: a new run needs a new instance_id")]
     Deregistered,

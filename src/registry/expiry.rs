@@ -8,11 +8,13 @@ use super::{
     state::State,
 };
 use crate::model::{
-    Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Remark, Subject, Write,
+    Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Overrides, Remark, Subject,
+    Write,
 };
 
-/// A drain is forgotten when its instance, or every address on its host, has been absent for this many hours.
-const DRAIN_HOURS: u32 = 24;
+/// A drain or an override is forgotten when its address, or every address on its host, has been absent for
+/// this many hours.
+const ABSENT_HOURS: u32 = 24;
 
 pub enum Due {
     /// These writes, now.
@@ -24,7 +26,29 @@ pub enum Due {
 pub fn due(state: &State, key: &Key, now: Now) -> Due {
     let due = match key {
         Key::Instance(key) => instance(state, key, now),
-        Key::Drain(key) => drain(state, key, now),
+        Key::Drain(key) => state.catalog.drain(key).and_then(|slot| {
+            let entry = |hours| Entry::Drain(key.clone(), Drain { hours, ..slot.value.clone() });
+            absence(
+                state,
+                key,
+                (slot.value.hours, slot.deadline),
+                entry,
+                EventKind::DrainForgotten,
+                now,
+            )
+        }),
+        Key::Overrides(key) => state.catalog.overrides(key).and_then(|slot| {
+            let entry =
+                |hours| Entry::Overrides(key.clone(), Overrides { hours, ..slot.value.clone() });
+            absence(
+                state,
+                key,
+                (slot.value.hours, slot.deadline),
+                entry,
+                EventKind::OverridesForgotten,
+                now,
+            )
+        }),
         Key::HostDrain(host) => host_drain(state, host, now),
         Key::Tombstone(instance, id) => (state.catalog.tombstone(instance, id))
             .map(|slot| at(slot.deadline, now, || vec![Write::Delete(key.clone())])),
@@ -63,48 +87,41 @@ fn instance(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
     Some(at(time, now, || departure(state, key, why, Remark::default(), now)))
 }
 
-/// Absence is stored by the hour, so that restarts do not set it back to nothing.
-fn drain(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
-    let catalog = &state.catalog;
-    let slot = catalog.drain(key)?;
-    let entry = |drain| Entry::Drain(key.clone(), drain);
-    if catalog.app_of(key)?.in_any_spelling(key, App::is_present) {
-        return Some(match slot.value.hours {
-            0 => Due::NotBefore(now.time + HOUR),
-            _ => Due::Now(vec![Write::Put(entry(Drain { hours: 0, ..slot.value.clone() }))]),
-        });
-    }
-    Some(at(slot.deadline, now, || {
-        hour_of_absence(&slot.value, entry, Subject::Instance(key.clone()), now)
-    }))
-}
-
-fn host_drain(state: &State, host: &Host, now: Now) -> Option<Due> {
-    let slot = state.catalog.host_drain(host)?;
-    let (HostDrain { drain, addresses, visited }, entry) =
-        (&slot.value, |drain| Entry::HostDrain(host.clone(), drain));
-    Some(match drain.hours {
-        1.. if *visited => Due::Now(vec![Write::Put(entry(Drain { hours: 0, ..drain.clone() }))]),
-        _ if *addresses > 0 => Due::NotBefore(now.time + HOUR),
-        _ => at(slot.deadline, now, || {
-            hour_of_absence(drain, entry, Subject::Host(host.clone()), now)
+/// For what an operator has set on one address. Absence is stored by the hour, so that restarts do not
+/// set it back to nothing. `entry` makes the entry with a number of hours.
+fn absence(
+    state: &State,
+    key: &InstanceKey,
+    (hours, hour_ends): (u32, Time),
+    entry: impl Fn(u32) -> Entry,
+    forgotten: EventKind,
+    now: Now,
+) -> Option<Due> {
+    let is_present = state.catalog.app_of(key)?.in_any_spelling(key, App::is_present);
+    Some(match hours {
+        0 if is_present => Due::NotBefore(now.time + HOUR),
+        _ if is_present => Due::Now(vec![Write::Put(entry(0))]),
+        _ => at(hour_ends, now, || {
+            next_hour(hours, entry, Event::of_instance(now.wall, forgotten, key))
         }),
     })
 }
 
-fn hour_of_absence(
-    drain: &Drain,
-    entry: impl Fn(Drain) -> Entry,
-    subject: Subject,
-    now: Now,
-) -> Vec<Write> {
-    let hours = drain.hours.saturating_add(1);
-    let entry = entry(Drain { hours, ..drain.clone() });
-    if hours < DRAIN_HOURS {
-        return vec![Write::Put(entry)];
+fn host_drain(state: &State, host: &Host, now: Now) -> Option<Due> {
+    let slot = state.catalog.host_drain(host)?;
+    let HostDrain { drain, addresses, visited } = &slot.value;
+    let entry = |hours| Entry::HostDrain(host.clone(), Drain { hours, ..drain.clone() });
+    let forgotten = Event::new(now.wall, EventKind::DrainForgotten, Subject::Host(host.clone()));
+    Some(match drain.hours {
+        1.. if *visited => Due::Now(vec![Write::Put(entry(0))]),
+        _ if *addresses > 0 => Due::NotBefore(now.time + HOUR),
+        hours => at(slot.deadline, now, || next_hour(hours, entry, forgotten)),
+    })
+}
+
+fn next_hour(hours: u32, entry: impl Fn(u32) -> Entry, forgotten: Event) -> Vec<Write> {
+    match hours.saturating_add(1) {
+        ABSENT_HOURS.. => vec![Write::Event(forgotten), Write::Delete(entry(0).key())],
+        hours => vec![Write::Put(entry(hours))],
     }
-    vec![
-        Write::Event(Event::new(now.wall, EventKind::DrainForgotten, subject)),
-        Write::Delete(entry.key()),
-    ]
 }

@@ -98,7 +98,11 @@ impl WatcherSet for LocalWatchers {
                         self.describe(number).filter(|it| !only_lagging || it.lags())
                     {
                         let app = info.app.as_ref().map_or(0, |app| app.as_str().len());
-                        bytes += 128 + info.name.len() + app + 2 * info.selector.bytes();
+                        bytes += 128
+                            + info.name.len()
+                            + info.problem.len()
+                            + app
+                            + 2 * (info.selector.bytes() + info.prefer.bytes());
                         page.watchers.push(info);
                     }
                 }

@@ -34,6 +34,10 @@ use futures_util::Stream;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::{
+    apps::App, backend::Backend, batch::Job, plan::Answer, read::Lists, tasks::Tasks,
+    waits::WatcherSet,
+};
 pub use self::{
     attachment::Attachment,
     command::{Command, Outcome},
@@ -49,9 +53,6 @@ pub use self::{
     tasks::Crashed,
     waits::{Waited, Waits},
     watchers::{Form, Profile},
-};
-use self::{
-    backend::Backend, batch::Job, plan::Answer, read::Lists, tasks::Tasks, waits::WatcherSet,
 };
 use crate::{
     model::{
@@ -212,13 +213,26 @@ impl Registry {
     /// The keys under which the endpoint of `key` is drained. If it is not drained, the key that its
     /// drain would take.
     pub async fn drain_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
+        self.spellings_with(key, App::has_own_drain).await
+    }
+
+    /// The same for its overrides.
+    pub async fn override_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
+        self.spellings_with(key, App::has_own_overrides).await
+    }
+
+    async fn spellings_with(
+        &self,
+        key: &InstanceKey,
+        has: fn(&App, &InstanceKey) -> bool,
+    ) -> Vec<InstanceKey> {
         self.backend.catch_up().await;
         let app = self.shared.read(|state, _| state.catalog.apps().get(key.app_str()).cloned());
         let app = app.unwrap_or_default();
-        let (drained, others): (Vec<_>, _) =
-            app.spellings(key).into_iter().partition(|one| app.has_own_drain(one));
+        let (with, others): (Vec<_>, _) =
+            app.spellings(key).into_iter().partition(|one| has(&app, one));
         let best = others.into_iter().min_by_key(|one| (!app.has_member(one), one != key));
-        if drained.is_empty() { vec![best.unwrap_or(key.clone())] } else { drained }
+        if with.is_empty() { vec![best.unwrap_or(key.clone())] } else { with }
     }
 
     pub async fn list(

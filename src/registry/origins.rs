@@ -27,8 +27,16 @@ impl Origins {
         self.earlier.as_ref()?.peek(key).filter(|(_, until)| now < *until).map(|(ip, _)| *ip)
     }
 
-    /// Both of these machines are calling about one address.
-    pub fn clash(&mut self, key: &InstanceKey, [one, other]: [IpAddr; 2]) {
+    /// A heartbeat has come from the second of these, for an address that an owner at the first holds.
+    pub fn beside_owner(&mut self, key: &InstanceKey, origins: [Option<IpAddr>; 2]) {
+        if let [Some(owner), Some(other)] = origins
+            && owner != other
+        {
+            self.clash(key, [owner, other]);
+        }
+    }
+
+    fn clash(&mut self, key: &InstanceKey, [one, other]: [IpAddr; 2]) {
         let cause = format!(
             "it comes from both {one} and {other}: give each executor its own address, or name them \
              in --trusted-proxies if they are proxies"

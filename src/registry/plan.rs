@@ -15,8 +15,8 @@ use super::{
 };
 use crate::model::{
     AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Host, InstanceId, InstanceKey,
-    Key, ManualList, Mark, Record, Registration, Remark, SessionId, Status, Subject, Txn, Via,
-    Write, limits,
+    Key, ManualList, Mark, Overrides, Record, Registration, Remark, Renewal, SessionId, Status,
+    Subject, Txn, Unset, Via, Write, limits,
 };
 
 pub type Answer = Result<Outcome, Error>;
@@ -25,6 +25,7 @@ pub type Answer = Result<Outcome, Error>;
 pub enum Addition {
     Instance(InstanceKey),
     Drain,
+    Overrides,
     HostDrain,
     ManualList,
 }
@@ -34,6 +35,7 @@ pub enum Addition {
 pub struct Growth {
     instances: usize,
     drains: usize,
+    overrides: usize,
     host_drains: usize,
     manual_lists: usize,
     list_bytes: HashMap<AppKey, usize>,
@@ -47,6 +49,7 @@ impl Growth {
                 *self.list_bytes.entry(key.app()).or_default() += key.list_bytes();
             }
             Addition::Drain => self.drains += 1,
+            Addition::Overrides => self.overrides += 1,
             Addition::HostDrain => self.host_drains += 1,
             Addition::ManualList => self.manual_lists += 1,
         }
@@ -58,8 +61,8 @@ pub struct Plan {
     pub txn: Txn,
     pub answer: Answer,
     pub addition: Option<Addition>,
-    /// Set if the call has come from another machine than the instance's attached owner: both of them.
-    pub clash: Option<[IpAddr; 2]>,
+    /// Set for a heartbeat that leaves an attached owner in charge: where that owner is.
+    pub owner: Option<IpAddr>,
 }
 
 /// Plans `command` as if the `earlier` writes of its batch had been made.
@@ -79,11 +82,11 @@ pub fn plan(
         now,
         txn: Txn::default(),
         addition: None,
-        clash: None,
+        owner: None,
     };
     let answer = match command {
         Command::Register(registration, session) => planner.register(registration, *session),
-        Command::Renew(key, id, status) => planner.renew(key, id, *status),
+        Command::Renew(renewal) => planner.renew(renewal),
         Command::Stop(key, id) => Ok(planner.stop(key, id)),
         Command::Withdraw(key) => Ok(planner.withdraw(key)),
         Command::Deregister(key, id, why) => Ok(planner.deregister(key, id.as_ref(), *why)),
@@ -91,13 +94,17 @@ pub fn plan(
             planner.known(key).and_then(|()| planner.drain(key, By::Operator, remark))
         }
         Command::Undrain(key) => planner.known(key).map(|()| planner.undrain(key)),
+        Command::Set(key, new) => {
+            planner.known(key).and_then(|()| planner.set(key, new, By::Operator))
+        }
+        Command::Unset(key, parts) => planner.known(key).map(|()| planner.unset(key, parts)),
         Command::DrainHost(host) => planner.drain_host(host, By::Operator, remark),
         Command::UndrainHost(host) => Ok(planner.undrain_host(host)),
         Command::Pin(app, list) => planner.pin(app, list, By::Operator, remark),
         Command::Unpin(app) => Ok(planner.unpin(app)),
         Command::Import(entry) => planner.import(entry),
     };
-    Plan { txn: planner.txn, answer, addition: planner.addition, clash: planner.clash }
+    Plan { txn: planner.txn, answer, addition: planner.addition, owner: planner.owner }
 }
 
 struct Planner<'a> {
@@ -108,7 +115,7 @@ struct Planner<'a> {
     now: Now,
     txn: Txn,
     addition: Option<Addition>,
-    clash: Option<[IpAddr; 2]>,
+    owner: Option<IpAddr>,
 }
 
 fn room(used: usize, limit: usize, which: Limit) -> Result<(), Error> {
@@ -179,7 +186,7 @@ impl Planner<'_> {
             && session.is_none()
             && self.state.is_owned(&new.key, &old, self.now.time)
         {
-            self.clash = old.peer.zip(new.peer).filter(|(own, other)| own != other).map(Into::into);
+            self.owner = old.peer;
             return Ok(Outcome::Renewed);
         }
         if old.id == new.id {
@@ -199,14 +206,9 @@ impl Planner<'_> {
         Ok(Outcome::Renewed)
     }
 
-    fn renew(
-        &mut self,
-        key: &InstanceKey,
-        id: &Option<InstanceId>,
-        status: Option<Status>,
-    ) -> Answer {
+    fn renew(&mut self, Renewal { key, id, status, weight }: &Renewal) -> Answer {
         let old = self.record(key).filter(|old| old.id == *id).ok_or(Error::NotRegistered)?;
-        self.set_status(key, old, status);
+        self.set_status(key, Record { weight: weight.unwrap_or(old.weight), ..old }, *status);
         Ok(Outcome::Renewed)
     }
 
@@ -253,11 +255,7 @@ impl Planner<'_> {
 
     /// Spellings are limited because a change to an address visits all of them under the lock.
     fn room_for_spelling(&self, key: &InstanceKey) -> Result<(), Error> {
-        let app = self
-            .state
-            .catalog
-            .app_of(key)
-            .filter(|app| !app.has_own_drain(key) && !app.is_pinned(key));
+        let app = self.state.catalog.app_of(key).filter(|app| !app.knows(key));
         room(app.map_or(0, |app| app.unusual_spellings(key)), limits::SPELLINGS, Limit::Spellings)
     }
 
@@ -276,6 +274,12 @@ impl Planner<'_> {
             self.read(Key::Drain(key.clone()))
         {
             self.put(Entry::Drain(key.clone(), Drain { hours: 0, ..drain }));
+        }
+        // Unlike a drain's, the absence of this entry needs no guard: one that is made meanwhile has no hours.
+        if catalog.overrides(key).is_some_and(|slot| slot.value.hours > 0)
+            && let Some(overrides) = self.overrides(key)
+        {
+            self.put(Entry::Overrides(key.clone(), Overrides { hours: 0, ..overrides }));
         }
         self.log(
             Event::of_instance(self.now.wall, EventKind::Joined(record.via), key),
@@ -317,7 +321,11 @@ impl Planner<'_> {
         let drained = self.read(Key::Drain(key.clone())).is_some();
         let pin = self.read(Key::Pin(key.app()));
         let pinned = matches!(pin, Some(Entry::Pin(_, list, _)) if list.contains(key));
-        if registered || drained || pinned { Ok(()) } else { Err(Error::Unknown(key.clone())) }
+        if registered || drained || pinned || self.overrides(key).is_some() {
+            Ok(())
+        } else {
+            Err(Error::Unknown(key.clone()))
+        }
     }
 
     /// The event names the caller, and gives the reason in `remark`, which an import has from its file.
@@ -336,9 +344,7 @@ impl Planner<'_> {
             None => {
                 let used = self.state.catalog.drain_count() + self.growth.drains;
                 room(used, limits::DRAINS, Limit::Drains)?;
-                if self.record(key).is_none() {
-                    self.room_for_spelling(key)?;
-                }
+                self.room_for_spelling(key)?;
                 self.addition = Some(Addition::Drain);
             }
         }
@@ -353,6 +359,47 @@ impl Planner<'_> {
         }
         self.log(Event::of_instance(self.now.wall, EventKind::Undrained, key), self.remark);
         self.txn.writes.push(Write::Delete(Key::Drain(key.clone())));
+        Outcome::Steered
+    }
+
+    fn overrides(&mut self, key: &InstanceKey) -> Option<Overrides> {
+        match self.read(Key::Overrides(key.clone()))? {
+            Entry::Overrides(_, overrides) => Some(overrides),
+            _ => None,
+        }
+    }
+
+    fn set(&mut self, key: &InstanceKey, given: &Overrides, by: By) -> Answer {
+        let old = self.overrides(key);
+        let new = old.clone().unwrap_or_default().and(given)?;
+        match old {
+            Some(old) if new.sets_the_same(&old) && !new.remark.gives_new_reason(&old.remark) => {
+                return Ok(Outcome::Unchanged);
+            }
+            Some(_) => {}
+            None => {
+                let used = self.state.catalog.overrides_count() + self.growth.overrides;
+                room(used, limits::OVERRIDES, Limit::Overrides)?;
+                self.room_for_spelling(key)?;
+                self.addition = Some(Addition::Overrides);
+            }
+        }
+        self.log_setting(Event::of_instance(self.now.wall, EventKind::Set(by), key), &new.remark);
+        self.put(Entry::Overrides(key.clone(), new));
+        Ok(Outcome::Steered)
+    }
+
+    fn unset(&mut self, key: &InstanceKey, parts: &Unset) -> Outcome {
+        let old = self.overrides(key).unwrap_or_default();
+        let new = old.without(parts);
+        if new.sets_the_same(&old) {
+            return Outcome::Unchanged;
+        }
+        self.log(Event::of_instance(self.now.wall, EventKind::Unset, key), self.remark);
+        match new.is_empty() {
+            true => self.txn.writes.push(Write::Delete(Key::Overrides(key.clone()))),
+            false => self.put(Entry::Overrides(key.clone(), new)),
+        }
         Outcome::Steered
     }
 
@@ -440,6 +487,7 @@ impl Planner<'_> {
                 self.join(key, Record { silent: true, ..record.clone() })
             }
             Entry::Drain(key, drain) => self.drain(key, By::Import, &drain.remark),
+            Entry::Overrides(key, overrides) => self.set(key, overrides, By::Import),
             Entry::HostDrain(host, drain) => self.drain_host(host, By::Import, &drain.remark),
             Entry::Pin(app, list, remark) => self.pin(app, list, By::Import, remark),
             Entry::Tombstone(..) | Entry::Events(..) => Ok(Outcome::Unchanged),

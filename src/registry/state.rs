@@ -291,6 +291,10 @@ impl State {
                 let slot = Slot::new(drain, version, now + HOUR, now + HOUR);
                 self.catalog.put_drain(&key, slot, &mut self.watchers);
             }
+            Entry::Overrides(key, overrides) => {
+                let slot = Slot::new(overrides, version, now + HOUR, now + HOUR);
+                self.catalog.put_overrides(&key, slot, &mut self.watchers);
+            }
             Entry::HostDrain(host, drain) => {
                 self.catalog.put_host_drain(&host, drain, version, now)
             }
@@ -351,6 +355,7 @@ impl State {
                 self.sessions.removed(&key, &reason);
             }
             Key::Drain(key) => self.catalog.remove_drain(&key, &mut self.watchers),
+            Key::Overrides(key) => self.catalog.remove_overrides(&key, &mut self.watchers),
             Key::HostDrain(host) => self.catalog.remove_host_drain(&host),
             Key::Pin(app) => self.catalog.set_pin(&app, None, &mut self.watchers),
             Key::Tombstone(key, id) => self.catalog.remove_tombstone(key, id),

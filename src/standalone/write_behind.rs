@@ -37,19 +37,21 @@ impl WriteBehind {
     pub fn heartbeat(&mut self, state: &mut State, command: &Command, now: Now) -> Option<Answer> {
         let (call, session) = match command {
             Command::Register(call, session) => (call, session),
-            Command::Renew(key, id, status) => {
-                let Some(record) = state.catalog.record(key).filter(|record| record.id == *id)
+            Command::Renew(call) => {
+                let Some(record) =
+                    state.catalog.record(&call.key).filter(|record| record.id == call.id)
                 else {
                     return Some(Err(Error::NotRegistered));
                 };
-                let keeps_status = record.next_status(*status) == record.status;
-                self.renew(state, key, now);
-                return keeps_status.then_some(Ok(Outcome::Renewed));
+                let repeats = call.repeats(record);
+                self.renew(state, &call.key, now);
+                return repeats.then_some(Ok(Outcome::Renewed));
             }
             _ => return None,
         };
         let (key, record) = (&call.key, state.catalog.record(&call.key)?);
         if call.id.is_none() && session.is_none() && state.is_owned(key, record, now.time) {
+            state.origins.beside_owner(key, [record.peer, call.peer]);
             return Some(Ok(Outcome::Renewed));
         }
         // Otherwise a call without an id takes the instance from its stream, and so does any call once

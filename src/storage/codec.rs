@@ -1,21 +1,22 @@
 //! The storage format, with text keys and the protobuf values of `format.proto`.
 //!
 //! A group is never blank, so keys that start with `/` are free for everything but instances.
-//! `/settings/` is kept for an operator's settings.
 
 use std::{error::Error, net::IpAddr, num::NonZeroU64};
 
 use prost::Message;
 
-use super::format::{DrainValue, EventValue, EventsValue, InstanceValue, PinValue, RemarkValue};
+use super::format::{
+    DrainValue, EventValue, EventsValue, InstanceValue, OverridesValue, PinValue, RemarkValue,
+};
 use crate::model::{
     AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Host, InstanceId,
-    InstanceKey, Key, Labels, ManualList, Mark, Record, Remark, SessionId, Status, Subject, Via,
-    WallTime, seconds,
+    InstanceKey, Key, Labels, ManualList, Mark, Overrides, Record, Remark, SessionId, Status,
+    Subject, Via, WallTime, Weight, seconds,
 };
 
 /// An event's kind is stored as its place here, so new kinds go at the end.
-const EVENT_KINDS: [EventKind; 20] = [
+const EVENT_KINDS: [EventKind; 24] = [
     EventKind::Joined(Via::Grpc),
     EventKind::Joined(Via::Attach),
     EventKind::Joined(Via::XxlJob),
@@ -36,6 +37,10 @@ const EVENT_KINDS: [EventKind; 20] = [
     EventKind::Became(Status::Serving),
     EventKind::Became(Status::Unhealthy),
     EventKind::Became(Status::Stopping),
+    EventKind::Set(By::Operator),
+    EventKind::Set(By::Import),
+    EventKind::Unset,
+    EventKind::OverridesForgotten,
 ];
 
 type Undecodable = Box<dyn Error>;
@@ -44,6 +49,7 @@ pub fn encode_key(key: &Key) -> String {
     match key {
         Key::Instance(key) => key.as_str().to_owned(),
         Key::Drain(key) => format!("/drain/{}", key.as_str()),
+        Key::Overrides(key) => format!("/settings/{}", key.as_str()),
         Key::HostDrain(host) => format!("/host/{host}"),
         Key::Pin(app) => format!("/pin/{}", app.as_str()),
         // A line feed is in no name.
@@ -57,6 +63,7 @@ pub fn decode_key(bytes: &[u8]) -> Result<Key, Undecodable> {
     let key = match text.strip_prefix('/').and_then(|rest| rest.split_once('/')) {
         None => Key::Instance(InstanceKey::parse(text)?),
         Some(("drain", rest)) => Key::Drain(InstanceKey::parse(rest)?),
+        Some(("settings", rest)) => Key::Overrides(InstanceKey::parse(rest)?),
         Some(("host", rest)) => Key::HostDrain(Host::new(rest)?),
         Some(("pin", rest)) => Key::Pin(decode_app(rest)?),
         Some(("departed", rest)) => {
@@ -84,6 +91,11 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
         Entry::Drain(_, Drain { hours, remark }) | Entry::HostDrain(_, Drain { hours, remark }) => {
             DrainValue { hours: *hours, remark: encode_remark(remark) }.encode_to_vec()
         }
+        Entry::Overrides(_, Overrides { weight, labels, hours, remark }) => {
+            let (weight, labels) = (weight.map(Weight::get), labels.to_map());
+            OverridesValue { weight, labels, hours: *hours, remark: encode_remark(remark) }
+                .encode_to_vec()
+        }
         Entry::Tombstone(_, _, ttl_seconds) => ttl_seconds.encode_to_vec(),
         Entry::Pin(_, list, remark) => {
             PinValue { addresses: list.addresses(), remark: encode_remark(remark) }.encode_to_vec()
@@ -98,6 +110,14 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
     Ok(match decode_key(key)? {
         Key::Instance(key) => Entry::Instance(key, decode_record(value)?),
         Key::Drain(key) => Entry::Drain(key, decode_drain(value)?),
+        Key::Overrides(key) => {
+            let OverridesValue { weight, labels, hours, remark } = OverridesValue::decode(value)?;
+            let (weight, labels) = (Weight::new(weight)?, Labels::new(Field::Labels, &labels)?);
+            Entry::Overrides(
+                key,
+                Overrides { weight, labels, hours, remark: decode_remark(remark)? },
+            )
+        }
         Key::HostDrain(host) => Entry::HostDrain(host, decode_drain(value)?),
         Key::Pin(app) => {
             let PinValue { addresses, remark } = PinValue::decode(value)?;
@@ -152,6 +172,7 @@ fn encode_record(record: &Record) -> Vec<u8> {
         older_sessions: sessions.collect(),
         silent: record.silent,
         status: record.status as u32,
+        weight: record.weight.unless_default(),
     }
     .encode_to_vec()
 }
@@ -178,6 +199,7 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
         via: Via::from_repr(value.via as usize).unwrap_or_default(),
         peer: value.peer.parse().ok(),
         labels: Labels::new(Field::Labels, &value.labels)?,
+        weight: Weight::new(value.weight)?.unwrap_or_default(),
         status: Status::from_repr(value.status.try_into()?).ok_or("unknown status")?,
         id: InstanceId::new(&value.id)?,
         claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions),
@@ -240,6 +262,7 @@ mod tests {
             peer: "::1".parse().ok(),
             labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),
             status: Status::Serving,
+            weight: Weight::default(),
             id: Some(id("new")),
             claims: Claims::new(&[id("old")], &[SessionId(9.try_into().unwrap())]),
         };
@@ -303,6 +326,16 @@ mod tests {
         let (a, stopping) =
             (key("app", "a"), Record { status: Status::Stopping, ..Record::default() });
         is_fixed((Entry::Instance(a.clone(), stopping), "EXECUTOR/app/a", b"\x78\x02"));
+        let (weight, labels) = (
+            Weight::new(Some(5)).unwrap(),
+            Labels::from_pairs(Field::Labels, [("k", "v")].into_iter()).unwrap(),
+        );
+        let light = Record { weight: weight.unwrap(), ..Record::default() };
+        is_fixed((Entry::Instance(a.clone(), light), "EXECUTOR/app/a", b"\x80\x01\x05"));
+        let overrides =
+            Overrides { weight, labels, hours: 2, remark: Remark::new("r", "", None).unwrap() };
+        let value = b"\x08\x05\x12\x06\x0a\x01k\x12\x01v\x18\x02\x22\x03\x0a\x01r";
+        is_fixed((Entry::Overrides(a.clone(), overrides), "/settings/EXECUTOR/app/a", value));
         for (kind, number) in
             [(EventKind::Left(Departure::Crashed), 16), (EventKind::Became(Status::Unhealthy), 18)]
         {
@@ -326,7 +359,7 @@ mod tests {
         fn arbitrary_records_are_refused_or_survive_a_round_trip(
             key in prop_oneof![
                 any::<Vec<u8>>(),
-                "(/drain/|/host/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
+                "(/drain/|/settings/|/host/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
                     .prop_map(String::into_bytes),
             ],
             value in prop_oneof![any::<Vec<u8>>(), prop::collection::vec(0..90u8, 0..5)],

@@ -5,8 +5,8 @@
 
 use super::{Meta, StoreError};
 
-/// Format 2 added host drains and heartbeats in bulk. Format 3 adds an instance's status, and keeps
-/// room for its weight and for an operator's settings. An older server would ignore each of these,
+/// Format 2 added host drains and heartbeats in bulk. Format 3 adds an instance's status and
+/// weight, and an operator's overrides. An older server would ignore each of these,
 /// and send jobs to the wrong addresses, so it must refuse the store.
 pub const FORMAT: u32 = 3;
 

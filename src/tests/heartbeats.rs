@@ -137,7 +137,7 @@ async fn executor(replicas: &[Replica], seed: u64, until: Instant) -> usize {
         let answer = match random.u8(..3) {
             0 => to.register(call.clone()).await,
             1 => to.register_all(vec![call.clone()]).await.remove(0),
-            _ => to.change(Command::Renew(call.key.clone(), None, None)).await,
+            _ => to.change(Command::Renew(Renewal { id: None, ..renewal(&call) })).await,
         };
         if answer.is_ok() && Instant::now() + Duration::from_millis(5) < safe_until {
             let (was_there, revision) = (cluster.has(&key), cluster.revision());

@@ -32,7 +32,7 @@ impl<'a> Audience<'a> {
         };
         let (apps, as_of) = shared.read(|state, _| state.snapshot(None));
         let all = Labels::default();
-        let listed = apps.values().flat_map(|app| app.select(&all, false));
+        let listed = apps.values().flat_map(|app| app.select(&all, Depth::Addresses));
         saw(as_of.revision, &listed.map(|endpoint| endpoint.key).collect());
         if self.readers.len() < 24 {
             let profile = Profile::new(scope(""), Form::Deltas);

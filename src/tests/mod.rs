@@ -35,6 +35,7 @@ mod looking;
 mod lost_memory;
 mod model;
 mod replicas;
+mod routing;
 mod rules;
 mod spellings;
 mod status;
@@ -62,8 +63,8 @@ use self::fake_store::{Cluster, Link};
 use crate::{
     cluster::{self, Mirror},
     model::{
-        Departure, Entry, EventKind, Field, Grace, InstanceId, InstanceKey, Labels, Life, Record,
-        Registration, Scope, Status, Txn, Via, Write,
+        Departure, Depth, Entry, EventKind, Field, Grace, InstanceId, InstanceKey, Labels, Life,
+        Record, Registration, Renewal, Scope, Status, Txn, Via, Write,
     },
     registry::{
         Attachment, Command, Error, EventFilter, Form, List, Outcome, Page, Profile, Registry,
@@ -157,6 +158,10 @@ fn beat(app: &str, address: &str) -> Registration {
 
 fn with_id(address: &str, id: &str) -> Registration {
     Registration { id: InstanceId::new(id).unwrap(), ..beat("app", address) }
+}
+
+fn renewal(Registration { key, id, .. }: &Registration) -> Renewal {
+    Renewal { key: key.clone(), id: id.clone(), status: None, weight: None }
 }
 
 fn scope(app: &str) -> Scope {
@@ -294,7 +299,7 @@ impl Node {
     }
 
     async fn renew(&self, call: &Registration) -> Result<Outcome, Error> {
-        self.registry.change(Command::Renew(call.key.clone(), call.id.clone(), None)).await
+        self.registry.change(Command::Renew(renewal(call))).await
     }
 
     async fn attach(&self, registration: Registration) -> Result<Attachment, Error> {

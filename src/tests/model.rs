@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{fake_store::Failure, *};
 use crate::{
-    model::{AppKey, Endpoint, Host, ManualList},
+    model::{AppKey, Attributes, Endpoint, Host, ManualList, Overrides, Unset, Weight},
     testing::seeded,
 };
 
@@ -26,6 +26,8 @@ enum Step {
     Deregister(InstanceKey, Option<InstanceId>),
     Drain(InstanceKey),
     Undrain(InstanceKey),
+    Set(InstanceKey, Overrides),
+    Unset(InstanceKey),
     /// Each address here is also the name of its host.
     DrainHost(Host),
     UndrainHost(Host),
@@ -41,11 +43,17 @@ fn step() -> impl Strategy<Value = Step> {
     let app = || "[xy]".prop_map(|app| key(&app, "a").app());
     let key = || ("[xy]", "[ab]").prop_map(|(app, address)| key(&app, &address));
     let id = || "[123]?".prop_map(|id| InstanceId::new(&id).unwrap());
+    let weight = || prop::option::of(1..3_u32).prop_map(|weight| Weight::new(weight).unwrap());
+    let overrides = (weight(), "(east|west)?")
+        .prop_filter_map("it sets nothing", |(weight, name)| {
+            Overrides::new(weight, zone(&name), Default::default()).ok()
+        });
     let registration = move |via| {
         let ttl = prop_oneof![3 => Just(0), 1 => Just(20)];
         let status = prop_oneof![6 => Just(Status::Serving), 1 => Just(Status::Unhealthy), 1 => Just(Status::Stopping)];
-        (key(), id(), ttl, "(east|west)?", status).prop_map(
-            move |(key, id, ttl_seconds, name, status)| Registration {
+        (key(), id(), ttl, "(east|west)?", status, weight()).prop_map(
+            move |(key, id, ttl_seconds, name, status, weight)| Registration {
+                weight: weight.unwrap_or_default(),
                 status,
                 id,
                 ttl_seconds,
@@ -69,6 +77,8 @@ fn step() -> impl Strategy<Value = Step> {
         2 => ("[abc]", any::<bool>()).prop_map(|(host, drain)| {
             (if drain { Step::DrainHost } else { Step::UndrainHost })(Host::new(&host).unwrap())
         }),
+        3 => (key(), overrides).prop_map(|(key, overrides)| Step::Set(key, overrides)),
+        1 => key().prop_map(Step::Unset),
         1 => pin,
         2 => app().prop_map(Step::Unpin),
         4 => (0..10u64).prop_map(Step::Wait),
@@ -113,6 +123,7 @@ struct Model {
     /// The timeout of each deregistered id, and the second at which it may return.
     tombstones: BTreeMap<(InstanceKey, InstanceId), (u64, u64)>,
     drains: BTreeSet<InstanceKey>,
+    overrides: BTreeMap<InstanceKey, (Option<Weight>, Labels)>,
     hosts: BTreeSet<Host>,
     pins: BTreeMap<AppKey, ManualList>,
 }
@@ -178,12 +189,38 @@ impl Model {
         Some(removes && self.instances.remove(key).is_some())
     }
 
-    fn drain(&mut self, key: &InstanceKey, drained: bool) -> Option<bool> {
+    fn knows(&self, key: &InstanceKey) -> bool {
         let pinned = self.pins.get(&key.app()).is_some_and(|list| list.contains(key));
-        let known = pinned || self.instances.contains_key(key) || self.drains.contains(key);
-        known.then(
-            || if drained { self.drains.insert(key.clone()) } else { self.drains.remove(key) },
-        )
+        pinned
+            || self.instances.contains_key(key)
+            || self.drains.contains(key)
+            || self.overrides.contains_key(key)
+    }
+
+    fn set(&mut self, key: &InstanceKey, new: &Overrides) -> Option<bool> {
+        self.knows(key).then_some(())?;
+        let own = self.overrides.entry(key.clone()).or_default();
+        let labels = if new.labels.is_empty() { &own.1 } else { &new.labels };
+        let merged = (new.weight.or(own.0), labels.clone());
+        Some(std::mem::replace(own, merged) != *own)
+    }
+
+    fn attributes(&self, key: &InstanceKey) -> Attributes {
+        let own = self.instances.get(key).map(|one| &one.registration);
+        let (weight, labels) = self.overrides.get(key).cloned().unwrap_or_default();
+        Attributes {
+            weight: weight.or(own.map(|own| own.weight)).unwrap_or_default(),
+            labels: Some(labels)
+                .filter(|labels| !labels.is_empty())
+                .or(own.map(|own| own.labels.clone()))
+                .unwrap_or_default(),
+        }
+    }
+
+    fn drain(&mut self, key: &InstanceKey, drained: bool) -> Option<bool> {
+        self.knows(key).then(|| {
+            if drained { self.drains.insert(key.clone()) } else { self.drains.remove(key) }
+        })
     }
 
     fn restart(&mut self, local: bool) {
@@ -207,15 +244,23 @@ impl Model {
         });
     }
 
-    fn listed(&self, selector: &Labels) -> BTreeSet<InstanceKey> {
+    fn listed(&self, scope: &Scope) -> BTreeSet<InstanceKey> {
+        let preferred =
+            scope.preferred.as_ref().map(|labels| self.selected(labels)).unwrap_or_default();
+        let has_preferred = |key: &InstanceKey| preferred.iter().any(|one| one.app() == key.app());
+        self.selected(&scope.selector)
+            .into_iter()
+            .filter(|key| preferred.contains(key) || !has_preferred(key))
+            .collect()
+    }
+
+    fn selected(&self, selector: &Labels) -> BTreeSet<InstanceKey> {
         let serving =
             self.instances.iter().filter(|(_, one)| one.registration.status == Status::Serving);
         let automatic =
             serving.map(|(key, _)| key).filter(|key| !self.pins.contains_key(&key.app()));
-        let selected = |key: &&InstanceKey| {
-            let labels = self.instances.get(*key).map(|found| &found.registration.labels);
-            selector.is_empty() || labels == Some(selector)
-        };
+        let selected =
+            |key: &&InstanceKey| selector.is_empty() || self.attributes(key).labels == *selector;
         let served = automatic.chain(self.pins.values().flat_map(ManualList::keys));
         let on_drained_host = |key| self.hosts.iter().any(|host| host.has(key));
         served
@@ -226,21 +271,29 @@ impl Model {
     }
 }
 
+/// Plain, selecting, and preferring.
+fn scopes() -> [Scope; 3] {
+    [("", ""), ("east", ""), ("", "east")]
+        .map(|(only, prefer)| scope("").selecting(zone(only), &zone(prefer)))
+}
+
 /// A watcher, and the copy that its messages have built.
 struct Reader {
     watch: Watch,
     scope: Scope,
-    copy: BTreeMap<InstanceKey, Labels>,
+    copy: BTreeMap<InstanceKey, Attributes>,
     revision: Option<u64>,
 }
 
 impl Reader {
-    /// With whole lists and with deltas, with a selector and without, with details and without.
+    /// With whole lists and with deltas, in each scope and at each depth.
     async fn all_kinds(registry: &Registry) -> Vec<Self> {
         let mut readers = Vec::new();
         for form in [Form::WholeLists, Form::Deltas] {
-            for (name, details) in [("", false), ("east", false), ("", true), ("east", true)] {
-                let scope = Scope { selector: zone(name), details, ..scope("") };
+            let depths = [Depth::Addresses, Depth::Weights, Depth::Details];
+            for scope in
+                depths.into_iter().flat_map(|depth| scopes().map(|scope| Scope { depth, ..scope }))
+            {
                 let watch = registry.watch(Profile::new(scope.clone(), form)).await;
                 readers.push(Self { watch, scope, copy: [].into(), revision: None });
             }
@@ -249,12 +302,13 @@ impl Reader {
     }
 
     async fn agrees_with(&mut self, model: &Model) {
-        let pair = |one: &Endpoint| (one.key.clone(), one.attributes.labels.clone());
+        let pair = |one: &Endpoint| (one.key.clone(), one.attributes.clone());
         while let Some(update) = unread(&mut self.watch).await {
-            // Each list with details takes a message of its own.
+            // Each list with attributes takes a message of its own.
             let last = self.revision.replace(update.revision);
             assert!(
-                last < Some(update.revision) || self.scope.details && last == Some(update.revision)
+                last < Some(update.revision)
+                    || self.scope.depth != Depth::Addresses && last == Some(update.revision)
             );
             for list in update.lists {
                 let old =
@@ -266,20 +320,17 @@ impl Reader {
                 let before = self.copy.clone();
                 assert!(delta.removed.iter().all(|key| self.copy.remove(key).is_some()));
                 assert!(
-                    delta.added.into_iter().all(|key| self.copy.insert(key, zone("")).is_none())
+                    delta
+                        .added
+                        .into_iter()
+                        .all(|key| self.copy.insert(key, Attributes::default()).is_none())
                 );
                 self.copy.extend(delta.details.iter().map(pair));
                 assert_ne!(self.copy, before);
             }
         }
-        let with_labels = |key: InstanceKey| {
-            let instance = model.instances.get(&key).filter(|_| self.scope.details);
-            (key, instance.map(|one| one.registration.labels.clone()).unwrap_or_default())
-        };
-        assert_eq!(
-            self.copy,
-            model.listed(&self.scope.selector).into_iter().map(with_labels).collect()
-        );
+        let seen = |key: InstanceKey| (key.clone(), self.scope.depth.of(&model.attributes(&key)));
+        assert_eq!(self.copy, model.listed(&self.scope).into_iter().map(seen).collect());
     }
 }
 
@@ -334,7 +385,14 @@ async fn play(moves: Vec<Move>, local: bool) {
     let mut streams = BTreeMap::<InstanceKey, Attachment>::new();
     let mut prompt = Reader::all_kinds(&servers.node(0).registry).await;
     let mut laggards = Reader::all_kinds(&servers.node(1).registry).await;
-    for (step, number, failure) in moves {
+    let mut attached_at = BTreeMap::new();
+    for (step, mut number, failure) in moves {
+        // Only the replica that had a stream knows that its owner has closed it.
+        if let Step::Register(Registration { key, id: None, .. }) = &step
+            && model.instances.get(key).is_some_and(|one| matches!(one.life, Life::Closing(_)))
+        {
+            number = attached_at[key];
+        }
         let node = servers.node(number);
         let arm = |failure| {
             if let Servers::Replicas(replicas) = &servers {
@@ -353,6 +411,7 @@ async fn play(moves: Vec<Move>, local: bool) {
             Step::Attach(new) => {
                 let attached = node.attach(new.clone()).await;
                 assert_eq!(attached.is_ok(), model.register(&new).is_some());
+                attached_at.extend(attached.is_ok().then(|| (new.key.clone(), number)));
                 streams.extend(attached.map(|stream| (new.key, stream)));
             }
             Step::Close(..) if streams.is_empty() => {}
@@ -378,6 +437,13 @@ async fn play(moves: Vec<Move>, local: bool) {
             Step::Undrain(key) => {
                 let wanted = model.drain(&key, false);
                 assert_eq!(node.change(Command::Undrain(key)).await.ok(), wanted);
+            }
+            Step::Set(key, new) => {
+                change(model.set(&key, &new), &|| Command::Set(key.clone(), new.clone())).await
+            }
+            Step::Unset(key) => {
+                let wanted = model.knows(&key).then(|| model.overrides.remove(&key).is_some());
+                assert_eq!(node.change(Command::Unset(key, Unset::default())).await.ok(), wanted);
             }
             Step::DrainHost(host) => {
                 let wanted = Some(model.hosts.insert(host.clone()));
@@ -414,9 +480,9 @@ async fn play(moves: Vec<Move>, local: bool) {
         sleep_until(started + Duration::from_secs(model.now) + CHECK_AT).await;
         model.pass(SLOT);
 
-        for (number, selector) in [zone(""), zone("east")].into_iter().enumerate() {
-            let listed = model.listed(&selector);
-            let lists = servers.node(number).page(Scope { selector, ..scope("") }).await.lists;
+        for (number, scope) in scopes().into_iter().enumerate() {
+            let listed = model.listed(&scope);
+            let lists = servers.node(number).page(scope).await.lists;
             assert!(lists.iter().flat_map(|list| keys(list)).eq(listed.clone()), "not {listed:?}");
         }
         for reader in &mut prompt {

@@ -13,8 +13,9 @@ on_both_backends! {
 }
 
 async fn set(at: &Node, status: Status) {
-    let Registration { key, id, .. } = with_id("a", "1");
-    at.change(Command::Renew(key, id, Some(status))).await.unwrap();
+    at.change(Command::Renew(Renewal { status: Some(status), ..renewal(&with_id("a", "1")) }))
+        .await
+        .unwrap();
 }
 
 async fn stop(at: &Node) -> bool {

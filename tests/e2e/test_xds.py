@@ -16,13 +16,14 @@ from envoy.service.discovery.v3.discovery_pb2 import DiscoveryRequest
 from google.protobuf import descriptor_pb2, descriptor_pool
 
 from browser import etcd, load_app
-from conftest import ROOT, eventually, free_port
+from conftest import BUILT, ROOT, eventually, free_port
 
 HERE = ROOT / "tests/e2e/xds"
 CALLERS = {
     "grpcio": f"{sys.executable} {HERE}/caller.py",
     "node": f"node {HERE}/caller.cjs",
-    "grpcurl": f"bash {HERE}/caller.sh",
+    "go": f"{BUILT.parent}/xds/go",
+    "java": f"java -XX:TieredStopAtLevel=1 -cp {BUILT.parent}/xds:{BUILT.parent}/xds/* Caller",
 }
 ENDPOINTS = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
 READER = "[[tokens]]\ntoken = 'reader'\nrights = ['read']\napps = ['billing']"
@@ -80,14 +81,12 @@ def test_a_client_finds_a_late_app_spreads_its_calls_and_loses_none(machine, cli
     workers[drained].end()
     workers[stopped].stop()
     assert set(next_answers(caller, 10)) == {last}
-    # grpcurl is a new client for each call, and so has no list to go on with.
-    if client != "grpcurl":
-        assert "xds nightly" in machine.run("livelist watchers billing")
-        server.stop(signal.SIGKILL)
-        assert set(next_answers(caller, 100)) == {last}
-        serve(machine)
-        newcomer, _ = start_worker(machine)
-        caller.prints(newcomer)
+    assert "xds nightly" in machine.run("livelist watchers billing")
+    server.stop(signal.SIGKILL)
+    assert set(next_answers(caller, 100)) == {last}
+    serve(machine)
+    newcomer, _ = start_worker(machine)
+    caller.prints(newcomer)
     assert "failed" not in answers(caller)[start:]
     assert "rejected" not in server.output()
 
@@ -101,16 +100,31 @@ def test_a_name_selects_and_may_ask_for_the_least_requests(machine, client):
     caller = start_caller(machine, client, name)
     eventually(lambda: set(next_answers(caller, 20)) == east, caller.output)
     assert set(answers(caller)) == east
-    # Only Go has that policy. grpcurl makes one call, so only its log can show which it took.
-    if client == "grpcurl":
-        machine.env |= {
-            "GRPC_EXPERIMENTAL_ENABLE_LEAST_REQUEST": "true",
-            "GRPC_GO_LOG_SEVERITY_LEVEL": "info",
-            "GRPC_GO_LOG_VERBOSITY_LEVEL": "2",
-        }
-        call = f"grpcurl -plaintext -import-path {HERE} -proto worker.proto {{}} Worker/Who"
-        assert "least_request_experimental" in machine.run(call.format(name))
-        assert "least_request" not in machine.run(call.format("xds:///staging/billing"))
+    # Only its log can show which policy a client took.
+    if client == "go":
+        machine.env |= {"GRPC_GO_LOG_SEVERITY_LEVEL": "info", "GRPC_GO_LOG_VERBOSITY_LEVEL": "2"}
+        start_caller(machine, client, name).prints("least_request_experimental")
+    assert "rejected" not in server.output()
+
+
+@pytest.mark.parametrize("client", CALLERS)
+def test_a_client_follows_weights_and_falls_back_to_another_zone(machine, client):
+    server = serve(machine)
+    zones = ["east --weight 300", "east", "west"]
+    heavy, light, west = (start_worker(machine, f"--label zone={zone}")[0] for zone in zones)
+    names = ["'xds:///billing;zone~east'", "'xds:///billing;zone~east;least-requests'"]
+    callers = [start_caller(machine, client, name) for name in names]
+    for caller in callers:
+        eventually(lambda caller=caller: set(answers(caller)) == {heavy, light}, caller.output)
+    starts = [len(answers(caller)) for caller in callers]
+    next_answers(callers[0], 500)
+    for caller, start in zip(callers, starts, strict=True):
+        seen = answers(caller)[start:]
+        assert 0.66 < seen.count(heavy) / len(seen) < 0.84 and west not in seen
+    for port in [heavy, light]:
+        machine.run(f"livelist drain billing 127.0.0.1:{port} --wait")
+    for caller in callers:
+        assert set(next_answers(caller, 10)) == {west} and "failed" not in answers(caller)
     assert "rejected" not in server.output()
 
 

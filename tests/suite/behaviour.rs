@@ -425,7 +425,7 @@ async fn a_reader_of_details_gets_labels_and_is_told_when_they_change(fleet: Fle
         labels: labels(zone),
         ..instance("app", address)
     };
-    let endpoint = |zone| Endpoint { address: A.into(), labels: labels(zone) };
+    let endpoint = |zone| Endpoint { address: A.into(), labels: labels(zone), weight: 100 };
     a.register(in_zone(A, "east")).await.unwrap();
     let request = WatchGroupRequest { details: true, deltas: true, ..Default::default() };
     let mut watch = b.registry().watch_group(request).await.unwrap().into_inner();

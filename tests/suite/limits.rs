@@ -192,6 +192,7 @@ async fn health_and_reflection_streams_stop_at_sixteen_on_a_connection() {
 /// Each name is as long as it may be, and so are the labels.
 fn largest(n: usize) -> RegisterRequest {
     RegisterRequest {
+        weight: Some(10_000),
         group: "G".repeat(50),
         appname: "a".repeat(192),
         address: format!("{n:0255}"),

@@ -20,6 +20,7 @@ mod protocol;
 mod proxies;
 mod released;
 mod rolling;
+mod routing;
 mod security;
 mod upgrade;
 mod watchers;

@@ -14,7 +14,10 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-use super::children::{Child, Children};
+use crate::cli::{
+    children::{Child, Children},
+    remote::some_time,
+};
 
 const FAILURES_IN_A_ROW: usize = 3;
 
@@ -48,12 +51,6 @@ fn http_url(text: &str) -> Result<Url, &'static str> {
     }
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or("give a URL such as http://127.0.0.1:8080/health")
-}
-
-fn some_time(text: &str) -> anyhow::Result<Duration> {
-    let (span, day) = (humantime::parse_duration(text)?, Duration::from_secs(86_400));
-    ensure!((Duration::from_millis(10)..=day).contains(&span), "give from 10ms to 1day");
-    Ok(span)
 }
 
 pub struct Checks<'a> {

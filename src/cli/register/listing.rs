@@ -5,8 +5,9 @@ use std::time::Duration;
 use livelist::client::{Client, Error, Executor, Registration};
 use tokio::time::timeout;
 
-use super::{checks::Checks, children::Child};
+use super::checks::Checks;
 use crate::cli::{
+    children::Child,
     output::tell,
     watchers::{tally, why_not_done},
 };

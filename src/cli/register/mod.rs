@@ -1,7 +1,6 @@
 //! `livelist register`: keeps an address attached, alone or around a command.
 
 mod checks;
-mod children;
 mod listing;
 
 use std::{
@@ -22,12 +21,12 @@ use tokio::{
 
 use self::{
     checks::{CheckFlags, Checks},
-    children::{Child, Children},
     listing::Listing,
 };
 use super::{
+    children::{Child, Children},
     output::tell,
-    remote::{Remote, check_distinct, check_host, label},
+    remote::{Remote, check_distinct, check_host, label, weight},
     signals::{STOPS, Signals, all_for_a_command},
 };
 
@@ -45,6 +44,14 @@ pub struct Register {
     /// A label for selectors; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     label: Vec<(String, String)>,
+
+    /// Its share of the app's jobs, in proportion to the others', from 1 to 10000 [default: 100]
+    #[arg(long, value_name = "N", value_parser = weight, allow_negative_numbers = true)]
+    weight: Option<u32>,
+
+    /// Start with a tenth of the weight, and reach all of it after this time
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    warm_up: Option<Duration>,
 
     /// Silence after which the instance is dropped [default: the server's]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -96,6 +103,8 @@ impl Register {
         let executor = Executor::new(&self.app, &self.address).group(&self.remote.group);
         let executor =
             self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));
+        let executor = self.weight.into_iter().fold(executor, Executor::weight);
+        let executor = self.warm_up.into_iter().fold(executor, Executor::warm_up);
         let executor = self.grace.into_iter().fold(executor, Executor::grace);
         let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
         let subject = format!("{} in {}", self.address, self.app);

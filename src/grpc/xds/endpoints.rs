@@ -1,7 +1,10 @@
 //! An address list as xDS endpoints. One that a client cannot take would make it refuse them all.
+//!
+//! Clients ignore the weights of endpoints, and follow those of localities. So the endpoints of each
+//! weight make up a locality, whose weight is their sum.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
@@ -20,7 +23,7 @@ use crate::{
         encodings::Encoder,
         reply::{Framed, begin_frame},
     },
-    model::{self, AppKey, limits},
+    model::{self, AppKey, Weight, limits},
     notices::{Kind, Notice, Notices},
 };
 
@@ -51,8 +54,9 @@ pub fn socket(address: &str) -> Result<SocketAddr, &'static str> {
 /// Makes all of a ClusterLoadAssignment but its name.
 pub struct Endpoints {
     seen: BTreeSet<SocketAddr>,
-    /// The encoded `lb_endpoints` of its one locality.
-    encoded: Vec<u8>,
+    /// The number of endpoints that have each weight, and those encoded as `lb_endpoints`.
+    localities: BTreeMap<Weight, (u32, Vec<u8>)>,
+    bytes: usize,
     left_out: usize,
     first_left_out: Option<(String, &'static str)>,
     notices: Arc<Notices>,
@@ -60,15 +64,15 @@ pub struct Endpoints {
 
 impl Endpoints {
     pub fn new(notices: Arc<Notices>) -> Self {
-        let (seen, encoded, left_out, first_left_out) = Default::default();
-        Self { seen, encoded, left_out, first_left_out, notices }
+        let (seen, localities, bytes, left_out, first_left_out) = Default::default();
+        Self { seen, localities, bytes, left_out, first_left_out, notices }
     }
 }
 
 impl Encoder for Endpoints {
     fn add(&mut self, endpoint: &model::Endpoint) {
         let address = endpoint.key.address();
-        let full = self.encoded.len() >= limits::MESSAGE_BYTES;
+        let full = self.bytes >= limits::MESSAGE_BYTES;
         match if full { Err("the list is too long") } else { socket(address) } {
             Ok(socket) if self.seen.insert(socket) => {
                 let socket_address = SocketAddress {
@@ -77,9 +81,12 @@ impl Encoder for Endpoints {
                 };
                 let address = Some(Address { socket_address: Some(socket_address) });
                 let lb_endpoints = vec![LbEndpoint { endpoint: Some(Endpoint { address }) }];
-                // Encoding fails only for want of room, and the buffer grows at need.
-                let _ = LocalityLbEndpoints { lb_endpoints, ..Default::default() }
-                    .encode(&mut self.encoded);
+                let one =
+                    LocalityLbEndpoints { lb_endpoints, ..Default::default() }.encode_to_vec();
+                let (count, encoded) =
+                    self.localities.entry(endpoint.attributes.weight).or_default();
+                (*count, self.bytes) = (*count + 1, self.bytes + one.len());
+                encoded.extend(one);
             }
             Ok(_) => {}
             Err(cause) => {
@@ -98,20 +105,20 @@ impl Encoder for Endpoints {
             let subject = app.instance(&address).ok();
             self.notices.raise(Notice { kind: Kind::NotForXds, subject, cause }, NOTICED_FOR);
         }
-        if self.seen.is_empty() {
-            return Bytes::new();
+        let mut all = Vec::with_capacity(self.bytes);
+        for (weight, (count, encoded)) in self.localities {
+            let sub_zone =
+                weight.unless_default().map(|weight| weight.to_string()).unwrap_or_default();
+            let rest = LocalityLbEndpoints {
+                locality: Some(Locality { sub_zone }),
+                lb_endpoints: Vec::new(),
+                load_balancing_weight: Some(UInt32Value { value: count * weight.get() }),
+            };
+            encode_key(NESTED_FIELD, WireType::LengthDelimited, &mut all);
+            encode_varint((rest.encoded_len() + encoded.len()) as u64, &mut all);
+            all.extend([rest.encode_to_vec(), encoded].concat());
         }
-        // Without a weight, clients accept the list and send it nothing.
-        let load_balancing_weight = Some(UInt32Value { value: 1 });
-        let rest = LocalityLbEndpoints {
-            locality: Some(Empty {}),
-            lb_endpoints: Vec::new(),
-            load_balancing_weight,
-        };
-        let mut head = Vec::new();
-        encode_key(NESTED_FIELD, WireType::LengthDelimited, &mut head);
-        encode_varint((rest.encoded_len() + self.encoded.len()) as u64, &mut head);
-        [head, rest.encode_to_vec(), self.encoded].concat().into()
+        all.into()
     }
 }
 
@@ -152,9 +159,9 @@ mod tests {
             LbEndpoint { endpoint: Some(Endpoint { address: Some(Address { socket_address }) }) }
         };
         let locality = LocalityLbEndpoints {
-            locality: Some(Empty {}),
+            locality: Some(Locality::default()),
             lb_endpoints: [("10.0.0.1", 9), ("::1", 8)].map(endpoint).into(),
-            load_balancing_weight: Some(UInt32Value { value: 1 }),
+            load_balancing_weight: Some(UInt32Value { value: 200 }),
         };
         assert_eq!(ClusterLoadAssignment::decode(encoded).unwrap().endpoints, [locality]);
         assert_eq!(encode(["name:9"]), "");

@@ -1,12 +1,12 @@
-//! What a client dials: `app[;group.GROUP][;label=value,...][;least-requests]`, or `GROUP/app` in
-//! place of the first two.
+//! What a client dials: `app[;group.GROUP][;label=value,...][;label~value,...][;least-requests]`, or
+//! `GROUP/app` in place of the first two. `=` selects, and `~` prefers.
 //!
 //! The name becomes the `:authority` of the client's calls. Clients write a `/` there as `%2F`, which
 //! executors on hyper refuse.
 
 use percent_encoding::percent_decode_str;
 
-use crate::model::{Field, Invalid, Labels, Scope};
+use crate::model::{Depth, Field, Invalid, Labels, Scope};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Balancing {
@@ -27,7 +27,8 @@ impl Name {
         let (path, options) = text.split_once(';').unwrap_or((&text, ""));
         let (mut group, appname) = path.split_once('/').unwrap_or(("", path));
         Field::Appname.check(!appname.trim().is_empty(), "must not be blank")?;
-        let (mut labels, mut balancing) = (Vec::new(), Balancing::default());
+        let (mut labels, mut prefer, mut balancing) =
+            (Vec::new(), Vec::new(), Balancing::default());
         for option in options.split([';', ',']).filter(|option| !option.is_empty()) {
             match (option, option.split_once('=')) {
                 ("in-turn", _) => balancing = Balancing::InTurn,
@@ -37,14 +38,21 @@ impl Name {
                     Field::Name.check(group.is_empty(), "must not have two groups")?;
                     group = named;
                 }
+                (_, None) if let Some(label) = option.split_once('~') => prefer.push(label),
                 _ => {
-                    let options = "group.GROUP, label=value, in-turn or least-requests";
+                    let options =
+                        "group.GROUP, label=value, label~value, in-turn or least-requests";
                     return Err(Field::Name.breaks(format_args!("may go on only with {options}")));
                 }
             }
         }
         let selector = Labels::from_pairs(Field::Selector, labels.into_iter())?;
-        Ok(Self { scope: Scope { selector, ..Scope::new(group, appname)? }, balancing })
+        let scope = Scope { depth: Depth::Weights, ..Scope::new(group, appname)? };
+        Ok(Self {
+            scope: scope
+                .selecting(selector, &Labels::from_pairs(Field::Prefer, prefer.into_iter())?),
+            balancing,
+        })
     }
 }
 
@@ -76,9 +84,19 @@ mod tests {
                 (app, selector, balancing)
             );
         }
-        for text in
-            ["", "G/", "a/b/c", "a;random", "a;zone!=east", "a;=b", "a;k=1,k=2", "G/a;group.H"]
-        {
+        let preferring = Name::parse("billing;zone~east;k=a~b").unwrap().scope;
+        assert_eq!(preferring.preferred.unwrap().as_str(), "k\ta~b\nzone\teast\n");
+        for text in [
+            "",
+            "a;k~1;k~2",
+            "G/",
+            "a/b/c",
+            "a;random",
+            "a;zone!=east",
+            "a;=b",
+            "a;k=1,k=2",
+            "G/a;group.H",
+        ] {
             assert!(Name::parse(text).is_err(), "{text}");
         }
     }

@@ -35,15 +35,18 @@ pub fn listener(name: &str) -> Any {
 }
 
 pub fn cluster(name: &str) -> Any {
-    let policy = |kind: &str| Policy {
+    let policy = |kind: &str, settings| Policy {
         typed_extension_config: Some(TypedExtensionConfig {
             name: kind.into(),
-            typed_config: extension(&format!("load_balancing_policies.{kind}"), Vec::new()),
+            typed_config: extension(&format!("load_balancing_policies.{kind}"), settings),
         }),
     };
-    // A client takes the first policy that it knows. With none, it calls in turn.
-    let policies =
-        ["least_request.v3.LeastRequest", "round_robin.v3.RoundRobin"].map(policy).into();
+    // A client takes the first policy that it knows. With none, it picks a locality by weight, and
+    // calls in turn within that.
+    let in_turn = policy("round_robin.v3.RoundRobin", Vec::new());
+    let policies = vec![policy("least_request.v3.LeastRequest", Vec::new()), in_turn.clone()];
+    let within = WrrLocality { endpoint_picking_policy: Some(LoadBalancingPolicy { policies }) };
+    let policies = vec![policy("wrr_locality.v3.WrrLocality", within.encode_to_vec()), in_turn];
     let by_requests =
         Name::parse(name).is_ok_and(|name| name.balancing == Balancing::LeastRequests);
     // By default a client drops its calls past 1,024 in flight. grpc-java before 1.68.3 reads the

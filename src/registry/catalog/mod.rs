@@ -1,4 +1,4 @@
-//! What is registered: instances, drains, manual lists and deregistered ids, with their timers.
+//! What is registered: instances, drains, overrides, manual lists and deregistered ids, with their timers.
 //!
 //! Every method that can change a list takes the watchers, and tells them what it did.
 
@@ -30,7 +30,8 @@ use super::{
     watchers::{Edit, Watchers},
 };
 use crate::model::{
-    AppKey, Drain, Entry, Host, InstanceId, InstanceKey, Key, Record, Standing, Status, limits,
+    AppKey, Drain, Entry, Host, InstanceId, InstanceKey, Key, Overrides, Record, Standing, Status,
+    limits,
 };
 
 /// A drain counts its instance's absence in steps of this.
@@ -46,6 +47,7 @@ pub struct Catalog {
     by_status: [usize; 3],
     /// The deadline is the end of the current hour of absence.
     drains: Table<InstanceKey, Drain>,
+    overrides: Table<InstanceKey, Overrides>,
     /// With the `ttl_seconds` for which each id is refused.
     tombstones: Table<(InstanceKey, InstanceId), u32>,
     /// The apps that have a manual list.
@@ -91,6 +93,14 @@ impl Catalog {
 
     pub fn drain(&self, key: &InstanceKey) -> Option<&Slot<Drain>> {
         self.drains.get(key)
+    }
+
+    pub fn overrides(&self, key: &InstanceKey) -> Option<&Slot<Overrides>> {
+        self.overrides.get(key)
+    }
+
+    pub fn overrides_count(&self) -> usize {
+        self.overrides.len()
     }
 
     pub fn host_drain(&self, host: &Host) -> Option<&Slot<HostDrain>> {
@@ -158,6 +168,8 @@ impl Catalog {
             Key::Drain(key) => self
                 .drain(key)
                 .map(|slot| (Entry::Drain(key.clone(), slot.value.clone()), slot.version)),
+            Key::Overrides(key) => (self.overrides(key))
+                .map(|slot| (Entry::Overrides(key.clone(), slot.value.clone()), slot.version)),
             Key::HostDrain(host) => (self.host_drain(host)).map(|slot| {
                 (Entry::HostDrain(host.clone(), slot.value.drain.clone()), slot.version)
             }),
@@ -220,7 +232,10 @@ impl Catalog {
         let Some(old) = self.instances.remove(key) else { return };
         self.by_status[old.record.status as usize] -= 1;
         self.changed |= self.edit(key, watchers, |app| app.set_member(key, None));
-        // A drain's hours of absence count from the departure.
+        // Hours of absence count from the departure.
+        if let Some(overrides) = self.overrides.get_mut(key) {
+            overrides.deadline = now + HOUR;
+        }
         if let Some(drain) = self.drains.get_mut(key) {
             drain.deadline = now + HOUR;
         }
@@ -244,6 +259,23 @@ impl Catalog {
         if self.drains.remove(key).is_some() {
             self.changed |= self
                 .edit(key, watchers, |app| app.change_drained(key, |drained| drained.own = None));
+        }
+    }
+
+    pub fn put_overrides(
+        &mut self,
+        key: &InstanceKey,
+        slot: Slot<Overrides>,
+        watchers: &mut Watchers,
+    ) {
+        let overrides = slot.value.clone();
+        self.overrides.insert(key, slot);
+        self.changed |= self.edit(key, watchers, |app| app.set_overrides(key, Some(overrides)));
+    }
+
+    pub fn remove_overrides(&mut self, key: &InstanceKey, watchers: &mut Watchers) {
+        if self.overrides.remove(key).is_some() {
+            self.changed |= self.edit(key, watchers, |app| app.set_overrides(key, None));
         }
     }
 
@@ -323,8 +355,9 @@ impl Catalog {
             Some(app) => app,
             None => self.current.apps.entry(key.app()).or_default(),
         });
-        // Only a drain or a manual list ties one spelling to another.
-        let tied = app.is_steered() || self.drains.get(key).is_some();
+        // Only an operator's action ties one spelling to another.
+        let tied =
+            app.is_steered() || self.drains.get(key).is_some() || self.overrides.get(key).is_some();
         let mut others = if tied { app.spellings(key) } else { Vec::new() };
         others.retain(|other| other != key);
         let affected = || others.iter().chain([key]);
@@ -357,7 +390,8 @@ impl Catalog {
     }
 
     pub fn next_timer(&self) -> Time {
-        let steering = self.drains.next_timer().min(self.hosts.next_timer());
+        let steering =
+            self.drains.next_timer().min(self.overrides.next_timer()).min(self.hosts.next_timer());
         self.instances.next_timer().min(self.tombstones.next_timer()).min(steering)
     }
 
@@ -365,6 +399,7 @@ impl Catalog {
     pub fn pop_due(&mut self, now: Time) -> Option<Key> {
         (self.instances.pop_due(now).map(Key::Instance))
             .or_else(|| self.drains.pop_due(now).map(Key::Drain))
+            .or_else(|| self.overrides.pop_due(now).map(Key::Overrides))
             .or_else(|| self.hosts.pop_due(now).map(Key::HostDrain))
             .or_else(|| self.tombstones.pop_due(now).map(|(key, id)| Key::Tombstone(key, id)))
     }
@@ -373,6 +408,7 @@ impl Catalog {
         match key {
             Key::Instance(key) => self.instances.set_timer(key, timer),
             Key::Drain(key) => self.drains.set_timer(key, timer),
+            Key::Overrides(key) => self.overrides.set_timer(key, timer),
             Key::HostDrain(host) => self.hosts.set_timer(host, timer),
             Key::Tombstone(key, id) => self.tombstones.set_timer(&(key.clone(), id.clone()), timer),
             Key::Pin(_) | Key::Events(_) => {}

@@ -5,7 +5,7 @@ use std::{hash::RandomState, sync::Arc};
 use parking_lot::Mutex;
 use quick_cache::{Lifecycle, Weighter, unsync::Cache};
 
-use crate::model::{AppKey, Labels};
+use crate::model::{AppKey, Depth, Labels};
 
 const CACHE_BYTES: u64 = 8 << 20;
 /// Whatever is made from more endpoints than this is made in a queue, on another thread.
@@ -16,7 +16,7 @@ pub const SHORT: usize = 256;
 pub struct ListName {
     pub app: AppKey,
     pub selector: Labels,
-    pub details: bool,
+    pub depth: Depth,
     /// When a manual list is set or lifted, each watcher asks for the lists before and after.
     pub manual: bool,
 }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Each kind of event, each reason for a departure, and each status.
-const KINDS: [&str; 16] = [
+const KINDS: [&str; 18] = [
     "joined",
     "left",
     "deregistered",
@@ -24,6 +24,8 @@ const KINDS: [&str; 16] = [
     "stopping",
     "drained",
     "undrained",
+    "set",
+    "unset",
     "pinned",
     "unpinned",
     "host-drained",

@@ -13,8 +13,8 @@ use crate::{
 /// Entries in one piece, and so records read in one hold of the lock.
 const PIECE: usize = 512;
 
-/// Host drains come first, and then all manual lists, drains and instances. In that order, an import
-/// never lists an address that it is about to take out.
+/// Host drains come first, and then all manual lists, drains, overrides and instances. In that order,
+/// an import never lists an address that it is about to take out, or with a weight that it is about to change.
 pub fn export(
     shared: Arc<SharedState>,
     filter: AppFilter,
@@ -45,8 +45,12 @@ fn entries(apps: &Apps, filter: &AppFilter) -> impl Iterator<Item = Entry> {
     let drains = apps().flat_map(|(_, app)| app.drained()).filter_map(|(key, drained)| {
         Some(Entry::Drain(key.clone(), Drain { hours: 0, remark: drained.own.clone()? }))
     });
+    let overrides = apps()
+        .flat_map(|(_, app)| app.overrides())
+        .map(|(key, own)| Entry::Overrides(key.clone(), own.clone()));
     let specs = apps().flat_map(|(_, app)| app.specs());
     pins.chain(drains)
+        .chain(overrides)
         .chain(specs.map(|(key, spec)| Entry::Instance(key.clone(), Record::of(spec.clone()))))
 }
 

@@ -99,6 +99,14 @@ impl Inspector {
                 }
             }
             for (_, app) in apps.iter().filter(|(key, _)| filter.allows_app(key)) {
+                for (key, overrides) in app.overrides() {
+                    let by_address = wanted
+                        .in_address(key)
+                        .filter(|_| !app.is_present(key) && !app.has_own_drain(key));
+                    let found =
+                        by_address.into_iter().chain(wanted.in_labels(&overrides.labels)).min();
+                    found.into_iter().for_each(|found| addresses.offer((found, key.clone()), ()));
+                }
                 let only_drained = app.drained().keys().filter(|key| !app.is_pinned(key));
                 for key in
                     app.pinned().iter().chain(only_drained).filter(|key| !app.has_member(key))

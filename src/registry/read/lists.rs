@@ -10,7 +10,7 @@ use super::{
     queue::ReadQueue,
 };
 use crate::{
-    model::{AppKey, Endpoint, Scope},
+    model::{AppKey, Endpoint, Labels, Scope},
     registry::{
         apps::{App, Apps, in_scope},
         error::Error,
@@ -53,9 +53,10 @@ impl Cached for Arc<List> {
 
 impl List {
     fn build(name: ListName, app: &App) -> Arc<Self> {
-        let endpoints = Vec::from_iter(app.select(&name.selector, name.details));
+        let endpoints = Vec::from_iter(app.select(&name.selector, name.depth));
         let size = |one: &Endpoint| {
-            one.key.list_bytes() + if name.details { one.detail_bytes() } else { 0 }
+            one.key.list_bytes()
+                + if name.depth.spells_out(&one.attributes) { one.detail_bytes() } else { 0 }
         };
         let bytes = overhead(&name.app) + endpoints.iter().map(size).sum::<usize>();
         Arc::new(Self { name, stamp: app.stamp(), endpoints, bytes, fingerprint: OnceLock::new() })
@@ -84,28 +85,49 @@ pub struct Lists {
     groups: ReadQueue,
 }
 
-fn name(key: &AppKey, app: &App, scope: &Scope) -> ListName {
-    let (selector, details) = (scope.selector.clone(), scope.details);
-    ListName { app: key.clone(), selector, details, manual: app.pin().is_some() }
+fn name(key: &AppKey, app: &App, scope: &Scope, selector: &Labels) -> ListName {
+    ListName {
+        app: key.clone(),
+        selector: selector.clone(),
+        depth: scope.depth,
+        manual: app.pin().is_some(),
+    }
 }
 
 impl Lists {
-    pub async fn get(&self, key: &AppKey, app: Arc<App>, scope: &Arc<Scope>) -> Arc<List> {
-        if app.candidates() <= SHORT {
-            return self.get_or_build(key, &app, scope);
+    /// An app's list as a reader of `scope` gets it.
+    pub async fn get(&self, key: &AppKey, app: &Arc<App>, scope: &Arc<Scope>) -> Arc<List> {
+        if let Some(preferred) = &scope.preferred {
+            let list = self.select(key, app, scope, preferred).await;
+            if !list.endpoints.is_empty() {
+                return list;
+            }
         }
-        if let Some(list) = self.cache.get(&name(key, &app, scope), app.stamp()) {
+        self.select(key, app, scope, &scope.selector).await
+    }
+
+    /// The same under one of the scope's two selectors.
+    pub async fn select(
+        &self,
+        key: &AppKey,
+        app: &Arc<App>,
+        scope: &Arc<Scope>,
+        selector: &Labels,
+    ) -> Arc<List> {
+        let name = name(key, app, scope, selector);
+        if app.candidates() <= SHORT {
+            return self.get_or_build(name, app, scope);
+        }
+        if let Some(list) = self.cache.get(&name, app.stamp()) {
             return list;
         }
         // Readers who miss together line up here, and all but the first then find the list cached.
-        let queue =
-            if scope.selector.is_empty() { &self.long_lists } else { &self.long_selections };
-        let (this, key, scope) = (self.clone(), key.clone(), scope.clone());
-        Box::pin(queue.run(move || this.get_or_build(&key, &app, &scope))).await
+        let queue = if selector.is_empty() { &self.long_lists } else { &self.long_selections };
+        let (this, app, scope) = (self.clone(), app.clone(), scope.clone());
+        Box::pin(queue.run(move || this.get_or_build(name, &app, &scope))).await
     }
 
-    fn get_or_build(&self, key: &AppKey, app: &App, scope: &Scope) -> Arc<List> {
-        let name = name(key, app, scope);
+    fn get_or_build(&self, name: ListName, app: &App, scope: &Scope) -> Arc<List> {
         // A whole group's short selections are seldom asked for again, and would push others out.
         if scope.app.is_none() && !name.selector.is_empty() && app.candidates() <= SHORT {
             return List::build(name, app);
@@ -125,7 +147,7 @@ impl Lists {
     ) -> Result<Page, Error> {
         if let Some(key) = &scope.app {
             let (app, as_of) = snapshot().map(|(apps, as_of)| (apps.get(key).cloned(), as_of))?;
-            let list = self.get(key, app.unwrap_or_default(), &scope).await;
+            let list = self.get(key, &app.unwrap_or_default(), &scope).await;
             return Ok(Page { lists: vec![list], resume_after: None, as_of });
         }
         let this = self.clone();
@@ -135,8 +157,11 @@ impl Lists {
             for (key, app) in
                 in_scope(&apps, &scope, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
             {
-                let list = Some(this.get_or_build(key, app, &scope))
-                    .filter(|list| !list.endpoints.is_empty());
+                let list = (scope.preferred.iter().chain([&scope.selector]))
+                    .map(|selector| {
+                        this.get_or_build(name(key, app, &scope, selector), app, &scope)
+                    })
+                    .find(|list| !list.endpoints.is_empty());
                 bytes += list.as_ref().map_or(0, |list| list.bytes);
                 let full = !lists.is_empty() && (lists.len() >= max_apps || bytes > max_bytes);
                 if list.is_some() && full || visits > VISITS_PER_PAGE {
@@ -154,10 +179,7 @@ impl Lists {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        model::{Field, Labels},
-        testing::key,
-    };
+    use crate::{model::Field, testing::key};
 
     #[test]
     fn selectors_that_match_nothing_leave_little_memory_behind() {
@@ -167,10 +189,13 @@ mod tests {
                 Labels::new(Field::Selector, &[(n.to_string(), "x".repeat(2000))].into());
             Scope { selector: selector.unwrap(), ..Scope::new("", appname).unwrap() }
         };
-        lists.get_or_build(&key, &app, &scope("", 0));
+        let build = |scope: Scope| {
+            lists.get_or_build(name(&key, &app, &scope, &scope.selector), &app, &scope)
+        };
+        build(scope("", 0));
         assert_eq!(lists.cache.len(), 0);
         for n in 0..20_000 {
-            lists.get_or_build(&key, &app, &scope("app", n));
+            build(scope("app", n));
         }
         assert!((1..=4200).contains(&lists.cache.len()));
     }

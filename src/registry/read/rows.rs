@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    model::{AppKey, Event, Host, InstanceKey, Record, Remark, Status},
+    model::{AppKey, Attributes, Event, Host, InstanceKey, Overrides, Record, Remark, Status},
     registry::{
         apps::{App, Apps, Drained},
         catalog::Heard,
@@ -99,6 +99,8 @@ pub enum InstanceState {
     Unhealthy,
     /// On a manual list.
     Manual,
+    /// Known only by an operator's overrides.
+    Absent,
     /// Not heard from since the server started.
     Restored,
     /// Silent for over half its timeout.
@@ -125,7 +127,10 @@ pub struct Details {
     pub drained_host: Option<Host>,
     /// Of its drain, or else of its host's, or else of its app's manual list.
     pub remark: Remark,
-    /// With the time that it has left. None for an address that is only drained or pinned.
+    /// As its list has them, or would.
+    pub attributes: Attributes,
+    pub overrides: Option<Overrides>,
+    /// With the time that it has left. None for an address that is not registered.
     pub record: Option<(Record, Duration)>,
 }
 
@@ -140,6 +145,7 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         Some(slot) if slot.value.record.status == Status::Stopping => InstanceState::Stopping,
         Some(slot) if slot.value.record.status == Status::Unhealthy => InstanceState::Unhealthy,
         _ if pinned => InstanceState::Manual,
+        None if app.has_own_overrides(key) => InstanceState::Absent,
         None => return None,
         Some(slot) if slot.value.heard != Heard::Lately => InstanceState::Restored,
         Some(slot) if state.is_overdue(key, slot, now.time) => InstanceState::Overdue,
@@ -174,6 +180,8 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         listed: app.lists_endpoint(key),
         heard: slot.is_some_and(|slot| slot.value.heard == Heard::Lately),
         pinned,
+        attributes: app.attributes(key, slot.map(|slot| slot.value.record.spec()).as_ref()),
+        overrides: app.overrides_at(key).cloned(),
         record,
     })
 }

@@ -13,16 +13,17 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::lists::{List, Lists};
 use crate::{
-    model::{AppKey, Endpoint, InstanceKey, Scope},
+    model::{AppKey, Depth, Endpoint, InstanceKey, Labels, Scope},
     notices::{Kind, Notice},
     registry::{
+        apps::App,
         clock::Time,
         error::Error,
         shared::SharedState,
         state::AsOf,
         watchers::{
-            Changes, Contact, Edits, MESSAGE_BYTES, Profile, Progress, Told, WatcherId, WholeList,
-            held_as,
+            Changes, Contact, Difference, Edits, MESSAGE_BYTES, Profile, Progress, Told, WatcherId,
+            WholeList, held_as,
         },
     },
 };
@@ -47,13 +48,13 @@ pub struct Delta {
     pub app: AppKey,
     pub added: Vec<InstanceKey>,
     pub removed: Vec<InstanceKey>,
-    /// For a watcher of details: the endpoints that were added, or have changed.
+    /// The endpoints that have changed, and the added ones that the watcher's depth spells out.
     pub details: Vec<Endpoint>,
 }
 
 impl Delta {
     /// Only the first and the last state of each address count.
-    fn net(app: AppKey, mut edits: Edits, details: bool) -> Self {
+    fn net(app: AppKey, mut edits: Edits, depth: Depth) -> Self {
         edits.sort_by(|a, b| a.0.cmp(&b.0));
         let mut delta = Self { app, added: Vec::new(), removed: Vec::new(), details: Vec::new() };
         for run in edits.chunk_by(|a, b| a.0 == b.0) {
@@ -63,7 +64,9 @@ impl Delta {
                 (Some(_), None) => delta.removed.push(key.clone()),
                 _ => {}
             }
-            if let Some(attributes) = after.clone().filter(|_| details && before != after) {
+            let is_news =
+                |new: &_| if before.is_some() { before != after } else { depth.spells_out(new) };
+            if let Some(attributes) = after.clone().filter(is_news) {
                 delta.details.push(Endpoint { key: key.clone(), attributes });
             }
         }
@@ -98,6 +101,12 @@ impl Reporter {
     pub fn report(&self, applied: u64, held: &[InstanceKey]) {
         let held = held.iter().map(held_as).collect();
         self.0.shared.write(|state, _| state.watchers.report(self.0.id, applied, held));
+    }
+
+    /// The watcher says what is keeping it from applying its lists. That is blank once nothing is.
+    pub fn set_problem(&self, problem: &str) {
+        let problem = (!problem.is_empty()).then(|| problem.into());
+        advance(&self.0.shared, self.0.id, |progress, _| progress.problem = problem);
     }
 
     pub fn pulse_sent(&self) {
@@ -135,7 +144,7 @@ pub struct Watch {
     place: Arc<Place>,
     shared: Arc<SharedState>,
     id: WatcherId,
-    details: bool,
+    depth: Depth,
     making: Option<Making>,
     /// As the last message had them.
     synced: bool,
@@ -144,7 +153,7 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(shared: Arc<SharedState>, lists: Lists, profile: Profile) -> Self {
-        let (scope, details) = (profile.scope.clone(), profile.scope.details);
+        let (scope, depth) = (profile.scope.clone(), profile.scope.depth);
         let (id, until, now) = shared.write(|state, now| {
             let until = state.holds_back_until(profile.last_seen.as_ref());
             (state.watchers.add(profile, state.settings.settle, until, now.time), until, now.time)
@@ -157,7 +166,7 @@ impl Watch {
         } else {
             initial(place.clone(), None)
         });
-        Self { place, shared, id, details, making, synced: false, stale: false }
+        Self { place, shared, id, depth, making, synced: false, stale: false }
     }
 
     pub fn reporter(&self) -> Reporter {
@@ -188,7 +197,7 @@ impl Watch {
         let (Changes { edits, lists }, AsOf { revision, stale, .. }) =
             ready!(self.poll_changes(cx))?;
         let deltas =
-            edits.into_iter().map(|(app, edits)| Delta::net(app, edits, self.details)).collect();
+            edits.into_iter().map(|(app, edits)| Delta::net(app, edits, self.depth)).collect();
         let update = Update { revision, deltas, stale, synced: true, ..Update::default() };
         if lists.is_empty() {
             return Poll::Ready(Ok(update));
@@ -296,18 +305,46 @@ fn initial(place: Arc<Place>, mut after: Option<AppKey>) -> Making {
     }))
 }
 
+/// The fingerprint of the watcher's copy of a list, and the selector that was in force for that.
+async fn copy_of<'a>(
+    place: &'a Place,
+    key: &AppKey,
+    (base, difference): (Arc<App>, Difference),
+) -> (u64, &'a Labels) {
+    let Place { lists, scope, .. } = place;
+    if let Some(preferred) = &scope.preferred {
+        // Only an empty list has the fingerprint 0.
+        let had =
+            lists.select(key, &base, scope, preferred).await.fingerprint() ^ difference.preferred;
+        if had != 0 {
+            return (had, preferred);
+        }
+    }
+    (
+        lists.select(key, &base, scope, &scope.selector).await.fingerprint() ^ difference.selected,
+        &scope.selector,
+    )
+}
+
 fn with_lists(place: Arc<Place>, mut update: Update, changed: Vec<(AppKey, WholeList)>) -> Making {
     Making(Box::pin(async move {
-        let (lists, scope) = (&place.lists, &place.scope);
-        for (key, WholeList { app, copy }) in changed {
-            let had = match copy {
-                Some((before, difference)) => {
-                    Some(lists.get(&key, before, scope).await.fingerprint() ^ difference)
-                }
-                None => None,
+        for (key, WholeList { app, copy, edits }) in changed {
+            let (list, depth) =
+                (place.lists.get(&key, &app, &place.scope).await, place.scope.depth);
+            let Some(copy) = copy else {
+                update.lists.push(list);
+                continue;
             };
-            let list = lists.get(&key, app, scope).await;
-            update.lists.extend(had.is_none_or(|had| had != list.fingerprint()).then_some(list));
+            let (had, selector) = copy_of(&place, &key, copy).await;
+            match edits {
+                _ if had == list.fingerprint() => {}
+                Some(edits) if *selector == list.name.selector => {
+                    let seen =
+                        edits.into_iter().map(|(key, edit)| (key, edit.under(selector).at(depth)));
+                    update.deltas.push(Delta::net(key, seen.collect(), depth));
+                }
+                _ => update.lists.push(list),
+            }
         }
         Ok((update, None))
     }))

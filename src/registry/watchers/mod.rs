@@ -1,5 +1,6 @@
 //! Who watches what, what each has yet to be told, and what each has confirmed.
 
+mod edit;
 mod progress;
 mod removal;
 mod staging;
@@ -16,18 +17,16 @@ use quick_cache::unsync::Cache;
 use slab::Slab;
 use tokio::sync::watch;
 
+pub use self::{
+    edit::{Difference, Edit, Edits, fingerprint, with_attributes},
+    progress::Progress,
+    removal::{Removal, held_as},
+    watcher::{Changes, Contact, Form, MESSAGE_BYTES, Profile, Told, WholeList, overhead},
+};
 use self::{
     progress::Done,
     staging::{Change, Staging},
     watcher::Watcher,
-};
-pub use self::{
-    progress::Progress,
-    removal::{Removal, held_as},
-    watcher::{
-        Changes, Contact, Edit, Edits, Form, MESSAGE_BYTES, Profile, Told, WholeList, fingerprint,
-        overhead, with_attributes,
-    },
 };
 use super::{
     apps::{App, Snapshot},

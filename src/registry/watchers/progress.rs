@@ -45,6 +45,8 @@ pub struct Progress {
     confirmed: u64,
     /// The fingerprints of the removed addresses that the watcher still holds.
     held: Vec<u64>,
+    /// What it says is keeping it from applying its lists.
+    pub problem: Option<Box<str>>,
 }
 
 impl Progress {
@@ -57,6 +59,7 @@ impl Progress {
             last_news: 0,
             confirmed: 0,
             held: Vec::new(),
+            problem: None,
         }
     }
 

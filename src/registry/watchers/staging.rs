@@ -5,7 +5,10 @@
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
-use super::watcher::{Edit, Watcher, fingerprint};
+use super::{
+    edit::{Edit, fingerprint},
+    watcher::Watcher,
+};
 use crate::{
     model::{AppKey, InstanceKey, limits},
     registry::{

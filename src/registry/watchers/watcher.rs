@@ -4,18 +4,21 @@
 //! its next message is made from the current state when it asks for one.
 
 use std::{
-    hash::{BuildHasher, RandomState},
     net::IpAddr,
-    sync::{Arc, LazyLock},
+    sync::Arc,
     task::{Context, Poll, Waker},
 };
 
 use indexmap::IndexMap;
 use smallvec::SmallVec;
 
-use super::{progress::Progress, removal::Removal};
+use super::{
+    edit::{Difference, Edit, Edits},
+    progress::Progress,
+    removal::Removal,
+};
 use crate::{
-    model::{AppKey, Attributes, InstanceKey, LastSeen, Scope, WatcherInfo, limits},
+    model::{AppKey, Depth, InstanceKey, LastSeen, Scope, WatcherInfo, limits},
     registry::{
         apps::{App, Apps},
         clock::Time,
@@ -29,22 +32,6 @@ pub const MESSAGE_BYTES: usize = 64 << 10;
 const EDITS: usize = 4096;
 /// The same for a watcher of details. So many of the largest endpoints still fit a message.
 const DETAILED_EDITS: usize = 1024;
-
-static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-
-/// A list's fingerprint is the XOR of those of its endpoints. So a change that is undone leaves the
-/// fingerprint as it was. This gives that of an endpoint with the default attributes.
-pub fn fingerprint(key: &InstanceKey) -> u64 {
-    HASHER.hash_one(key)
-}
-
-pub fn with_attributes(fingerprint: u64, attributes: &Attributes) -> u64 {
-    if *attributes == Attributes::default() {
-        fingerprint
-    } else {
-        HASHER.hash_one((fingerprint, attributes))
-    }
-}
 
 /// What an app adds to a message besides its addresses: the names, the revision, and their tags.
 pub fn overhead(app: &AppKey) -> usize {
@@ -93,21 +80,11 @@ pub enum Contact {
     Lost,
 }
 
-/// The attributes with which an address was listed, and is now. None stands for not being listed.
-pub struct Edit {
-    pub before: Option<Attributes>,
-    pub after: Option<Attributes>,
-}
-
-/// Mostly one, which then takes no allocation.
-pub type Edits = SmallVec<[(InstanceKey, Edit); 1]>;
-
 /// How one app's list differs from the watcher's copy.
 struct Unread {
-    /// The XOR of the fingerprints of the endpoints before and after each change: 0 when they all cancel out.
-    difference: u64,
+    difference: Difference,
     detail: Detail,
-    /// When the first of them did.
+    /// When the first of the changes was made.
     since: Time,
 }
 
@@ -130,8 +107,10 @@ pub struct Changes {
 pub struct WholeList {
     pub app: Arc<App>,
     /// Set when the watcher's copy may equal the new list. The copy's fingerprint is that of this
-    /// earlier app's list, XORed with the number.
-    pub copy: Option<(Arc<App>, u64)>,
+    /// app's list, XORed with the difference.
+    pub copy: Option<(Arc<App>, Difference)>,
+    /// For a delta watcher that prefers. They do in place of the list, unless it falls back or returns.
+    pub edits: Option<Edits>,
 }
 
 /// The apps whose changes a watcher must be told of, since it has their lists already.
@@ -145,8 +124,8 @@ pub struct Watcher {
     profile: Box<Profile>,
     /// From the profile, which a change then need not reach.
     form: Form,
-    details: bool,
-    /// Neither a selector nor its token narrows what it gets of its app or group.
+    depth: Depth,
+    /// Neither labels nor its token narrow what it gets of its app or group.
     gets_all: bool,
     pub(super) progress: Progress,
     contact: Contact,
@@ -171,13 +150,15 @@ impl Watcher {
         generation: u32,
     ) -> Self {
         let (unread, edits, fell_behind, waker) = Default::default();
-        let (&Scope { ref app, ref selector, ref filter, details, .. }, form) =
+        let (&Scope { ref app, ref selector, ref preferred, ref filter, depth, .. }, form) =
             (&*profile.scope, profile.form);
-        let gets_all = selector.is_empty() && (app.is_some() || filter.allows_whole_groups());
+        let gets_all = selector.is_empty()
+            && preferred.is_none()
+            && (app.is_some() || filter.allows_whole_groups());
         Self {
             profile: profile.into(),
             form,
-            details,
+            depth,
             gets_all,
             progress,
             contact: Contact::Open,
@@ -233,6 +214,8 @@ impl Watcher {
             app: scope.app.clone(),
             narrowed: !scope.filter.allows_whole_groups(),
             selector: scope.selector.clone(),
+            prefer: scope.preference(),
+            problem: self.progress.problem.as_deref().unwrap_or_default().into(),
             confirms: self.progress.confirms(),
             disconnected: self.contact != Contact::Open,
             silent: self.is_silent(),
@@ -271,26 +254,24 @@ impl Watcher {
         edit: &Edit,
         now: Time,
     ) {
-        let seen = |attributes: &Option<Attributes>| {
-            let selects = |own: &&Attributes| {
-                self.gets_all || own.labels.satisfy(&self.profile.scope.selector)
-            };
-            let own = attributes.as_ref().filter(selects)?;
-            Some(if self.details { own.clone() } else { Attributes::default() })
+        let (seen, difference) = match self.gets_all {
+            true => {
+                let seen = edit.at(self.depth);
+                let selected = seen.difference(fingerprint);
+                (seen, Difference { selected, preferred: 0 })
+            }
+            false => edit.in_scope(&self.profile.scope, fingerprint),
         };
-        let (before, after) = (seen(&edit.before), seen(&edit.after));
-        if before == after {
+        if difference.is_none() {
             return;
         }
-        let difference =
-            before.iter().chain(&after).fold(0, |all, own| all ^ with_attributes(fingerprint, own));
         self.note(app, now, |unread| {
             match &mut unread.detail {
                 Detail::Replaced(_) => return,
-                Detail::Edits(edits) => edits.push((key.clone(), Edit { before, after })),
+                Detail::Edits(edits) => edits.push((key.clone(), seen)),
                 Detail::WholeList => {}
             }
-            unread.difference ^= difference;
+            unread.difference.add(difference);
         });
     }
 
@@ -330,11 +311,16 @@ impl Watcher {
             Form::Deltas => Detail::Edits(Edits::new()),
             Form::WholeLists => Detail::WholeList,
         };
-        let unread =
-            self.unread.entry(app.clone()).or_insert(Unread { difference: 0, detail, since: now });
+        let unread = self.unread.entry(app.clone()).or_insert(Unread {
+            difference: Difference::default(),
+            detail,
+            since: now,
+        });
         self.edits -= unread.edits();
         change(unread);
-        if self.edits + unread.edits() > if self.details { DETAILED_EDITS } else { EDITS } {
+        if self.edits + unread.edits()
+            > if self.depth == Depth::Details { DETAILED_EDITS } else { EDITS }
+        {
             unread.detail = Detail::WholeList;
         }
         self.edits += unread.edits();
@@ -347,21 +333,28 @@ impl Watcher {
     /// Takes the oldest notes, as many as make one message.
     fn take_changes(&mut self, apps: &Apps) -> Changes {
         let (mut changes, mut bytes, mut taken) = (Changes::default(), 0, 0);
+        let prefers = !self.gets_all && self.profile.scope.preferred.is_some();
         while bytes < MESSAGE_BYTES
             && let Some((key, unread)) = self.unread.get_index_mut(taken)
         {
             taken += 1;
             self.edits -= unread.edits();
-            let mut whole_list = |copy| {
-                let app = apps.get(key).cloned().unwrap_or_default();
-                // The size of a list's details is not known yet, so no other app may follow it.
-                bytes += if self.details { MESSAGE_BYTES } else { app.candidate_bytes() };
-                changes.lists.push((key.clone(), WholeList { app, copy }));
+            let current = || apps.get(key).cloned().unwrap_or_default();
+            let mut whole_list = |copy: Option<_>, edits| {
+                let (app, copy) = (current(), copy.map(|base| (base, unread.difference)));
+                // The size of a list's attributes is not known yet, so no other app may follow it.
+                bytes += if self.depth == Depth::Addresses {
+                    app.candidate_bytes()
+                } else {
+                    MESSAGE_BYTES
+                };
+                changes.lists.push((key.clone(), WholeList { app, copy, edits }));
             };
             match std::mem::replace(&mut unread.detail, Detail::WholeList) {
-                Detail::Replaced(before) => whole_list(Some((before, unread.difference))),
-                _ if unread.difference == 0 => continue,
-                Detail::WholeList => whole_list(None),
+                Detail::Replaced(before) => whole_list(Some(before), None),
+                _ if unread.difference.is_none() => continue,
+                Detail::WholeList => whole_list(prefers.then(current), None),
+                Detail::Edits(edits) if prefers => whole_list(Some(current()), Some(edits)),
                 Detail::Edits(edits) => {
                     let labels =
                         |edit: &Edit| edit.after.as_ref().map_or(0, |after| after.labels.bytes());

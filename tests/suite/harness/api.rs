@@ -91,7 +91,7 @@ impl Api {
 
     pub async fn renew(&self, request: RegisterRequest) -> Result<RenewResponse, Status> {
         let RegisterRequest { group, appname, address, instance_id, status, .. } = request;
-        let request = RenewRequest { group, appname, address, instance_id, status };
+        let request = RenewRequest { group, appname, address, instance_id, status, weight: None };
         Ok(LivenessClient::new(self.0.clone()).renew(request).await?.into_inner())
     }
 

@@ -1,7 +1,7 @@
 //! Starts processes, signals them, and collects their exits.
 //!
 //! It collects every child's exit, and not only those that it started: as a container's first
-//! process, or on Linux, the wrapper inherits its command's orphans.
+//! process, or on Linux, this process inherits its commands' orphans.
 
 use std::{
     collections::HashMap, io, os::unix::process::CommandExt, process::Command, sync::Arc,
@@ -16,7 +16,7 @@ use tokio::{
     time::sleep,
 };
 
-use crate::cli::signals::ignore_as_at_start;
+use super::signals::ignore_as_at_start;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Status {
@@ -76,7 +76,7 @@ impl Children {
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, status) = watch::channel(Status::Running);
         known.insert(pid, sender);
-        Ok(Child { pid, status })
+        Ok(Child { pid, status, is_released: false })
     }
 }
 
@@ -84,6 +84,7 @@ impl Children {
 pub struct Child {
     pid: Pid,
     status: watch::Receiver<Status>,
+    is_released: bool,
 }
 
 impl Child {
@@ -106,6 +107,11 @@ impl Child {
         code
     }
 
+    /// Leaves what it has started running.
+    pub fn release(mut self) {
+        self.is_released = true;
+    }
+
     pub fn has_exited(&self) -> bool {
         matches!(*self.status.borrow(), Status::Exited(_))
     }
@@ -123,6 +129,8 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.signal_all(Signal::KILL);
+        if !self.is_released {
+            self.signal_all(Signal::KILL);
+        }
     }
 }
