@@ -1,6 +1,6 @@
 //! An executor of the app `billing`. A job is one line of text on a TCP connection.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use livelist::client::{Client, Executor};
 use tokio::{
@@ -14,9 +14,9 @@ use tokio::{
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
+    let client = Client::from_env()?;
     // Listen first: jobs may come the moment that the address is listed.
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
+    let listener = TcpListener::bind(client.own_address(0).await?).await?;
     let address = listener.local_addr()?.to_string();
     println!("taking jobs at {address}");
     tokio::spawn(async move {
@@ -25,8 +25,6 @@ async fn main() -> anyhow::Result<()> {
         }
     });
 
-    let client =
-        Client::builder(&servers).token(env::var("LIVELIST_TOKEN").unwrap_or_default()).build()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let stop = async {
         tokio::select! {
@@ -38,7 +36,7 @@ async fn main() -> anyhow::Result<()> {
     tokio::select! {
         () = stop => {
             // Jobs are still taken until every scheduler has let go of the address.
-            let result = registration.deregister_and_wait(Duration::from_secs(5)).await?;
+            let result = registration.deregister_and_wait(Duration::from_secs(45)).await?;
             anyhow::ensure!(result.done, "stopped while jobs could still come");
             Ok(())
         }

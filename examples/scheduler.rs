@@ -1,6 +1,6 @@
 //! A scheduler that sends a job every second to the executors of `billing`, in turn.
 
-use std::{env, time::Duration};
+use std::time::Duration;
 
 use livelist::client::{Client, Query};
 use tokio::{
@@ -12,10 +12,7 @@ use tokio::{
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let servers = env::var("LIVELIST_SERVER").unwrap_or("127.0.0.1:50051".into());
-    let client =
-        Client::builder(&servers).token(env::var("LIVELIST_TOKEN").unwrap_or_default()).build()?;
-    let picker = client.picker(Query::app("billing"));
+    let picker = Client::from_env()?.picker(Query::app("billing"));
     picker.view().synced().await?;
     let mut terminate = signal(SignalKind::terminate())?;
     for job in 0.. {

@@ -72,7 +72,7 @@ pub enum Command {
     /// Keep an address registered until interrupted, or while a command runs
     #[command(after_help = "Examples:
   livelist register billing http://10.0.0.7:9999/ --label zone=east
-  livelist register files 127.0.0.1:8000 -- python3 -m http.server 8000
+  livelist register files --port 8000 -- python3 -m http.server 8000
   livelist register billing 10.0.0.7:9999 --check http://10.0.0.7:9999/health")]
     Register(Box<register::Register>),
 

@@ -1,22 +1,25 @@
-//! One Attach stream, with the renewals that go with it.
+//! One KeepAlive stream.
 //!
 //! It reports trouble and carries on, since the server would take a close for a crash. The keeper
 //! drops it once a later attempt has succeeded.
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
+use futures_util::{Stream, StreamExt, stream};
 use tokio::{
     sync::{mpsc, watch},
-    time::{Instant, MissedTickBehavior, interval},
+    time::{Instant, sleep},
 };
-use tonic::{Status, Streaming};
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
 
 use super::{
-    retry::{patience, silence_limit, stream_ended, within},
+    retry::{silence_limit, stream_ended, within},
     route::Picked,
 };
 use crate::proto::{
-    AttachRequest, AttachResponse, RegisterRequest, RenewRequest, liveness_client::LivenessClient,
+    AttachRequest, AttachResponse, KeepAliveRequest, RegisterRequest, RenewRequest,
+    liveness_client::LivenessClient,
 };
 
 /// What the server's last reply said of why schedulers do not get the address.
@@ -72,67 +75,79 @@ impl Attempt {
         request: AttachRequest,
         patience: Duration,
     ) -> Result<Infallible, Status> {
-        let mut instance = self.instance.clone();
-        let request =
-            AttachRequest { instance: Some(instance.borrow_and_update().clone()), ..request };
+        let (pace, over) = (watch::Sender::new(None), CancellationToken::new());
+        let _ends_the_requests = over.clone().drop_guard();
+        let requests = self.requests(request, pace.subscribe()).take_until(over.cancelled_owned());
         let opening = async {
-            let request = move |local_address| AttachRequest { local_address, ..request };
-            let mut stream: Streaming<AttachResponse> =
-                self.picked.open("/livelist.v1.Registry/Attach", request).await?;
+            let mut stream = LivenessClient::new(self.picked.connection.clone())
+                .keep_alive(requests)
+                .await?
+                .into_inner();
             let first = stream.message().await?.ok_or_else(stream_ended)?;
             Ok::<_, Status>((stream, first))
         };
-        let (stream, first) = self.expect(patience, opening).await?;
-        let period = Duration::from_millis(first.renew_millis.max(10).into());
-        tokio::select! {
-            ended = self.listen(stream, first, period) => ended,
-            never = self.renew(instance, period) => match never {},
-        }
-    }
-
-    async fn listen(
-        &self,
-        mut stream: Streaming<AttachResponse>,
-        mut message: AttachResponse,
-        period: Duration,
-    ) -> Result<Infallible, Status> {
+        let (mut stream, mut message) = self.expect(patience, opening).await?;
+        pace.send_replace(Some(message));
         loop {
-            let AttachResponse { drained, off_manual_list, pulse_millis, .. } = message;
-            self.tell(News::Registered(Standing { drained, off_manual_list }, period)).await;
+            let AttachResponse { drained, off_manual_list, pulse_millis, renew_millis, .. } =
+                message;
+            self.tell(News::Registered(
+                Standing { drained, off_manual_list },
+                millis(renew_millis),
+            ))
+            .await;
             let next = self.expect(silence_limit(pulse_millis), stream.message()).await;
             message = next?.ok_or_else(stream_ended)?;
         }
     }
 
-    /// A change of status or weight goes out at once, as a renewal. Since those are sent one at a time,
-    /// an earlier one cannot overtake it.
-    async fn renew(
+    /// The first is made only when the connection asks for it, since it states our end of that. The
+    /// others follow at the `pace` of the first answer, and at once for a change of status or weight.
+    fn requests(
         &self,
-        mut instance: watch::Receiver<RegisterRequest>,
-        period: Duration,
-    ) -> Infallible {
-        let mut ticks = interval(period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        ticks.reset();
-        let mut liveness = LivenessClient::new(self.picked.connection.clone());
-        loop {
-            tokio::select! {
-                _ = ticks.tick() => {}
-                Ok(()) = instance.changed() => {}
+        request: AttachRequest,
+        pace: watch::Receiver<Option<AttachResponse>>,
+    ) -> impl Stream<Item = KeepAliveRequest> + use<> {
+        let (mut instance, local) = (self.instance.clone(), self.picked.local.clone());
+        let request =
+            AttachRequest { instance: Some(instance.borrow_and_update().clone()), ..request };
+        let first = async move {
+            KeepAliveRequest {
+                attach: Some(AttachRequest { local_address: local.text(), ..request }),
+                renew: None,
             }
-            let RegisterRequest { group, appname, address, instance_id, status, weight, .. } =
-                instance.borrow_and_update().clone();
-            let renewal = liveness.renew(RenewRequest {
-                group,
-                appname,
-                address,
-                instance_id,
-                status,
-                weight,
-            });
-            if let Err(status) = within(patience(expiry(Some(period))), renewal).await {
-                self.tell(News::Trouble(status)).await;
-            }
-        }
+        };
+        let later = stream::unfold(
+            (instance, pace, Instant::now()),
+            async |(mut instance, mut pace, renewed_at)| {
+                let first = (*pace.wait_for(Option::is_some).await.ok()?)?;
+                let (pulse, period) = (millis(first.pulse_millis), millis(first.renew_millis));
+                let is_due = tokio::select! {
+                    () = sleep(pulse) => renewed_at.elapsed() + pulse > period,
+                    Ok(()) = instance.changed() => true,
+                };
+                let renew = is_due.then(|| {
+                    let RegisterRequest {
+                        group,
+                        appname,
+                        address,
+                        instance_id,
+                        status,
+                        weight,
+                        ..
+                    } = instance.borrow_and_update().clone();
+                    RenewRequest { group, appname, address, instance_id, status, weight }
+                });
+                Some((
+                    KeepAliveRequest { attach: None, renew },
+                    (instance, pace, if is_due { Instant::now() } else { renewed_at }),
+                ))
+            },
+        );
+        stream::once(first).chain(later)
     }
+}
+
+fn millis(count: u32) -> Duration {
+    Duration::from_millis(count.max(10).into())
 }

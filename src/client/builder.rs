@@ -14,6 +14,7 @@ use crate::pem::{Identity, PemFiles, Pems};
 pub struct Builder {
     servers: String,
     token: Option<String>,
+    group: String,
     given: Pems,
     authority_file: Option<PathBuf>,
     identity_files: Option<(PathBuf, PathBuf)>,
@@ -32,11 +33,31 @@ impl Builder {
         Self {
             servers: servers.into(),
             token: None,
+            group: "EXECUTOR".into(),
             given: Pems::default(),
             authority_file: None,
             identity_files: None,
             ping_interval,
         }
+    }
+
+    pub(super) fn from_env() -> Result<Self, Error> {
+        let variable =
+            |name| std::env::var(format!("LIVELIST_{name}")).ok().filter(|value| !value.is_empty());
+        let plain = Self::new(variable("SERVER").as_deref().unwrap_or("127.0.0.1:50051"));
+        let identity_files = match (variable("CERT"), variable("KEY")) {
+            (Some(cert), Some(key)) => Some((cert.into(), key.into())),
+            (None, None) => None,
+            _ => return Err(Error::Settings("set LIVELIST_CERT and LIVELIST_KEY together".into())),
+        };
+        let (token, authority_file) = (variable("TOKEN"), variable("CA").map(Into::into));
+        Ok(Self {
+            token,
+            authority_file,
+            identity_files,
+            group: variable("GROUP").unwrap_or(plain.group),
+            ..plain
+        })
     }
 
     /// Sends this token with every call.
@@ -83,6 +104,6 @@ impl Builder {
             given: self.given,
             ping_interval: self.ping_interval,
         };
-        Ok(Client { route: Route::new(&self.servers, dialer)?.into() })
+        Ok(Client { route: Route::new(&self.servers, dialer)?.into(), group: self.group.into() })
     }
 }

@@ -13,6 +13,7 @@ use tonic::{Status, Streaming};
 use super::{
     Error, Snapshot,
     in_flight::InFlight,
+    last_known::ListFile,
     retry::{CALL_TIMEOUT, Pauses, patience, silence_limit, stream_ended, within},
     route::{Picked, Route},
 };
@@ -23,7 +24,8 @@ use crate::proto::{
 /// How long a view that has been dropped keeps its stream open, to say that it is leaving.
 const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 
-/// How long a view with no lists looks for a healthy replica, before it takes those of a cut-off one.
+/// How long a view with no lists looks for a healthy replica, before it takes those of a cut-off one,
+/// or of its file.
 const STALE_LISTS_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -32,11 +34,32 @@ pub struct State {
     pub refused: bool,
 }
 
+/// Puts the lists of a file in use, if there are no others by the time that it is allowed.
+async fn fall_back(state: &watch::Sender<State>, last_known: Option<Snapshot>) -> Infallible {
+    if let Some(mut lists) = last_known {
+        sleep(STALE_LISTS_AFTER).await;
+        state.send_if_modified(|State { snapshot, .. }| {
+            let silence = Error::Refused(Status::unavailable("no server has answered"));
+            (lists.stale, lists.problem) =
+                (true, Some(snapshot.problem.clone().unwrap_or(silence)));
+            let has_none = !snapshot.synced;
+            if has_none {
+                *snapshot = lists;
+            }
+            has_none
+        });
+    }
+    std::future::pending().await
+}
+
 pub struct Follower {
     route: Arc<Route>,
     request: WatchGroupRequest,
     state: watch::Sender<State>,
     in_flight: Option<Arc<InFlight>>,
+    /// The lists that its file had at the start, and where to send newer ones for that.
+    last_known: Option<Snapshot>,
+    to_save: Option<watch::Sender<Snapshot>>,
     pauses: Pauses,
     id: u64,
     /// The number of the current stream.
@@ -52,12 +75,15 @@ impl Follower {
         request: WatchGroupRequest,
         state: watch::Sender<State>,
         in_flight: Option<Arc<InFlight>>,
+        file: Option<ListFile>,
     ) -> Self {
         Self {
             route,
             request,
             state,
             in_flight,
+            last_known: file.as_ref().and_then(ListFile::load),
+            to_save: file.map(ListFile::keep_saving),
             pauses: Pauses::new(),
             id: fastrand::u64(1..),
             attempt: 0,
@@ -69,8 +95,10 @@ impl Follower {
     /// Ends when the watch is refused for good, or the last view or pick has been dropped.
     pub async fn run(mut self) {
         let (state, confirms) = (self.state.clone(), self.in_flight.is_some());
+        let last_known = self.last_known.clone();
         let mut following = std::pin::pin!(self.keep_following());
         tokio::select! {
+            never = fall_back(&state, last_known) => match never {},
             () = &mut following => {}
             () = state.closed() => if confirms {
                 let _ = timeout(LEAVE_WITHIN, following).await;
@@ -100,6 +128,7 @@ impl Follower {
     /// have any to lose.
     fn request(&self) -> impl FnOnce(String) -> WatchGroupRequest + use<> {
         let (mut request, lists) = (self.request.clone(), &self.state.borrow().snapshot);
+        let lists = self.last_known.as_ref().filter(|_| !lists.synced).unwrap_or(lists);
         if let Some(epoch) = lists.epoch.as_deref().filter(|_| lists.apps().next().is_some()) {
             (request.last_epoch, request.last_revision) = (epoch.into(), lists.revision());
         }
@@ -178,6 +207,7 @@ impl Follower {
             if next.synced && !is_pulse {
                 next.mark = (self.attempt, received);
                 self.state.send_modify(|state| state.snapshot = next.clone());
+                self.to_save.iter().for_each(|file| drop(file.send_replace(next.clone())));
                 self.pauses = Pauses::new();
             }
             // A timeout is at least nine pulses, unless it is only a few seconds.

@@ -54,6 +54,7 @@ mod error;
 mod follower;
 mod in_flight;
 mod keeper;
+mod last_known;
 mod list;
 mod picker;
 mod registration;
@@ -93,6 +94,8 @@ use self::{
 #[derive(Clone)]
 pub struct Client {
     route: Arc<Route>,
+    /// For the executors and queries that name none.
+    group: Arc<str>,
 }
 
 impl std::fmt::Debug for Client {
@@ -106,6 +109,22 @@ impl Client {
     /// Like everything here, it must be called inside a tokio runtime.
     pub fn new(servers: &str) -> Result<Self, Error> {
         Self::builder(servers).build()
+    }
+
+    /// As [`Self::new`], by the variables that the commands read: `LIVELIST_SERVER`, `_TOKEN`, `_GROUP`,
+    /// `_CA`, `_CERT` and `_KEY`.
+    pub fn from_env() -> Result<Self, Error> {
+        Builder::from_env()?.build()
+    }
+
+    /// The IP address by which this machine reaches the registry, with `port`. A loopback address, which
+    /// other machines cannot use, is logged as a warning.
+    pub async fn own_address(&self, port: u16) -> Result<SocketAddr, Error> {
+        let ip = self.route.own_ip().await?;
+        if ip.is_loopback() {
+            tracing::warn!("{ip} is a loopback address, which other machines cannot use");
+        }
+        Ok((ip, port).into())
     }
 
     /// As [`Self::new`], for a token or TLS.

@@ -29,9 +29,9 @@ fn whole_seconds(span: Duration) -> u32 {
 }
 
 impl Executor {
-    /// An instance of `appname` in the group `EXECUTOR`.
+    /// An instance of `appname` in the client's group, which is `EXECUTOR` by default.
     pub fn new(appname: impl Into<String>, address: impl Into<String>) -> Self {
-        let (group, appname, address) = ("EXECUTOR".into(), appname.into(), address.into());
+        let (group, appname, address) = (String::new(), appname.into(), address.into());
         Self {
             request: RegisterRequest { group, appname, address, ..Default::default() },
             grace_seconds: None,
@@ -119,6 +119,9 @@ impl Client {
     }
 
     fn keep(&self, mut executor: Executor, attached: bool) -> Registration {
+        if executor.request.group.is_empty() {
+            executor.request.group = self.group.to_string();
+        }
         if executor.request.instance_id.trim().is_empty() {
             executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
         }
@@ -130,12 +133,9 @@ impl Client {
         let keeper = Keeper::new(self.route.clone(), sender, instance.subscribe());
         let task = match attached {
             true => tokio::spawn(keeper.attach(AttachRequest {
-                instance: None,
                 grace_seconds,
-                renews: true,
-                pulses: true,
                 only_if_vacant,
-                local_address: String::new(),
+                ..Default::default()
             })),
             false => tokio::spawn(keeper.beat()),
         };

@@ -1,6 +1,10 @@
 //! Which server the client is using, and by which connection.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{future::join_all, stream};
 
@@ -114,6 +118,25 @@ impl Route {
             addresses.into_iter().flatten().filter_map(dial)
         });
         each.collect()
+    }
+
+    pub async fn own_ip(&self) -> Result<IpAddr, Error> {
+        let servers = Vec::from_iter(self.ways.lock().1.iter().map(|way| way.server.clone()));
+        let found = join_all(servers.iter().map(|server| server.resolver.addresses())).await;
+        // Connecting this kind of socket sends nothing.
+        let own = |to: SocketAddr| {
+            let any: IpAddr = if to.is_ipv4() {
+                Ipv4Addr::UNSPECIFIED.into()
+            } else {
+                Ipv6Addr::UNSPECIFIED.into()
+            };
+            let probe = UdpSocket::bind((any, 0)).ok()?;
+            Some(probe.connect(to).and_then(|()| probe.local_addr()).ok()?.ip())
+        };
+        found.into_iter().flatten().flatten().find_map(own).ok_or_else(|| Error::Unreachable {
+            server: servers[0].name.clone(),
+            cause: "it cannot be looked up, or there is no route to it".into(),
+        })
     }
 
     pub fn pick_for_call(&self) -> Picked {

@@ -71,6 +71,7 @@ impl Snapshot {
 
     /// Whether a server has answered, since changes stopped, that its own lists are no better: it is
     /// cut off from its cluster, or has lost its data and is waiting for the executors to come back.
+    /// Lists from a [last-known file](super::Query::last_known) are stale too.
     pub fn is_stale(&self) -> bool {
         self.stale
     }

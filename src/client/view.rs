@@ -1,6 +1,6 @@
 //! Keeps a scheduler's copy of the lists current.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -9,6 +9,7 @@ use super::{
     Client, Error, Snapshot,
     follower::{Follower, State},
     in_flight::InFlight,
+    last_known::ListFile,
 };
 use crate::{limits, proto::WatchGroupRequest};
 
@@ -31,10 +32,11 @@ pub struct Query {
     request: WatchGroupRequest,
     /// A label that was asked to have two values.
     contradiction: Option<String>,
+    last_known: Option<PathBuf>,
 }
 
 impl Query {
-    /// One app of the group `EXECUTOR`.
+    /// One app of the client's group, which is `EXECUTOR` by default.
     pub fn app(appname: impl Into<String>) -> Self {
         let request = WatchGroupRequest {
             appname: appname.into(),
@@ -43,10 +45,10 @@ impl Query {
             name: default_name(),
             ..Default::default()
         };
-        Self { request, contradiction: None }
+        Self { request, contradiction: None, last_known: None }
     }
 
-    /// Every app of the group `EXECUTOR`, those that appear later included.
+    /// Every app of that group, those that appear later included.
     pub fn all_apps() -> Self {
         Self::app("")
     }
@@ -85,6 +87,12 @@ impl Query {
         self
     }
 
+    /// Keeps the addresses and weights in a file. If no server has sent any 3 s after the start, the view
+    /// takes those, marked as [stale](Snapshot::is_stale). A damaged file is logged and ignored.
+    pub fn last_known(self, file: impl Into<PathBuf>) -> Self {
+        Self { last_known: Some(file.into()), ..self }
+    }
+
     pub(super) fn with_weights(mut self) -> Self {
         self.request.weights = true;
         self
@@ -120,7 +128,11 @@ impl Client {
         self.open(query, Some(InFlight::confirming_by_hand()))
     }
 
-    pub(super) fn open(&self, query: Query, in_flight: Option<Arc<InFlight>>) -> View {
+    pub(super) fn open(&self, mut query: Query, in_flight: Option<Arc<InFlight>>) -> View {
+        if query.request.group.is_empty() {
+            query.request.group = self.group.to_string();
+        }
+        let file = query.last_known.map(|path| ListFile::new(path, &query.request));
         let (sender, state) = watch::channel(State::default());
         if let Some(name) = query.contradiction {
             let cause =
@@ -129,7 +141,8 @@ impl Client {
                 (state.snapshot.problem, state.refused) = (Some(Error::Settings(cause)), true)
             });
         }
-        let follower = Follower::new(self.route.clone(), query.request, sender, in_flight.clone());
+        let follower =
+            Follower::new(self.route.clone(), query.request, sender, in_flight.clone(), file);
         let ended = CancellationToken::new();
         let until_ended = ended.clone().drop_guard();
         tokio::spawn(async move { (follower.run().await, until_ended) });

@@ -46,6 +46,7 @@ use tonic::{Code, Status, body::Body};
 pub use self::encodings::{Encoder, Encodings};
 use self::{
     admin::AdminService,
+    attach::AttachService,
     cluster::ClusterService,
     frames::Frames,
     hosts::HostService,
@@ -106,17 +107,18 @@ impl Grpc {
         // See `Peer::ended_it`.
         let recently = (ping_interval / 2).min(Duration::from_secs(1));
         let frames = Arc::<Frames>::default();
-        let instances = Arc::new(RegistryService::new(
-            registry.clone(),
-            streams.clone(),
-            frames.clone(),
-            attach_grace,
-            recently,
-        ));
+        let instances =
+            Arc::new(RegistryService { registry: registry.clone(), frames: frames.clone() });
         let admin =
             Arc::new(AdminService::new(registry.clone(), streams.clone(), settings.listener));
         let services = Services {
             registry: instances.clone(),
+            attaching: AttachService {
+                instances: instances.clone(),
+                streams: streams.clone(),
+                default_grace: attach_grace,
+                recently,
+            },
             admin: admin.clone(),
             watching: WatchService::new(registry.clone(), streams.clone(), frames, recently),
             xds: XdsService {

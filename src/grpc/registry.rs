@@ -1,54 +1,31 @@
-//! `livelist.v1.Registry` and `Liveness`: parses requests, calls the registry, and words its answers.
+//! The unary calls of `livelist.v1.Registry` and `Liveness`: parses requests, calls the registry, and words its answers.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use futures_util::TryStreamExt;
-use tokio::time::sleep;
 use tonic::Status;
 
-use super::{
-    attach::{Attached, GRACE_BEHIND_A_PROXY, is_direct},
-    frames::Frames,
-    pulse::{self, Spoken, pulsed},
-    reply::{Framed, Messages},
-    request::Caller,
-    streams::Streams,
-};
+use super::{frames::Frames, reply::Framed, request::Caller};
 use crate::{
     auth::Right,
     model::{
-        self, AppKey, Departure, Depth, Field, Grace, InstanceId, InstanceKey, Invalid, Labels,
-        LastSeen, Life, Registration, Renewal, Scope, Standing, Via, Weight, limits, seconds,
+        self, AppKey, Departure, Depth, Field, InstanceId, InstanceKey, Invalid, Labels, LastSeen,
+        Registration, Renewal, Scope, Standing, Via, Weight, limits, seconds,
     },
     proto::*,
     registry::{Command, Error, Outcome, Registry},
 };
 
 pub struct RegistryService {
-    registry: Arc<Registry>,
-    streams: Streams,
-    frames: Arc<Frames>,
-    attach_grace: Option<Duration>,
-    /// See [`Attached::recently`].
-    recently: Duration,
+    pub registry: Arc<Registry>,
+    pub frames: Arc<Frames>,
 }
 
 impl RegistryService {
-    pub fn new(
-        registry: Arc<Registry>,
-        streams: Streams,
-        frames: Arc<Frames>,
-        attach_grace: Option<Duration>,
-        recently: Duration,
-    ) -> Self {
-        Self { registry, streams, frames, attach_grace, recently }
-    }
-
-    fn timeout(&self, request: &RegisterRequest) -> Duration {
+    pub fn timeout(&self, request: &RegisterRequest) -> Duration {
         self.registry.settings().timeout(request.ttl_seconds)
     }
 
-    fn registration(
+    pub fn registration(
         &self,
         caller: &Caller,
         request: &RegisterRequest,
@@ -235,52 +212,6 @@ impl RegistryService {
             epoch: page.as_of.epoch.to_string(),
         };
         Ok(self.frames.lists(&page.lists, page.as_of.revision, &rest).await?)
-    }
-
-    pub async fn attach(
-        &self,
-        caller: Caller,
-        request: AttachRequest,
-    ) -> Result<Messages<AttachResponse>, Status> {
-        let instance = request.instance.unwrap_or_default();
-        let call = Registration {
-            only_if_vacant: request.only_if_vacant,
-            ..self.registration(&caller, &instance, Via::Attach)?
-        };
-        let (direct, timeout) =
-            (is_direct(&caller, &request.local_address, &call.key)?, self.timeout(&instance));
-        let grace = match request.grace_seconds {
-            Some(grace) => {
-                Grace::Exactly(Duration::from_secs(seconds(Field::GraceSeconds, grace)?.into()))
-            }
-            None if direct => Grace::Exactly(self.attach_grace.unwrap_or_default()),
-            None => self.attach_grace.map_or(GRACE_BEHIND_A_PROXY, Grace::Exactly),
-        };
-        let life = if direct && !request.renews { Life::Stream } else { Life::Renewals };
-        let ends_at = (!direct && !request.renews).then(|| Box::pin(sleep(timeout / 3)));
-        let (place, key) = (self.streams.admit(&caller)?, call.key.clone());
-        let (registry, recently) = (self.registry.clone(), self.recently);
-        // A task of its own sees the registration through. If the executor dies meanwhile, the
-        // stream is still made, and its drop removes the instance.
-        let attaching = tokio::spawn(async move {
-            let (outcome, attachment) = registry.attach(call, life).await?;
-            let outcome = Some(outcome);
-            Ok((place, Attached { outcome, attachment, grace, ends_at, caller, recently }))
-        });
-        let (place, attached) = attaching.await.unwrap_or(Err(Error::ShuttingDown))?;
-
-        let registry = self.registry.clone();
-        let period = request.pulses.then(|| pulse::period(timeout));
-        let mut message = AttachResponse {
-            renew_millis: if request.renews { timeout.as_millis() as u32 / 3 } else { 0 },
-            pulse_millis: period.unwrap_or_default().as_millis() as u32,
-            ..AttachResponse::default()
-        };
-        Ok(place.fill(pulsed(attached, period).map_ok(move |spoken| {
-            message.created |= matches!(spoken, Spoken::Message(Outcome::Joined));
-            let Standing { drained, off_manual_list } = registry.standing(&key);
-            AttachResponse { drained, off_manual_list, ..message }
-        })))
     }
 }
 

@@ -10,6 +10,7 @@ use tonic::{Status, body::Body};
 
 use super::{
     admin::AdminService,
+    attach::AttachService,
     cluster::ClusterService,
     hosts::HostService,
     registry::RegistryService,
@@ -23,6 +24,7 @@ use super::{
 
 pub struct Services {
     pub registry: Arc<RegistryService>,
+    pub attaching: AttachService,
     pub waiting: WaitService,
     pub watching: WatchService,
     pub hosts: HostService,
@@ -96,10 +98,11 @@ routes! {
         Deregister => unary(registry.deregister),
         ListGroup => unary(registry.list_group),
         WatchGroup => streaming(watching.watch_group),
-        Attach => streaming(registry.attach),
+        Attach => streaming(attaching.attach),
     }
     "livelist.v1.Liveness" {
         Renew => unary(registry.renew),
+        KeepAlive => two_way(attaching.keep_alive),
     }
     "livelist.v1.Watchers" {
         Follow => two_way(watching.follow),

@@ -32,6 +32,10 @@ impl Attachment {
         Self { shared, backend, key: key.clone(), session, ended, grace: None }
     }
 
+    pub fn key(&self) -> &InstanceKey {
+        &self.key
+    }
+
     pub(super) fn session(&self) -> SessionId {
         self.session
     }

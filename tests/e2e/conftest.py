@@ -27,7 +27,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Below those that the kernel hands out, so that no connection takes one before its server does.
 # They start above 10080, which browsers refuse.
-PORTS = itertools.count(11_000 + os.getpid() % 20 * 1000)
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}").removeprefix("gw"))
+PORTS = itertools.count(11_000 + WORKER % 20 * 1000)
 
 
 def free_port():
@@ -36,8 +37,8 @@ def free_port():
             return port
 
 
-def eventually(holds, explain=lambda: ""):
-    deadline = time.monotonic() + 60
+def eventually(holds, explain=lambda: "", seconds=60):
+    deadline = time.monotonic() + seconds
     while not (result := holds()):
         assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
@@ -48,9 +49,8 @@ class Process:
     def __init__(self, args, log, **options):
         self.log = log
         with log.open("w") as output:
-            self.child = subprocess.Popen(
-                args, stdout=output, stderr=output, start_new_session=True, **options
-            )
+            options = {"stdout": output, "stderr": output} | options
+            self.child = subprocess.Popen(args, start_new_session=True, **options)
 
     def output(self):
         return self.log.read_text()

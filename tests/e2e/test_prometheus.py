@@ -7,11 +7,12 @@ import urllib.request
 
 from conftest import ROOT, eventually, free_port
 
+RULES = ROOT / "deploy/livelist-alerts.yml"
+
 
 def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
-    config, rules = re.findall(
-        r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL
-    )
+    [config] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
+    rules = RULES.read_text()
     (machine.dir / "prometheus.yml").write_text(
         config.replace("127.0.0.1:50080", machine.http) + "global: {scrape_interval: 1s}"
     )
@@ -45,9 +46,14 @@ def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
         assert query(metric), metric
 
 
+def check_rules(machine, tests):
+    # Evaluations fall between the scrapes, as they do in a running Prometheus.
+    plan = {"rule_files": [str(RULES)], "evaluation_interval": "47s", "tests": tests}
+    (machine.dir / "tests.json").write_text(json.dumps(plan))
+    assert "SUCCESS" in machine.run("promtool test rules tests.json")
+
+
 def test_each_alert_fires_at_the_default_scrape_interval(machine):
-    rules = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)[1]
-    (machine.dir / "alerts.yml").write_text(rules)
     counting, raised = "0x9 1+1x9", "0x9 2x9"
     faults = {
         "LivelistDown": ("up", "1x9 0x9"),
@@ -58,12 +64,14 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
         "LivelistMonitorLate": ("livelist_monitor_lag_seconds", raised),
         "LivelistTurnsAway": ("livelist_refused_connections_total", counting),
         "LivelistLosesAdmin": ("livelist_xxl_relay_failures_total", counting),
+        "LivelistLosesDatabase": ("livelist_xxl_database_down", "0x9 1x9"),
+        "LivelistAdminBehind": ("livelist_xxl_admin_lag_seconds", "35x9 50x9"),
         "LivelistRefusesResults": ("livelist_xxl_pass_through_refusals_total", counting),
         "AppHasNoExecutor": ("livelist_app_listed", "3x9 0x9"),
         "AppHalved": ("livelist_app_listed", "10x9 4x9"),
         "FleetShrank": ("livelist_instances", "100x9 50x9"),
     }
-    assert set(faults) == set(re.findall(r"alert: (\w+)", rules))
+    assert set(faults) == set(re.findall(r"alert: (\w+)", RULES.read_text()))
     fired = [{"exp_labels": {"job": "livelist"}}]
     tests = [
         {
@@ -79,7 +87,21 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
         }
         for alert, (metric, values) in faults.items()
     ]
-    # Evaluations fall between the scrapes, as they do in a running Prometheus.
-    plan = {"rule_files": ["alerts.yml"], "evaluation_interval": "47s", "tests": tests}
-    (machine.dir / "tests.json").write_text(json.dumps(plan))
-    assert "SUCCESS" in machine.run("promtool test rules tests.json")
+    check_rules(machine, tests)
+
+
+def test_an_emptied_app_alerts_until_it_is_back_though_its_series_ends(machine):
+    series = [
+        {"series": f'livelist_app_listed{{job="livelist",app="{app}"}}', "values": values}
+        for app, values in [
+            ("billing", "3x9 0x59 stale _x2999 2x20"),
+            ("a-retired-app", "3x9 0x59 stale"),
+            ("not-scraped", "3x9 stale"),
+        ]
+    ]
+    fired = [{"exp_labels": {"job": "livelist", "app": "billing"}}]
+    checks = [
+        {"alertname": "AppHasNoExecutor", "eval_time": time, "exp_alerts": alerts}
+        for time, alerts in [("2h", fired), ("50h", fired), ("3080m", [])]
+    ]
+    check_rules(machine, [{"interval": "1m", "input_series": series, "alert_rule_test": checks}])

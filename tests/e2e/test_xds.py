@@ -22,8 +22,8 @@ HERE = ROOT / "tests/e2e/xds"
 CALLERS = {
     "grpcio": f"{sys.executable} {HERE}/caller.py",
     "node": f"node {HERE}/caller.cjs",
-    "go": f"{BUILT.parent}/xds/go",
-    "java": f"java -XX:TieredStopAtLevel=1 -cp {BUILT.parent}/xds:{BUILT.parent}/xds/* Caller",
+    "go": f"{BUILT.parent}/clients/xds/go",
+    "java": f"java -XX:TieredStopAtLevel=1 -cp {BUILT.parent}/clients/xds:{BUILT.parent}/clients/xds/* Caller",
 }
 ENDPOINTS = "type.googleapis.com/envoy.config.endpoint.v3.ClusterLoadAssignment"
 READER = "[[tokens]]\ntoken = 'reader'\nrights = ['read']\napps = ['billing']"
@@ -51,7 +51,7 @@ def start_caller(machine, client, targets):
     bootstrap.write_text(machine.run("livelist xds-bootstrap --token reader --name nightly"))
     machine.env |= {
         "GRPC_XDS_BOOTSTRAP": str(bootstrap),
-        "NODE_PATH": f"{ROOT}/examples/node/node_modules",
+        "NODE_PATH": f"{BUILT.parent}/clients/node/node_modules",
     }
     return machine.spawn(f"{CALLERS[client]} {targets}")
 

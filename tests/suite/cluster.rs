@@ -566,6 +566,8 @@ async fn heartbeats_write_no_key_and_deleting_the_stores_record_begins_an_epoch(
     let mut client = etcd.client(0).await;
     let (a, b) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
     for node in [&a, &b, &a] {
+        // A replica that has yet to see the instance takes its heartbeat for a change.
+        node.list("app").await;
         node.add("app", A).await;
     }
     let stored = client.get(format!("/livelist/EXECUTOR/app/{A}"), None).await.unwrap();

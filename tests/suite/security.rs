@@ -62,6 +62,39 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
             api.batch(vec![instance("mail", A)]).await.map_or_else(|s| s.code(), |codes| codes[0]),
         ),
         ("Attach", true, code(api.attach(instance("mail", C), None).await)),
+        ("KeepAlive", true, {
+            let attach =
+                Some(AttachRequest { instance: Some(instance("mail", C)), ..Default::default() });
+            let requests = futures_util::stream::iter([KeepAliveRequest { attach, renew: None }]);
+            code(liveness_client::LivenessClient::new(api.0.clone()).keep_alive(requests).await)
+        }),
+        (
+            "Set",
+            true,
+            code(
+                admin
+                    .set(SetRequest {
+                        appname: mail(),
+                        address: A.into(),
+                        weight: Some(5),
+                        ..Default::default()
+                    })
+                    .await,
+            ),
+        ),
+        (
+            "Unset",
+            true,
+            code(
+                admin
+                    .unset(UnsetRequest {
+                        appname: mail(),
+                        address: A.into(),
+                        ..Default::default()
+                    })
+                    .await,
+            ),
+        ),
         ("Renew", true, code(api.renew(instance("mail", A)).await)),
         ("ListGroup", true, code(api.page("mail").await)),
         ("WatchGroup", true, code(api.watch("mail").await)),
@@ -245,7 +278,10 @@ async fn one_check_guards_every_rpc_and_route() {
         (Some("s3cret-none"), |_, _| Code::PermissionDenied),
         (Some("s3cret-billing"), |_, scoped| only(!scoped)),
         (Some("s3cret-register"), |name, _| {
-            only(name.contains("egist") || ["Attach", "Renew", "StopAndWait"].contains(&name))
+            only(
+                name.contains("egist")
+                    || ["Attach", "KeepAlive", "Renew", "StopAndWait"].contains(&name),
+            )
         }),
         (Some("s3cret-read"), |name, _| {
             only(

@@ -2,84 +2,56 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
-	"strings"
-	"sync/atomic"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
-	"livelist/connection"
-	pb "livelist/v1"
+	"livelist"
 )
 
-// While the registry is away, this is the last list known.
-var billing atomic.Pointer[pb.AddressList]
-
-// The epoch of that list. With it and the revision, a server that has lost its data does not empty the list.
-var epoch string
-
-func follow(server string) error {
-	conn, ctx, err := connection.Open(server)
+func send(ctx context.Context, picker *livelist.Picker, job int) error {
+	pick, err := picker.Pick(ctx)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	request := &pb.WatchGroupRequest{Appname: "billing", Pulses: true, Name: "go scheduler", LastEpoch: epoch, LastRevision: billing.Load().GetRevision()}
-	stream, err := pb.NewRegistryClient(conn).WatchGroup(ctx, request)
+	// An executor that is stopping waits until then.
+	defer pick.Release()
+	connection, err := net.DialTimeout("tcp", pick.Address, 3*time.Second)
 	if err != nil {
 		return err
 	}
-	for patience := 10 * time.Second; ; {
-		var message pb.WatchGroupResponse
-		if err := connection.Receive(stream, &message, patience); err != nil {
-			return err
-		}
-		// This replica is cut off, so the list that we have may be newer than its own.
-		if message.Stale && message.Synced && billing.Load() != nil {
-			return nil
-		}
-		if message.Epoch != "" {
-			epoch = message.Epoch
-		}
-		if message.PulseMillis > 0 {
-			patience = time.Duration(message.PulseMillis) * time.Millisecond * 5 / 2
-		}
-		for _, list := range message.Apps {
-			billing.Store(list)
-		}
-	}
-}
-
-func send(job int, address string) (string, error) {
-	socket, err := net.DialTimeout("tcp", address, 3*time.Second)
-	if err != nil {
-		return "", err
-	}
-	defer socket.Close()
-	if err := socket.SetDeadline(time.Now().Add(3 * time.Second)); err != nil {
-		return "", err
-	}
-	fmt.Fprintf(socket, "job %d\n", job)
-	reply, err := io.ReadAll(socket)
-	return strings.TrimSpace(string(reply)), err
+	defer connection.Close()
+	fmt.Fprintln(connection, "job", job)
+	reply, err := io.ReadAll(connection)
+	fmt.Printf("job %d at %s: %s", job, pick.Address, reply)
+	return err
 }
 
 func main() {
-	go func() { log.Fatal("refused: ", connection.KeepCalling(follow)) }()
-	for job := 0; ; job++ {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	client, err := livelist.NewClient(livelist.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	picker, err := client.NewPicker(livelist.Query{App: "billing"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer picker.Close(context.Background())
+	for job := 0; ctx.Err() == nil; job++ {
+		if err := send(ctx, picker, job); errors.Is(err, livelist.ErrNoAddress) {
+			fmt.Println("job", job, "has no executor")
+		} else if err != nil {
+			fmt.Println("job", job, "failed:", err)
+		}
 		time.Sleep(time.Second)
-		addresses := billing.Load().GetAddresses()
-		if len(addresses) == 0 {
-			fmt.Printf("job %d has no executor\n", job)
-			continue
-		}
-		address := addresses[job%len(addresses)]
-		if reply, err := send(job, address); err != nil {
-			fmt.Printf("job %d at %s failed: %v\n", job, address, err)
-		} else {
-			fmt.Printf("job %d at %s: %s\n", job, address, reply)
-		}
 	}
 }

@@ -39,7 +39,16 @@ pub struct Register {
     app: String,
 
     /// Where schedulers reach the instance
+    #[arg(default_value = "", hide_default_value = true, required_unless_present = "port")]
     address: String,
+
+    /// In place of an address: this port, at the IP address by which this machine reaches the registry
+    #[arg(long, conflicts_with = "address", value_parser = clap::value_parser!(u16).range(1..))]
+    port: Option<u16>,
+
+    /// With --port, register a URL with this scheme, as xxl-job's admin needs
+    #[arg(long, requires = "port", conflicts_with = "address", value_parser = ["http", "https"])]
+    scheme: Option<String>,
 
     /// A label for selectors; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
@@ -117,7 +126,12 @@ impl Register {
         timeout(Duration::from_millis(500), connect).await.ok()?.ok().map(drop)
     }
 
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(mut self) -> anyhow::Result<ExitCode> {
+        if let Some(port) = self.port {
+            let own = self.remote.offline_client()?.own_address(port).await?;
+            self.address =
+                self.scheme.as_ref().map_or(own.to_string(), |scheme| format!("{scheme}://{own}/"));
+        }
         ensure!(
             self.stop_wait <= Some(Duration::from_secs(3600)),
             "--stop-wait must be at most 1h"

@@ -7,7 +7,8 @@ import socket
 import sys
 import time
 
-from conftest import BUILT, ROOT, eventually, free_port
+from conformance.drivers import CLIENTS, JAVA
+from conftest import ROOT, eventually, free_port
 from xxl.database import PASSWORD
 
 ALONE = "the admin alone"
@@ -15,8 +16,9 @@ HTTP = "--xxl-admin"
 SQL = "--xxl-database"
 DIRECT = "--xxl-database, beating at the admin"
 
-JAVA = "java -Xmx48m -XX:+UseSerialGC -XX:TieredStopAtLevel=1"
-JARS = os.environ.get("XXL_CORE", BUILT.parent / "xxl/*")
+STARTER = "--xxl-database, Spring Boot starter"
+
+JARS = os.environ.get("XXL_CORE", CLIENTS / "xxl/*")
 JOB = {
     **dict.fromkeys(["name", "job_desc"], "sleep"),
     "schedule_type": "FIX_RATE",
@@ -60,11 +62,16 @@ class Fleet:
         urls = [f"http://{self.machine.http}", self.admin]
         if beats_at_admin or self.mode in (ALONE, DIRECT):
             urls = [self.admin]
-        if port == self.java or "XXL_CORE" in os.environ:
-            command = f"{JAVA} -cp {BUILT.parent}/xxl:{JARS} Executor {','.join(urls)}"
+        java = "java" if "XXL_CORE" in os.environ else JAVA
+        is_spring = port == self.java and self.mode == STARTER
+        if is_spring:
+            jars = f"{CLIENTS}/xxl:{JARS}:{CLIENTS}/xxl/*"
+            command = f"{java} -cp {jars} SpringExecutor {','.join(urls)}"
+        elif port == self.java or "XXL_CORE" in os.environ:
+            command = f"{java} -cp {CLIENTS}/xxl:{JARS} Executor {','.join(urls)}"
         else:
             command = f"{sys.executable} {ROOT}/tests/e2e/pyxxl_executor.py {urls[0]}/api/"
-        if self.mode != ALONE:
+        if self.mode != ALONE and not is_spring:
             command = f"livelist register {self.app} {self.address(port)} -- {command}"
         self.executors[port] = self.machine.spawn(f"{command} {port} {self.app} {self.token}")
         eventually(lambda: accepts(port), self.executors[port].output)

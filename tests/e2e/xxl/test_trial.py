@@ -13,7 +13,7 @@ import pytest
 
 from conftest import Machine, eventually, free_port
 from xxl.database import Database
-from xxl.fleet import ALONE, DIRECT, HTTP, SQL, Fleet
+from xxl.fleet import ALONE, DIRECT, HTTP, SQL, STARTER, Fleet
 
 HERE = Path(__file__).parent
 # By then the admin has dropped any row that nobody renewed.
@@ -66,6 +66,18 @@ def a_long_job_on_a_drained_executor(fleet):
     }
 
 
+def a_stop_during_a_job(fleet):
+    fleet.stop(fleet.python)
+    job = fleet.add_job(every=3600, takes=20_000)
+    running = "SELECT executor_address FROM xxl_job_log WHERE job_id = %s AND trigger_code = 200"
+    eventually(lambda: fleet.database.value(running, job))
+    fleet.start(fleet.python)
+    fleet.seconds_until_listed(*fleet.ports)
+    fleet.stop(fleet.java)
+    code = "SELECT handle_code FROM xxl_job_log WHERE job_id = %s"
+    return {"code": eventually(lambda: fleet.database.value(code, job))}
+
+
 def watch_for_leavers(fleet):
     left, end = set(), time.monotonic() + ROW_LIFE
     while time.monotonic() < end:
@@ -86,7 +98,8 @@ def livelist_loses_its_disk(fleet):
 
 
 TRIALS = {
-    a_kill: [ALONE, HTTP, SQL],
+    a_kill: [ALONE, HTTP, SQL, STARTER],
+    a_stop_during_a_job: [STARTER],
     a_rolling_restart: [ALONE, HTTP, SQL],
     a_drain_and_a_kill: [HTTP, SQL],
     a_long_job_on_a_drained_executor: [HTTP, SQL, DIRECT],
@@ -149,6 +162,12 @@ def test_a_killed_executor_leaves_the_row_before_the_admin_would_know(results):
     alone, by_http, by_sql = (results(a_kill, mode) for mode in [ALONE, HTTP, SQL])
     assert by_sql["failed"] <= 3 < alone["failed"]
     assert by_http["seconds"] < alone["seconds"]
+
+
+def test_the_starter_shows_a_crash_and_lets_a_job_finish(results):
+    assert results(a_kill, STARTER)["failed"] <= 3
+    stopped = results(a_stop_during_a_job, STARTER)
+    assert (stopped["code"], stopped["failed"]) == (200, 0)
 
 
 @pytest.mark.parametrize("mode", [HTTP, SQL])
