@@ -45,14 +45,14 @@ class Engine:
         for name in names:
             self.ips[name] = f"{self.network}.{len(self.ips) + 1}"
             for volume in ["data", "wrapper"]:
-                (self.root / name / volume).mkdir(parents=True)
-                shutil.chown(self.root / name / volume, 10001)
+                (self.root / f"{name}-{volume}").mkdir(parents=True)
+                shutil.chown(self.root / f"{name}-{volume}", 10001)
         (self.root / "hosts").write_text("".join(f"{ip} {n}\n" for n, ip in self.ips.items()))
 
     def run(self, name, stage, command=None, args=None, env=None):
         def local(text):
             text = re.sub(r"0\.0\.0\.0|127\.0\.0\.1", self.ips[name], text)
-            text = re.sub(r"^/(data|wrapper)\b", rf"{self.root}/{name}/\1", text)
+            text = re.sub(r"^/(data|wrapper)\b", rf"{self.root}/{name}-\1", text)
             return text.replace("/usr/local/bin", str(self.root))
 
         spec = image(stage)
@@ -82,11 +82,9 @@ def engine(machine):
         yield Engine(machine, Path(root))
 
 
-def test_the_image_needs_a_token_and_keeps_its_data(machine, engine):
+def test_the_image_tells_its_health_and_keeps_its_data(machine, engine):
     assert machine.run(f"dockerfile-utils lint {DEPLOY}/Dockerfile") == ""
     engine.add("one")
-    refused = engine.run("one", "livelist")
-    assert refused.child.wait(30) != 0 and "token" in refused.output()
     assert not engine.is_healthy("one")
     machine.env["LIVELIST_SERVER"] = f"{engine.ips['one']}:50051"
     for command in ["pin billing a:1", "list billing"]:

@@ -48,7 +48,7 @@ def test_it_does_so_from_a_git_url(machine, language):
     # Go takes no file URL, so git is told where this host is.
     machine.env |= {
         "GOPRIVATE": "git.test",
-        "GIT_ALLOW_PROTOCOL": "file",
+        "GIT_ALLOW_PROTOCOL": "https:file",
         "GIT_CONFIG_COUNT": "1",
         "GIT_CONFIG_KEY_0": f"url.file://{machine.dir}/.insteadOf",
         "GIT_CONFIG_VALUE_0": "https://git.test/",

@@ -303,6 +303,7 @@ def test_our_field_numbers_are_envoys(machine):
         ("config.cluster.v3", "cluster", "Cluster"),
         ("config.endpoint.v3", "endpoint", "ClusterLoadAssignment"),
         (manager, "http_connection_manager", "HttpConnectionManager"),
+        ("extensions.load_balancing_policies.wrr_locality.v3", "wrr_locality", "WrrLocality"),
     ]:
         importlib.import_module(f"envoy.{package}.{file}_pb2")
         check(name, descriptor_pool.Default().FindMessageTypeByName(f"envoy.{package}.{name}"))
