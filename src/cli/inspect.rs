@@ -56,7 +56,11 @@ fn instance_row(mut instance: Instance) -> [String; 11] {
     [
         instance.appname,
         instance.address,
-        if instance.drained_host.is_empty() { instance.state } else { instance.state + " (host)" },
+        match &*instance.state {
+            state if !instance.drained_host.is_empty() => format!("{state} (host)"),
+            "manual" if instance.overdue => "manual (overdue)".into(),
+            _ => instance.state,
+        },
         if instance.listed { "yes" } else { "no" }.into(),
         match instance.last_heartbeat {
             _ if !instance.registered => "not seen".into(),

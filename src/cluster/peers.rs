@@ -21,6 +21,8 @@ use super::messages::{Goodbye, PeerMessage, Presence, Sighting};
 const UNREAD_MESSAGES: usize = 4096;
 /// A replica in a crash loop is a new one at each start.
 const PEERS: usize = 64;
+/// How long operators are shown a replica that has fallen silent.
+const MISSED_FOR: Duration = Duration::from_secs(3600);
 /// A healthy replica writes twice a second.
 const ALL_WRITE_WITHIN: Duration = Duration::from_secs(1);
 /// One that has missed three writes is lost, as far as its Attach streams go.
@@ -36,16 +38,21 @@ pub struct Peer {
     pub heard_at: Instant,
     /// It has said goodbye, and counts until its watchers have had time to move.
     pub stopped: bool,
+    /// Operators need not miss it: another with its name has been heard since, or others saw it stop.
+    replaced: bool,
 }
 
 impl Peer {
     fn new(id: u64, name: String, heard_at: Instant) -> Self {
-        Self { id, name, version: String::new(), streams: 0, heard_at, stopped: false }
+        let (version, streams, stopped, replaced) = Default::default();
+        Self { id, name, version, streams, heard_at, stopped, replaced }
     }
 }
 
 struct Known {
     others: BTreeMap<u64, Peer>,
+    /// Those that have been silent for a timeout, and whose name has not been heard since. Oldest first.
+    lost: VecDeque<Peer>,
     /// The last replicas to say goodbye. An earlier write of theirs may still arrive.
     left: VecDeque<u64>,
     connected_at: Instant,
@@ -66,8 +73,8 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(name: &str, timeout: Duration) -> Self {
-        let ((others, left, changed), now) = (Default::default(), Instant::now());
-        let known = Mutex::new(Known { others, left, connected_at: now, echoed_at: now });
+        let ((others, lost, left, changed), now) = (Default::default(), Instant::now());
+        let known = Mutex::new(Known { others, lost, left, connected_at: now, echoed_at: now });
         let messages = broadcast::Sender::new(UNREAD_MESSAGES);
         Self { id: fastrand::u64(2..), name: name.into(), timeout, known, changed, messages }
     }
@@ -83,6 +90,15 @@ impl Peers {
     /// In the order of their ids.
     pub fn others(&self) -> Vec<Peer> {
         self.with_watchers().into_iter().filter(|peer| !peer.stopped).collect()
+    }
+
+    /// The others as operators are shown them: with those that are lost, and without the earlier runs of
+    /// a replica that has restarted.
+    pub fn roll(&self) -> Vec<Peer> {
+        let known = self.known.lock();
+        let all = known.others.values().chain(&known.lost).filter(|peer| !peer.stopped);
+        let is_shown = |peer: &&Peer| !peer.replaced || peer.heard_at.elapsed() < LOST_AFTER;
+        all.filter(is_shown).cloned().collect()
     }
 
     /// Whether this replica's clients could move to another. One with its own name is an earlier run
@@ -121,13 +137,14 @@ impl Peers {
 
     /// Says who this replica is, and whom it knows.
     pub fn presence(&self) -> Presence {
-        let sighting = |Peer { id, name, heard_at, .. }| Sighting {
-            id,
-            name,
-            millis_ago: heard_at.elapsed().as_millis() as u64,
+        let sighting = |peer: &Peer| Sighting {
+            id: peer.id,
+            name: peer.name.clone(),
+            millis_ago: peer.heard_at.elapsed().as_millis() as u64,
+            gone: peer.stopped || peer.replaced,
         };
-        let (Peer { name, version, .. }, others) = (self.own(), self.with_watchers());
-        let others = others.into_iter().map(sighting).collect();
+        let (Peer { name, version, .. }, known) = (self.own(), self.known.lock());
+        let others = known.lost.iter().chain(known.others.values()).map(sighting).collect();
         Presence { from: self.id, name, version, others, ..Presence::default() }
     }
 
@@ -142,10 +159,15 @@ impl Peers {
                 .values_mut()
                 .filter(|peer| !peer.stopped)
                 .for_each(|peer| peer.heard_at = now);
-            for Sighting { id, name, millis_ago } in
+            // One that was lost may have come back and stopped while this replica was away.
+            known.lost.clear();
+            for Sighting { id, name, millis_ago, gone } in
                 last.iter().flat_map(|last| last.others.clone())
             {
-                self.add(known, id, name, ago(Duration::from_millis(millis_ago)));
+                let heard_at = ago(Duration::from_millis(millis_ago));
+                self.add(known, id, name, heard_at)
+                    .into_iter()
+                    .for_each(|peer| peer.replaced = gone);
             }
         });
         if let Some(mut last) = last {
@@ -162,10 +184,17 @@ impl Peers {
             // The others' silence counts only while our own writes come back on time. After a freeze,
             // theirs may be waiting to be read.
             if from == self.id && now - std::mem::replace(&mut known.echoed_at, now) < LOST_AFTER {
-                known.others.retain(|_, peer| now - peer.heard_at < self.timeout);
+                let silent =
+                    known.others.extract_if(.., |_, peer| now - peer.heard_at >= self.timeout);
+                known.lost.extend(
+                    silent.map(|(_, peer)| peer).filter(|peer| !peer.stopped && !peer.replaced),
+                );
+                known.lost.drain(..known.lost.len().saturating_sub(PEERS / 2));
             }
+            known.lost.retain(|peer| peer.name != name && now - peer.heard_at < MISSED_FOR);
+            known.others.values_mut().for_each(|peer| peer.replaced |= peer.name == name);
             let Some(peer) = self.add(known, from, name, now) else { return };
-            (peer.version, peer.streams) = (version, streams);
+            (peer.version, peer.streams, peer.replaced) = (version, streams, false);
             match peer_message {
                 Some(PeerMessage::Goodbye(Goodbye { linger_millis })) => {
                     // It is forgotten as a silent one is, when its time to linger is up.

@@ -18,7 +18,7 @@ use super::{
     peers::Peers,
 };
 use crate::{
-    model::{Awaited, Host, InstanceKey, Scope, WatcherInfo},
+    model::{Awaited, Host, InstanceKey, Scope, Tally, WatcherInfo},
     registry::{
         LocalWatchers,
         waits::{Pass, WatcherCursor, WatcherPage, WatcherSet},
@@ -53,8 +53,8 @@ async fn reply_to(id: u64, messages: &mut Receiver<(u64, PeerMessage)>) -> (u64,
 fn add(Pass { result, took_time }: &mut Pass, reply: Reply) {
     *took_time |= reply.took_time;
     result.behind += reply.behind as usize;
-    result.done.confirmed += reply.confirmed as usize;
-    result.done.assumed += reply.assumed as usize;
+    result.done.confirmed.add(reply.confirmed as usize, reply.confirmed_names);
+    result.done.assumed.add(reply.assumed as usize, reply.assumed_names);
     result.watchers.extend(reply.watchers.into_iter().map(Into::into));
 }
 
@@ -73,7 +73,7 @@ impl WatcherSet for AllWatchers {
     /// A page has the watchers of one replica. The replicas follow each other by id.
     async fn page(
         &self,
-        scope: &Scope,
+        scope: Option<&Scope>,
         only_lagging: bool,
         (first, start): WatcherCursor,
     ) -> WatcherPage {
@@ -86,8 +86,11 @@ impl WatcherSet for AllWatchers {
         let question = PeerMessage::Watchers(WatchersQuestion {
             id,
             replica: peer.id,
-            group: scope.group.clone(),
-            appname: scope.app.as_ref().map_or("", |app| app.appname()).into(),
+            group: scope.map_or("", |scope| &scope.group).into(),
+            appname: scope
+                .and_then(|scope| scope.app.as_ref())
+                .map_or("", |app| app.appname())
+                .into(),
             start: if peer.id == first { start as u64 } else { 0 },
             only_lagging,
         });
@@ -197,8 +200,9 @@ impl AllWatchers {
             }
             PeerMessage::Watchers(asked) => {
                 let scope = Scope::new(&asked.group, &asked.appname).ok()?;
+                let scope = (!asked.group.is_empty()).then_some(&scope);
                 let page =
-                    self.local.page(&scope, asked.only_lagging, (0, asked.start as usize)).await;
+                    self.local.page(scope, asked.only_lagging, (0, asked.start as usize)).await;
                 let next = page.next.map(|(_, next)| next as u64);
                 Some(Reply { next, watchers: self.encode(page.watchers), ..Reply::default() })
             }
@@ -208,10 +212,17 @@ impl AllWatchers {
 
     async fn own_pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Reply {
         let Pass { result, took_time } = self.local.pass(awaited, newcomers_only, deadline).await;
-        let [behind, confirmed, assumed] =
-            [result.behind, result.done.confirmed, result.done.assumed].map(|n| n as u64);
-        let watchers = self.encode(result.watchers);
-        Reply { watchers, took_time, behind, confirmed, assumed, ..Reply::default() }
+        let Tally { confirmed, assumed } = result.done;
+        Reply {
+            watchers: self.encode(result.watchers),
+            took_time,
+            behind: result.behind as u64,
+            confirmed: confirmed.count as u64,
+            confirmed_names: confirmed.names,
+            assumed: assumed.count as u64,
+            assumed_names: assumed.names,
+            ..Reply::default()
+        }
     }
 
     fn encode(&self, watchers: Vec<WatcherInfo>) -> Vec<WatcherValue> {

@@ -1,6 +1,6 @@
 //! `livelist.v1.Admin`, for grpcurl, the command line and the dashboard alike.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, ops::Bound, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use prost::Message;
@@ -147,6 +147,7 @@ impl AdminService {
             stale: self.registry.is_stale(),
             token_name: grant.name(),
             token_covers: grant.apps.to_string(),
+            token_groups: grant.apps.named_groups(),
             may_steer: grant.has(Right::Admin).is_ok(),
             covers_all: grant.apps.allows_all(),
             grpc_port: self.listener.port.into(),
@@ -184,9 +185,13 @@ impl AdminService {
                 .filter(|key| scope.covers(&key.app()))
                 .ok_or_else(bad_page_token)
         };
-        let after =
-            Some(&*request.page_token).filter(|token| !token.is_empty()).map(parse).transpose()?;
-        let (rows, mut last) = self.registry.inspect().instances(scope, after, size).await;
+        let start = match (&*request.page_token, &*request.from_address, &scope.app) {
+            ("", "", _) | ("", _, None) => Bound::Unbounded,
+            ("", address, Some(app)) => Bound::Included(app.instance(address)?),
+            (token, ..) => Bound::Excluded(parse(token)?),
+        };
+        let (rows, mut last) = self.registry.inspect().instances(scope, start, size).await;
+        let rows = self.registry.inspect().with_shares(rows).await;
         let (mut instances, mut bytes) = (Vec::new(), 0);
         for details in rows {
             let key = details.key.clone();
@@ -198,6 +203,20 @@ impl AdminService {
         }
         let next_page_token = last.as_ref().map_or("", InstanceKey::as_str).into();
         Ok(ListInstancesResponse { instances, next_page_token })
+    }
+
+    pub async fn get_app_history(
+        &self,
+        caller: Caller,
+        request: GetAppHistoryRequest,
+    ) -> Result<GetAppHistoryResponse, Status> {
+        let app = AppKey::new(Scope::group_or_default(&request.group), &request.appname)?;
+        caller.grant.permit(Right::Read, &app)?;
+        let (periods, limit) = self.registry.inspect().app_history(app).await;
+        Ok(GetAppHistoryResponse {
+            periods: periods.into_iter().map(rows::period).collect(),
+            limited_by: limit.map_or("", Into::into).into(),
+        })
     }
 
     async fn event_page(

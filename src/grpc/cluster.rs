@@ -36,11 +36,19 @@ impl ClusterService {
         caller.grant.permit_all(Right::Read)?;
         let Some(peers) = &self.peers else { return Ok(ListReplicasResponse::default()) };
         let counts = self.registry.inspect().counts();
-        let own = Peer { streams: (counts.attached + counts.watchers) as u64, ..peers.own() };
-        let mut replicas =
-            vec![replica(own, if self.registry.is_stale() { "cut off" } else { "serving" })];
-        for peer in peers.others() {
-            let state = if peer.heard_at.elapsed() < SILENT_AFTER { "serving" } else { "silent" };
+        let (is_current, timeout) =
+            (self.registry.is_current(), self.registry.settings().dead_timeout);
+        let mut replicas = vec![Replica {
+            streams: (counts.attached + counts.watchers) as u32,
+            ..replica(peers.own(), if self.registry.is_stale() { "cut off" } else { "serving" })
+        }];
+        for peer in peers.roll() {
+            let state = match peer.heard_at.elapsed() {
+                _ if !is_current => "unknown",
+                silence if silence < SILENT_AFTER => "serving",
+                silence if silence < timeout => "silent",
+                _ => "lost",
+            };
             replicas.push(replica(peer, state));
         }
         replicas.sort_by(|a, b| a.name.cmp(&b.name));

@@ -44,6 +44,7 @@ impl HostService {
         let emptied = self.registry.inspect().emptied_by_drains(keys.clone()).await;
         let mut reply = DrainHostResponse {
             changed,
+            host: host.to_string(),
             addresses: keys.len() as u32,
             emptied_apps: emptied
                 .iter()

@@ -109,6 +109,7 @@ routes! {
         DeregisterAndWait => unary(waiting.deregister_and_wait),
         StopAndWait => unary(waiting.stop_and_wait),
         DrainAndWait => unary(waiting.drain_and_wait),
+        Wait => unary(waiting.wait),
         ListWatchers => unary(watching.list_watchers),
     }
     "livelist.v1.Cluster" {
@@ -130,6 +131,7 @@ routes! {
         GetOverview => unary(admin.get_overview),
         ListApps => unary(admin.list_apps),
         ListInstances => unary(admin.list_instances),
+        GetAppHistory => unary(admin.get_app_history),
         ListEvents => unary(admin.list_events),
         WatchEvents => streaming(admin.watch_events),
         Drain => unary(admin.drain),

@@ -4,8 +4,8 @@ use super::xds;
 use crate::{
     model::{self, InstanceId, InstanceKey, Overrides, Weight},
     notices,
-    proto::{App, Event, Instance, Notice, Settings},
-    registry::{AppSummary, Details},
+    proto::{App, Event, Instance, Notice, Period, Settings},
+    registry::{self, AppSummary, Details},
 };
 
 pub fn app(summary: AppSummary) -> App {
@@ -44,6 +44,8 @@ pub fn instance(details: Details) -> Instance {
         caller: details.remark.caller().into(),
         drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
         drained_alone: details.drained_alone,
+        overdue: details.overdue,
+        share: details.share,
         weight: details.attributes.weight.get(),
         settings: details.overrides.map(settings),
         ..Instance::default()
@@ -74,10 +76,18 @@ pub fn event(event: &model::Event) -> Event {
         kind: kind.into(),
         reason: reason.into(),
         last_heartbeat: event.last_heartbeat.text(),
+        peer: event.peer.map(|ip| ip.to_string()).unwrap_or_default(),
         operator_reason: event.remark.reason().into(),
         token_name: event.remark.token_name().into(),
         caller: event.remark.caller().into(),
     }
+}
+
+pub fn period(period: registry::Period) -> Period {
+    let registry::Period { start, length, joins, crashes, drains } = period;
+    let [listed, least, most] =
+        length.map_or([None; 3], |it| [it.at_end, it.least, it.most].map(Some));
+    Period { time: start.text(), listed, least, most, joins, crashes, drains }
 }
 
 pub fn notice(notices::Notice { kind, subject, cause }: notices::Notice) -> Notice {

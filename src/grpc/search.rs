@@ -28,11 +28,12 @@ impl SearchService {
         caller.grant.has(Right::Read)?;
         let limit =
             if request.limit == 0 { DEFAULT_FOUND } else { MAX_FOUND.min(request.limit as usize) };
-        let found = self
+        let mut found = self
             .0
             .inspect()
             .find(search_text(&request.text)?, caller.grant.apps.clone(), limit)
             .await;
+        found.addresses.first = self.0.inspect().with_shares(found.addresses.first).await;
         let (apps, app_total) = worded(found.apps, rows::app);
         let (instances, instance_total) = worded(found.addresses, rows::instance);
         let (departures, departure_total) = worded(found.departures, |event| rows::event(&event));

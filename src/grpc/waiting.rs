@@ -7,10 +7,12 @@ use tonic::Status;
 use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
-    model::{AppKey, Awaited, Field, InstanceId, InstanceKey, Invalid, Scope, WatcherInfo, limits},
+    model::{
+        AppKey, Awaited, Field, Host, InstanceId, InstanceKey, Invalid, Scope, WatcherInfo, limits,
+    },
     proto::{
         ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, StopAndWaitRequest,
-        WaitResponse, WaitResult, Watcher,
+        WaitRequest, WaitResponse, WaitResult, Watcher,
     },
     registry::{Command, Outcome, Registry, Waited},
 };
@@ -58,8 +60,10 @@ pub async fn run_wait(
     };
     Ok(WaitResult {
         done: waited.is_done(),
-        watchers_confirmed: waited.done.confirmed as u32,
-        watchers_assumed: waited.done.assumed as u32,
+        watchers_confirmed: waited.done.confirmed.count as u32,
+        confirmed_names: waited.done.confirmed.names,
+        watchers_assumed: waited.done.assumed.count as u32,
+        assumed_names: waited.done.assumed.names,
         restarted: waited.restarted,
         waiting_for_xxl_admin: waited.watchers.iter().any(crate::xxl::is_admin),
         still_listed: waited.still_listed.map_or("", Into::into).into(),
@@ -87,7 +91,7 @@ impl WaitService {
         let changed = self.instances.deregister(caller.clone(), instance).await?.removed;
         Ok(WaitResponse {
             changed,
-            wait: Some(self.wait(&caller, &key, limit).await?),
+            wait: Some(self.wait_for(&caller, &key, limit).await?),
             emptied: false,
         })
     }
@@ -102,7 +106,7 @@ impl WaitService {
         caller.grant.permit_instance(Right::Register, &key)?;
         let outcome =
             self.registry.change_with(Command::Stop(key.clone(), id), caller.remark("")?).await?;
-        let wait = Some(self.wait(&caller, &key, limit).await?);
+        let wait = Some(self.wait_for(&caller, &key, limit).await?);
         Ok(WaitResponse { changed: outcome != Outcome::Unchanged, wait, emptied: false })
     }
 
@@ -119,10 +123,35 @@ impl WaitService {
         )?;
         let ChangeResponse { changed, emptied, .. } =
             self.admin.drain(caller.clone(), instance).await?;
-        Ok(WaitResponse { changed, wait: Some(self.wait(&caller, &key, limit).await?), emptied })
+        Ok(WaitResponse {
+            changed,
+            wait: Some(self.wait_for(&caller, &key, limit).await?),
+            emptied,
+        })
     }
 
-    async fn wait(
+    pub async fn wait(&self, caller: Caller, request: WaitRequest) -> Result<WaitResult, Status> {
+        let WaitRequest { group, appname, address, host, wait_millis } = request;
+        let (awaited, limit) = (
+            if host.is_empty() {
+                let key = InstanceKey::new(Scope::group_or_default(&group), &appname, &address)?;
+                caller.grant.permit_instance(Right::Read, &key)?;
+                Awaited::Address(key)
+            } else {
+                Field::Address.check(address.is_empty(), "must not be given beside a host")?;
+                caller.grant.permit_all(Right::Read)?;
+                Awaited::Host(Host::new(&host)?)
+            },
+            limit(wait_millis)?,
+        );
+        // The change may have been made at another replica.
+        if !self.registry.inspect().catch_up().await {
+            return Err(Status::unavailable("this replica is cut off from etcd"));
+        }
+        run_wait(&self.streams, &caller, self.registry.waits().wait(&awaited, limit)).await
+    }
+
+    async fn wait_for(
         &self,
         caller: &Caller,
         key: &InstanceKey,
@@ -133,7 +162,11 @@ impl WaitService {
             run_wait(&self.streams, caller, self.registry.waits().wait(&awaited, limit)).await?;
         Ok(match caller.grant.permit_instance(Right::Read, key) {
             Ok(()) => result,
-            Err(_) => WaitResult { watchers: Vec::new(), silent_replicas: Vec::new(), ..result },
+            Err(_) => {
+                let (watchers, silent_replicas, confirmed_names, assumed_names) =
+                    Default::default();
+                WaitResult { watchers, silent_replicas, confirmed_names, assumed_names, ..result }
+            }
         })
     }
 }

@@ -18,6 +18,7 @@ use super::{
     waiting::watcher,
 };
 use crate::{
+    auth::Right,
     model::{Field, InstanceKey, LastSeen, limits, watcher_name, watcher_problem},
     proto::*,
     registry::{Form, Profile, Registry, Reporter, Watch},
@@ -157,9 +158,15 @@ impl WatchService {
         caller: Caller,
         request: ListWatchersRequest,
     ) -> Result<ListWatchersResponse, Status> {
-        let scope = caller.scope(&request.group, &request.appname)?;
-        let cursor = pair_in_token(&request.page_token)?.unwrap_or_default();
-        let page = self.registry.waits().watchers(&scope, request.only_lagging, cursor).await;
+        caller.grant.has(Right::Read)?;
+        let scope = (!request.all_groups)
+            .then(|| caller.scope(&request.group, &request.appname))
+            .transpose()?;
+        let (visible, cursor) = (
+            (scope.as_ref(), &caller.grant.apps),
+            pair_in_token(&request.page_token)?.unwrap_or_default(),
+        );
+        let page = self.registry.waits().watchers(visible, request.only_lagging, cursor).await;
         Ok(ListWatchersResponse {
             next_page_token: token_of_pair(page.next),
             silent_replica: page.silent_server,

@@ -1,6 +1,6 @@
 //! The routes for monitoring: health, metrics, and Prometheus's HTTP service discovery.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, ops::Bound, sync::Arc};
 
 use axum::{
     body::{Body, Bytes},
@@ -79,7 +79,11 @@ pub async fn discovery(
     let pages = stream::unfold(Some(None), move |after| {
         let (app, scope) = (app.clone(), scope.clone());
         async move {
-            let (rows, last) = app.registry.inspect().instances(scope, after?, limits::BATCH).await;
+            let (rows, last) = app
+                .registry
+                .inspect()
+                .instances(scope, after?.map_or(Bound::Unbounded, Bound::Excluded), limits::BATCH)
+                .await;
             Some((rows, last.map(Some)))
         }
     });

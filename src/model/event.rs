@@ -1,5 +1,7 @@
 //! Joins, departures and operator actions.
 
+use std::net::IpAddr;
+
 use super::{
     host::Host,
     names::{AppKey, InstanceKey},
@@ -98,15 +100,17 @@ pub struct Event {
     pub time: WallTime,
     pub kind: EventKind,
     pub subject: Subject,
-    /// Set for a departure, if it is known.
+    /// These two are set for a departure, if they are known.
     pub last_heartbeat: WallTime,
+    pub peer: Option<IpAddr>,
     /// Set for what a caller did to a list, other than join it.
     pub remark: Remark,
 }
 
 impl Event {
     pub fn new(time: WallTime, kind: EventKind, subject: Subject) -> Self {
-        Self { time, kind, subject, last_heartbeat: WallTime::default(), remark: Remark::default() }
+        let (last_heartbeat, peer, remark) = Default::default();
+        Self { time, kind, subject, last_heartbeat, peer, remark }
     }
 
     pub fn of_app(time: WallTime, kind: EventKind, app: AppKey) -> Self {

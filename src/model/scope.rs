@@ -61,6 +61,15 @@ impl AppFilter {
         self.groups.matches(group)
     }
 
+    /// The groups that it names with no wildcard, after the default group if it allows that.
+    pub fn named_groups(&self) -> Vec<String> {
+        let default = Scope::group_or_default("");
+        let patterns =
+            self.groups.0.iter().flat_map(|patterns| patterns.iter().map(WildMatch::pattern));
+        let named = patterns.filter(|name| name != default && !name.contains(['*', '?']));
+        self.allows_group(default).then(|| default.into()).into_iter().chain(named).collect()
+    }
+
     pub fn allows(&self, group: &str, appname: &str) -> bool {
         self.allows_group(group) && self.apps.matches(appname)
     }

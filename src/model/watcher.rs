@@ -32,12 +32,26 @@ pub enum Awaited {
     Host(Host),
 }
 
+/// A number of watchers, and the names of the first few.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Count {
+    pub count: usize,
+    pub names: Vec<String>,
+}
+
+impl Count {
+    pub fn add(&mut self, count: usize, names: impl IntoIterator<Item = String>) {
+        self.count += count;
+        self.names.extend(names.into_iter().take(10 - self.names.len()));
+    }
+}
+
 /// The watchers that are done with a removal.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Tally {
-    pub confirmed: usize,
+    pub confirmed: Count,
     /// Those that do not confirm, and have had their time to settle.
-    pub assumed: usize,
+    pub assumed: Count,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -4,7 +4,7 @@
 //! the lock, and does its work after letting go.
 
 use std::{
-    ops::Bound,
+    ops::{Bound, RangeBounds},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -266,12 +266,12 @@ impl App {
         )
     }
 
-    /// The first `limit` addresses after `after` that are registered, or that an operator has named.
-    pub fn known(&self, after: Option<&InstanceKey>, limit: usize) -> Vec<&InstanceKey> {
-        let rest = (after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded);
+    /// The first `limit` addresses from `start` on that are registered, or that an operator has named.
+    pub fn known(&self, start: Bound<&InstanceKey>, limit: usize) -> Vec<&InstanceKey> {
+        let rest = (start, Bound::Unbounded);
         let members = self.members.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
         let drained = self.drained.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
-        let pinned = self.pinned().iter().filter(|key| Some(*key) > after);
+        let pinned = self.pinned().iter().filter(|key| rest.contains(*key));
         let overridden =
             self.overrides.range::<_, InstanceKey>(rest).map(|(key, _)| key).take(limit);
         let mut keys: Vec<_> = members.chain(drained).chain(overridden).chain(pinned).collect();
@@ -306,6 +306,15 @@ impl App {
 
     pub fn has_member(&self, key: &InstanceKey) -> bool {
         self.members.contains_key(key)
+    }
+
+    pub fn is_serving(&self, key: &InstanceKey) -> bool {
+        self.members.get(key).is_some_and(Spec::is_serving)
+    }
+
+    /// Whether its endpoint has a drain, in any spelling, besides that of its host.
+    pub fn is_drained_alone(&self, key: &InstanceKey) -> bool {
+        !self.drained.is_empty() && self.in_any_spelling(key, Self::has_own_drain)
     }
 
     pub fn change_drained(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Drained)) {

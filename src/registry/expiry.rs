@@ -70,7 +70,8 @@ pub fn departure(
     now: Now,
 ) -> Vec<Write> {
     let event = Event::of_instance(now.wall, EventKind::Left(why), key);
-    let event = Event { last_heartbeat: state.last_heard(key, now), remark, ..event };
+    let peer = state.catalog.record(key).and_then(|record| record.peer);
+    let event = Event { last_heartbeat: state.last_heard(key, now), peer, remark, ..event };
     vec![Write::Event(event), Write::Delete(Key::Instance(key.clone()))]
 }
 

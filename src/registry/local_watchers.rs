@@ -79,7 +79,7 @@ impl WatcherSet for LocalWatchers {
 
     async fn page(
         &self,
-        scope: &Scope,
+        scope: Option<&Scope>,
         only_lagging: bool,
         (server, mut start): WatcherCursor,
     ) -> WatcherPage {

@@ -45,8 +45,8 @@ pub use self::{
     journal::Cursor,
     local_watchers::LocalWatchers,
     read::{
-        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Reporter,
-        Update, Watch,
+        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Period,
+        Reporter, Update, Watch,
     },
     settings::Settings,
     shared::SharedState,
@@ -148,6 +148,11 @@ impl Registry {
 
     pub fn is_stale(&self) -> bool {
         *self.shared.staleness.borrow()
+    }
+
+    /// Unlike [`Self::is_stale`], this is false from the first moment of an interruption.
+    pub fn is_current(&self) -> bool {
+        self.shared.read(|state, _| state.is_current())
     }
 
     pub async fn change(&self, command: Command) -> Answer {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{task::coop::consume_budget, time::Instant};
 
 use super::{read::awaited_addresses, shared::SharedState};
-use crate::model::{Awaited, Scope, Tally, WatcherInfo, limits};
+use crate::model::{AppFilter, Awaited, Scope, Tally, WatcherInfo, limits};
 
 /// Why an address is on its app's list.
 #[derive(Debug, Clone, Copy, PartialEq, strum::IntoStaticStr)]
@@ -32,7 +32,7 @@ pub struct Waited {
 
 impl Waited {
     pub fn is_done(&self) -> bool {
-        *self == Self { done: self.done, ..Self::default() }
+        *self == Self { done: self.done.clone(), ..Self::default() }
     }
 }
 
@@ -63,7 +63,13 @@ pub trait WatcherSet: Send + Sync {
     async fn pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass;
 
     /// The watchers from `start` on that are told of `scope`'s app, or of any app in its group.
-    async fn page(&self, scope: &Scope, only_lagging: bool, start: WatcherCursor) -> WatcherPage;
+    /// With no scope, those of every group.
+    async fn page(
+        &self,
+        scope: Option<&Scope>,
+        only_lagging: bool,
+        start: WatcherCursor,
+    ) -> WatcherPage;
 }
 
 pub struct Waits {
@@ -106,18 +112,20 @@ impl Waits {
         }
     }
 
-    /// A page of the watchers of `scope` that its filter lets the caller see.
+    /// A page of the watchers of `scope`, or of every group, that `filter` lets the caller see.
     pub async fn watchers(
         &self,
-        scope: &Scope,
+        (scope, filter): (Option<&Scope>, &AppFilter),
         only_lagging: bool,
         start: WatcherCursor,
     ) -> WatcherPage {
         let mut page = self.watchers.page(scope, only_lagging, start).await;
+        let is_one_app = scope.is_some_and(|scope| scope.app.is_some());
         page.watchers.retain(|watcher| match &watcher.app {
-            Some(app) => scope.covers(app),
+            Some(app) => filter.allows_app(app),
+            None if !filter.allows_group(&watcher.group) => false,
             // Two tokens that each cover only some apps may have none in common.
-            None => scope.app.is_some() || scope.filter.allows_whole_groups() || !watcher.narrowed,
+            None => is_one_app || filter.allows_whole_groups() || !watcher.narrowed,
         });
         page
     }

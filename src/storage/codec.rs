@@ -221,6 +221,7 @@ fn encode_event(event: &Event) -> EventValue {
         address: event.names().2.into(),
         last_heartbeat: event.last_heartbeat.0,
         unhealthy,
+        peer: event.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
         remark: encode_remark(&event.remark),
     }
 }
@@ -237,6 +238,7 @@ fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
         kind: if value.unhealthy { EventKind::Left(Departure::Unhealthy) } else { *kind },
         subject,
         last_heartbeat: WallTime(value.last_heartbeat),
+        peer: value.peer.parse().ok(),
         remark: decode_remark(value.remark)?,
     })
 }

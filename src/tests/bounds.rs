@@ -47,7 +47,10 @@ async fn every_long_read_lets_others_run() {
         ("groups", inspect.groups(narrow.clone()).map(drop).boxed()),
         (
             "instances",
-            inspect.instances(Scope { filter: narrow, ..scope("") }, None, 9).map(drop).boxed(),
+            inspect
+                .instances(Scope { filter: narrow, ..scope("") }, std::ops::Bound::Unbounded, 9)
+                .map(drop)
+                .boxed(),
         ),
         (
             "an app's hint",

@@ -70,7 +70,8 @@ async fn a_heartbeat_outlives_its_replica_and_a_restart_does_not_show_a_stored_t
     pass(89).await;
     assert_eq!(b.list().await, ["a"]);
     let [b] = Replica::restart([b]).await;
-    let (rows, _) = b.registry.inspect().instances(scope("app"), None, 1).await;
+    let (rows, _) =
+        b.registry.inspect().instances(scope("app"), std::ops::Bound::Unbounded, 1).await;
     assert_eq!(rows[0].record.as_ref().unwrap().0.last_heartbeat.text(), "");
 }
 

@@ -29,6 +29,7 @@ mod attaching;
 mod bounds;
 mod fake_store;
 mod heartbeats;
+mod history;
 mod hosts;
 mod large;
 mod looking;
@@ -332,7 +333,8 @@ impl Node {
     }
 
     async fn state(&self) -> InstanceState {
-        self.registry.inspect().instances(scope("app"), None, 1).await.0[0].state
+        self.registry.inspect().instances(scope("app"), std::ops::Bound::Unbounded, 1).await.0[0]
+            .state
     }
 
     async fn events(&self) -> Vec<EventKind> {

@@ -283,7 +283,8 @@ async fn after_a_restart_the_last_heartbeat_is_true_or_unknown() {
         rig.register(address).await.unwrap();
     }
     let last_heartbeats = async |rig: &Rig| -> Vec<_> {
-        let (rows, _) = rig.registry.inspect().instances(scope("app"), None, 3).await;
+        let (rows, _) =
+            rig.registry.inspect().instances(scope("app"), std::ops::Bound::Unbounded, 3).await;
         rows.into_iter().map(|row| row.record.unwrap().0.last_heartbeat).collect()
     };
     let expected = [WallTime(0), WallTime(0), last_heartbeats(&rig).await[2]];

@@ -50,7 +50,8 @@ async fn a_manual_list_finds_its_instance_under_another_spelling(a: &Node, b: &N
     assert_eq!(addresses(&unread(&mut watch).await.unwrap().lists[0]), ["http://h:1"]);
 
     assert_eq!(b.registry.standing(&key("app", "http://h:1/")), Standing::default());
-    let (rows, _) = b.registry.inspect().instances(scope("app"), None, 10).await;
+    let (rows, _) =
+        b.registry.inspect().instances(scope("app"), std::ops::Bound::Unbounded, 10).await;
     assert!(
         matches!(&rows[..], [row] if row.listed && row.record.is_some() && row.state == InstanceState::Manual)
     );

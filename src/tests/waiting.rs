@@ -228,10 +228,8 @@ async fn a_silent_watcher_stops_counting_once_it_is_back_and_has_let_go(a: &Node
     back.catch_up(&["a"]).await;
     assert!(!wait(a, 2).await.is_done());
     back.catch_up(&[]).await;
-    assert_eq!(
-        wait(a, 2).await,
-        Waited { done: Tally { confirmed: 1, assumed: 0 }, ..Waited::default() }
-    );
+    let waited = wait(a, 2).await;
+    assert_eq!((waited.is_done(), waited.done.confirmed.count), (true, 1));
     pass(1).await;
     assert_eq!(b.registry.inspect().counts().watchers, usize::from(std::ptr::eq(a, b)));
 }
@@ -240,7 +238,11 @@ async fn it_tells_how_many_confirmed_and_how_many_were_assumed(a: &Node, b: &Nod
     let _plain = [plain(a).await, plain(b).await, plain(b).await];
     let _confirming = [Scheduler::synced(a, "").await, Scheduler::synced(b, "app").await];
     let _of_another_app = Scheduler::synced(b, "other").await;
-    assert_eq!(wait(a, 1).await.done, Tally { confirmed: 2, assumed: 3 });
+    let Tally { confirmed, assumed } = wait(a, 1).await.done;
+    assert_eq!(
+        [confirmed.count, confirmed.names.len(), assumed.count, assumed.names.len()],
+        [2, 2, 3, 3]
+    );
 }
 
 async fn a_wait_for_a_host_names_the_watchers_of_all_its_addresses(a: &Node, b: &Node) {

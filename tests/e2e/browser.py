@@ -2,29 +2,41 @@
 
 import json
 import os
+import shutil
 import socket
 import threading
 import urllib.request
 from pathlib import Path
+
+from playwright.sync_api import expect
 
 from conftest import eventually, free_port
 
 A, B, C = (f"http://{host}.example.com:9999/" for host in "abc")
 
 
+AXE = Path(shutil.which("tsc")).parents[1] / "axe-core/axe.min.js"
+VIOLATIONS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .map(({id, nodes}) => [id, nodes[0].html, nodes[0].failureSummary])"""
+
+
 def picture(page, name):
-    """With PICTURES set to a directory, saves the page in light, in dark and at a phone's size."""
-    if directory := os.environ.get("PICTURES"):
-        size = page.viewport_size
-        for look, scheme, width in [
-            ("phone", "light", 380),
-            ("dark", "dark", 1360),
-            ("light", "light", 1360),
-        ]:
-            page.emulate_media(color_scheme=scheme)
-            page.set_viewport_size({"width": width, "height": 1200 if look == "phone" else 820})
+    """Checks the page's accessibility in light, in dark and at a phone's size. With PICTURES set to
+    a directory, it also saves each."""
+    size = page.viewport_size
+    page.evaluate(AXE.read_text())
+    for look, scheme, width, height in [
+        ("phone", "light", 380, 800),
+        ("dark", "dark", 1360, 820),
+        ("light", "light", 1360, 820),
+    ]:
+        page.emulate_media(color_scheme=scheme)
+        page.set_viewport_size({"width": width, "height": height})
+        if directory := os.environ.get("PICTURES"):
             page.screenshot(path=Path(directory) / f"{name}-{look}.png")
-        page.set_viewport_size(size)
+        assert not (found := page.evaluate(VIOLATIONS)), f"{name}, {look}: {found}"
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.set_viewport_size(size)
 
 
 def load(machine, items):
@@ -46,6 +58,27 @@ def row(page, address):
     return page.locator("#instances tbody tr").filter(has=page.get_by_text(address, exact=True))
 
 
+def open_app(machine, page, addresses, flags=""):
+    server = machine.serve(flags)
+    load_app(machine, "billing", addresses)
+    page.goto(f"http://{machine.http}/#app=billing")
+    expect(row(page, addresses[0])).to_be_visible()
+    return server
+
+
+def button(page, verb, address):
+    return page.get_by_role("button", name=f"{verb} {address}", exact=True)
+
+
+def steer(page, verb, address, reason=""):
+    button(page, verb, address).click()
+    confirm(page, verb, reason)
+
+
+def result(page):
+    return page.locator("#results li").first
+
+
 def confirm(page, verb, reason=""):
     page.get_by_label("Reason").fill(reason)
     page.get_by_role("dialog").get_by_role("button", name=verb, exact=True).click()
@@ -64,25 +97,25 @@ def wait_for_port(port):
     eventually(is_open)
 
 
-def nginx(machine, locations):
+def nginx(machine, locations, upstreams=""):
     """Starts nginx with these blocks and otherwise its defaults, and returns its host and port."""
     port = free_port()
     (machine.dir / "nginx.conf").write_text(
         "daemon off; master_process off; pid nginx.pid; events {} "
-        f"http {{ access_log off; server {{ listen 127.0.0.1:{port}; {locations} }} }}"
+        f"http {{ access_log off; {upstreams} server {{ listen 127.0.0.1:{port}; {locations} }} }}"
     )
     machine.spawn(f"nginx -p {machine.dir} -c nginx.conf -e stderr")
     wait_for_port(port)
     return f"registry.test:{port}"
 
 
-def etcd(machine):
+def etcd(machine, flags=""):
     """Starts one member, and returns the flag that makes a replica of it."""
     client, peer = free_port(), f"http://127.0.0.1:{free_port()}"
     url = f"http://127.0.0.1:{client}"
     machine.spawn(
         f"etcd --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls {peer} "
-        f"--initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        f"--initial-advertise-peer-urls {peer} --initial-cluster default={peer} {flags}"
     )
     wait_for_port(client)
     return f"--etcd 127.0.0.1:{client}"

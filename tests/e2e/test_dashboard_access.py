@@ -1,12 +1,25 @@
 """The dashboard with tokens, and behind nginx."""
 
+import re
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
-from browser import A, B, confirm, load, load_app, nginx, picture, row, sign_in
-from conftest import free_port
+from browser import (
+    A,
+    B,
+    button,
+    confirm,
+    load,
+    load_app,
+    nginx,
+    picture,
+    result,
+    row,
+    sign_in,
+)
+from conftest import ROOT, free_port
 
 
 def write_token(machine, rights, apps):
@@ -36,8 +49,10 @@ def test_a_reader_gets_no_buttons_and_a_refused_link_is_no_dead_end(machine, pag
     guarded(machine, page, "read", ["billing"])
     sign_in(page, "wrong")
     expect(page.get_by_role("alert")).to_contain_text("the token is wrong")
+    expect(page.get_by_label("Enter a token")).to_be_focused()
     picture(page, "sign-in")
     sign_in(page, "mine")
+    expect(page.get_by_role("searchbox")).to_be_focused()
     expect(row(page, A)).to_be_visible()
     expect(page.get_by_role("button")).to_have_text(["Forget token"])
     for link, refusal in [
@@ -54,9 +69,9 @@ def test_a_reader_gets_no_buttons_and_a_refused_link_is_no_dead_end(machine, pag
 def test_what_a_token_may_no_longer_see_is_gone_at_once(machine, page):
     server = guarded(machine, page, "admin", ["*"])
     sign_in(page, "mine")
-    row(page, B).get_by_role("button").click()
+    button(page, "Drain", B).click()
     confirm(page, "Drain")
-    expect(row(page, B)).to_contain_text("Drained.")
+    expect(result(page)).to_contain_text("Every scheduler has let go")
     row(page, B).get_by_role("button", name="Undrain").click()
     write_token(machine, "admin", ["billing"])
     server.child.send_signal(signal.SIGHUP)
@@ -89,9 +104,9 @@ def test_it_works_behind_nginx(machine, page, location, url):
     site = nginx(machine, f"location {location} {{ {login} proxy_pass http://{machine.http}/; }}")
     page.goto(url.format(site=site))
     sign_in(page, "secret")
-    row(page, A).get_by_role("button").click()
+    button(page, "Drain", A).click()
     confirm(page, "Drain")
-    expect(row(page, A)).to_contain_text("Drained.")
+    expect(result(page)).to_contain_text("Every scheduler has let go")
 
 
 def test_two_registries_on_one_host_never_get_each_others_token(machine, page):
@@ -114,3 +129,38 @@ def test_two_registries_on_one_host_never_get_each_others_token(machine, page):
     sign_in(page, "second")
     expect(page.locator("#connection")).to_have_text("Live")
     assert "second" in sent and "first" not in sent
+
+
+def test_it_works_under_the_documented_prefix(machine, page):
+    block = re.search("`(location /livelist/.*)`", (ROOT / "docs/deploying.md").read_text())[1]
+    machine.serve()
+    load_app(machine, "billing", [A])
+    site = nginx(machine, block, f"upstream livelist_http {{ server {machine.http}; }}")
+    page.goto(f"http://{site.replace('registry.test', 'localhost')}/livelist/")
+    expect(row(page, A)).to_be_visible()
+
+
+@pytest.mark.parametrize(
+    ("groups", "shown"), [("staging", "--group STAGING"), ("stag*", "in groups STAG*")]
+)
+def test_a_token_for_a_group_that_is_still_empty_is_not_refused(machine, page, groups, shown):
+    (machine.dir / "tokens").write_text(
+        f"[[tokens]]\ntoken = 'mine'\nrights = ['read']\napps = ['*']\ngroups = ['{groups}']"
+    )
+    machine.serve("--token-file tokens")
+    page.goto(f"http://{machine.http}/")
+    sign_in(page, "mine")
+    expect(page.locator("main")).to_contain_text(shown)
+    expect(page.locator(".refusal")).to_have_count(0)
+
+
+def test_a_reason_outlasts_the_token_that_it_was_typed_under(machine, page):
+    server = guarded(machine, page, "admin", ["*"])
+    sign_in(page, "mine")
+    button(page, "Drain", A).click()
+    page.get_by_label("Reason").fill("a long story")
+    (machine.dir / "tokens").write_text((machine.dir / "tokens").read_text().replace("mine", "new"))
+    server.child.send_signal(signal.SIGHUP)
+    sign_in(page, "new")
+    button(page, "Drain", A).click()
+    expect(page.get_by_label("Reason")).to_have_value("a long story")

@@ -343,10 +343,11 @@ async fn a_failed_wait_names_who_is_not_done(fleet: Fleet) {
         .await
         .fails_with("prompt at 127.0.0.1 (disconnected; 1 behind");
     let repeated = a.cli(&format!("deregister app {B} --wait --json")).await.ok();
-    assert!(
-        repeated.starts_with(r#"{"removed":false,"wait":{"behind":0,"done":true"#),
-        "{repeated}"
-    );
+    let repeated: serde_json::Value = serde_json::from_str(&repeated).unwrap();
+    assert!(repeated["removed"] == false && repeated["wait"]["done"] == true, "{repeated}");
+    let (address, appname) = (B.to_owned(), "app".to_owned());
+    let wait = WaitRequest { appname, address, ..Default::default() };
+    assert!(b.waits().wait(wait).await.unwrap().get_ref().done);
     a.cli(&format!("pin app {B}")).await.ok();
     a.cli(&format!("deregister app {B} --wait=1h")).await.fails_with("a manual list keeps it");
 }

@@ -38,7 +38,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         result.map_or_else(|status| status.code(), |_| Code::Ok)
     }
     let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
-    let mut watchers = watchers_client::WatchersClient::new(api.0.clone());
+    let mut watchers = api.waits();
     let mut hosts = hosts_client::HostsClient::new(api.0.clone());
     let mut search = search_client::SearchClient::new(api.0.clone());
     let absent = DeregisterRequest {
@@ -175,6 +175,18 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .await,
             ),
         ),
+        ("Wait", true, {
+            let (appname, address) = ("mail".into(), A.into());
+            code(
+                watchers
+                    .wait(WaitRequest { appname, address, wait_millis: 1, ..Default::default() })
+                    .await,
+            )
+        }),
+        ("GetAppHistory", true, {
+            let request = GetAppHistoryRequest { appname: "mail".into(), ..Default::default() };
+            code(api.admin().get_app_history(request).await)
+        }),
         ("StopAndWait", true, {
             let DeregisterRequest { group, appname, address, .. } = absent.clone();
             let request = StopAndWaitRequest {
@@ -207,6 +219,7 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
     let (app, address) =
         (r#"{"appname":"mail"}"#, format!(r#"{{"appname":"mail","address":"{A}"}}"#));
     let waited = format!(r#"{{"instance":{address},"wait_millis":1}}"#);
+    let weighted = address.replace('}', r#","weight":5}"#);
     let (xxl, mut outcomes) = (xxl_body("mail", A), Vec::new());
     for (path, scoped, body) in [
         ("/api/registry", true, &*xxl),
@@ -218,7 +231,11 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         ("/admin/ListEvents", true, app),
         ("/admin/Drain", true, &address),
         ("/admin/DrainAndWait", true, &waited),
+        ("/admin/Wait", true, &address),
         ("/admin/Undrain", true, &address),
+        ("/admin/Set", true, &weighted),
+        ("/admin/Unset", true, &address),
+        ("/admin/GetAppHistory", true, app),
         ("/admin/ListWatchers", true, app),
         ("/admin/ListReplicas", true, "{}"),
         ("/admin/ListProblems", false, "{}"),
@@ -287,7 +304,8 @@ async fn one_check_guards_every_rpc_and_route() {
             only(
                 ["List", "Watch", "Follow", "Find", "Get", "Export", "metrics", "discovery"]
                     .iter()
-                    .any(|part| name.contains(part)),
+                    .any(|part| name.contains(part))
+                    || name.trim_start_matches("/admin/") == "Wait",
             )
         }),
         (Some("s3cret-staging"), |name, scoped| only(!scoped && !name.contains("ListApps"))),
@@ -323,6 +341,22 @@ async fn one_check_guards_every_rpc_and_route() {
     }
     node.cli("health").await.ok();
     assert!(!node.process().output().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn the_watchers_of_all_groups_are_only_those_that_the_token_reads() {
+    let (node, _file) =
+        guarded(&[entry("some", r#"["read"]"#, "billing") + "groups = [\"G*\"]\n"]).await;
+    let (all, mut open) = (Api::new(&node.grpc, Some("s3cret-all")).await, Vec::new());
+    for name in ["G1/billing", "G2/", "G1/mail", "H/billing", "H/"] {
+        let (group, appname) = name.split_once('/').map(|(a, b)| (a.into(), b.into())).unwrap();
+        let request = WatchGroupRequest { group, appname, name: name.into(), ..Default::default() };
+        open.push(all.registry().watch_group(request).await.unwrap());
+    }
+    let request = ListWatchersRequest { all_groups: true, ..Default::default() };
+    let reply = Api::new(&node.grpc, Some("some")).await.waits().list_watchers(request).await;
+    let names = reply.unwrap().into_inner().watchers.into_iter().map(|watcher| watcher.name);
+    assert_eq!(Vec::from_iter(names), ["G1/billing", "G2/"]);
 }
 
 #[tokio::test]

@@ -72,8 +72,10 @@ type GetOverviewResponse struct {
 	MaySteer    bool   `protobuf:"varint,6,opt,name=may_steer,json=maySteer,proto3" json:"may_steer,omitempty"`
 	CoversAll   bool   `protobuf:"varint,7,opt,name=covers_all,json=coversAll,proto3" json:"covers_all,omitempty"`
 	// The port on which this server takes gRPC, and whether with TLS.
-	GrpcPort      uint32 `protobuf:"varint,8,opt,name=grpc_port,json=grpcPort,proto3" json:"grpc_port,omitempty"`
-	Tls           bool   `protobuf:"varint,9,opt,name=tls,proto3" json:"tls,omitempty"`
+	GrpcPort uint32 `protobuf:"varint,8,opt,name=grpc_port,json=grpcPort,proto3" json:"grpc_port,omitempty"`
+	Tls      bool   `protobuf:"varint,9,opt,name=tls,proto3" json:"tls,omitempty"`
+	// Groups that the token is known to cover, whether or not they have an app.
+	TokenGroups   []string `protobuf:"bytes,10,rep,name=token_groups,json=tokenGroups,proto3" json:"token_groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +171,13 @@ func (x *GetOverviewResponse) GetTls() bool {
 		return x.Tls
 	}
 	return false
+}
+
+func (x *GetOverviewResponse) GetTokenGroups() []string {
+	if x != nil {
+		return x.TokenGroups
+	}
+	return nil
 }
 
 type Sample struct {
@@ -467,8 +476,10 @@ type ListInstancesRequest struct {
 	// Empty means every app of the group.
 	Appname string `protobuf:"bytes,2,opt,name=appname,proto3" json:"appname,omitempty"`
 	// The most instances to return; 0 means 1,000, which is also the limit.
-	PageSize      uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// With an appname and no page_token: starts at this address, or at the next one.
+	FromAddress   string `protobuf:"bytes,5,opt,name=from_address,json=fromAddress,proto3" json:"from_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -527,6 +538,13 @@ func (x *ListInstancesRequest) GetPageSize() uint32 {
 func (x *ListInstancesRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListInstancesRequest) GetFromAddress() string {
+	if x != nil {
+		return x.FromAddress
 	}
 	return ""
 }
@@ -626,7 +644,12 @@ type Instance struct {
 	Weight    uint32 `protobuf:"varint,21,opt,name=weight,proto3" json:"weight,omitempty"`
 	OwnWeight uint32 `protobuf:"varint,22,opt,name=own_weight,json=ownWeight,proto3" json:"own_weight,omitempty"`
 	// Set if an operator has made any. The labels above are the executor's own.
-	Settings      *Settings `protobuf:"bytes,23,opt,name=settings,proto3" json:"settings,omitempty"`
+	Settings *Settings `protobuf:"bytes,23,opt,name=settings,proto3" json:"settings,omitempty"`
+	// Silent for over half its timeout, whatever its state.
+	Overdue bool `protobuf:"varint,24,opt,name=overdue,proto3" json:"overdue,omitempty"`
+	// The part of its app's jobs that it gets from a scheduler that follows weights and has no selector,
+	// from 0 to 1. Set by ListInstances and Find.
+	Share         float64 `protobuf:"fixed64,25,opt,name=share,proto3" json:"share,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -822,6 +845,20 @@ func (x *Instance) GetSettings() *Settings {
 	return nil
 }
 
+func (x *Instance) GetOverdue() bool {
+	if x != nil {
+		return x.Overdue
+	}
+	return false
+}
+
+func (x *Instance) GetShare() float64 {
+	if x != nil {
+		return x.Share
+	}
+	return 0
+}
+
 // What an operator has set on an address.
 type Settings struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -900,6 +937,208 @@ func (x *Settings) GetCaller() string {
 	return ""
 }
 
+type GetAppHistoryRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Group         string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Appname       string                 `protobuf:"bytes,2,opt,name=appname,proto3" json:"appname,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAppHistoryRequest) Reset() {
+	*x = GetAppHistoryRequest{}
+	mi := &file_livelist_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAppHistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAppHistoryRequest) ProtoMessage() {}
+
+func (x *GetAppHistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_livelist_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAppHistoryRequest.ProtoReflect.Descriptor instead.
+func (*GetAppHistoryRequest) Descriptor() ([]byte, []int) {
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *GetAppHistoryRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *GetAppHistoryRequest) GetAppname() string {
+	if x != nil {
+		return x.Appname
+	}
+	return ""
+}
+
+type GetAppHistoryResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first, and 30 s each. The last is still running.
+	Periods []*Period `protobuf:"bytes,1,rep,name=periods,proto3" json:"periods,omitempty"`
+	// Set if the first lengths are unknown: "dropped" if the events do not reach back that far, or
+	// "manual" if a manual list was set or lifted since.
+	LimitedBy     string `protobuf:"bytes,2,opt,name=limited_by,json=limitedBy,proto3" json:"limited_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetAppHistoryResponse) Reset() {
+	*x = GetAppHistoryResponse{}
+	mi := &file_livelist_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetAppHistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetAppHistoryResponse) ProtoMessage() {}
+
+func (x *GetAppHistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_livelist_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetAppHistoryResponse.ProtoReflect.Descriptor instead.
+func (*GetAppHistoryResponse) Descriptor() ([]byte, []int) {
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GetAppHistoryResponse) GetPeriods() []*Period {
+	if x != nil {
+		return x.Periods
+	}
+	return nil
+}
+
+func (x *GetAppHistoryResponse) GetLimitedBy() string {
+	if x != nil {
+		return x.LimitedBy
+	}
+	return ""
+}
+
+type Period struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When it began.
+	Time string `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// The length of the list at its end, and the least and most within it. Unset if they are unknown.
+	Listed *uint32 `protobuf:"varint,2,opt,name=listed,proto3,oneof" json:"listed,omitempty"`
+	Least  *uint32 `protobuf:"varint,3,opt,name=least,proto3,oneof" json:"least,omitempty"`
+	Most   *uint32 `protobuf:"varint,7,opt,name=most,proto3,oneof" json:"most,omitempty"`
+	Joins  uint32  `protobuf:"varint,4,opt,name=joins,proto3" json:"joins,omitempty"`
+	// Departures other than a clean Deregister.
+	Crashes       uint32 `protobuf:"varint,5,opt,name=crashes,proto3" json:"crashes,omitempty"`
+	Drains        uint32 `protobuf:"varint,6,opt,name=drains,proto3" json:"drains,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Period) Reset() {
+	*x = Period{}
+	mi := &file_livelist_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Period) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Period) ProtoMessage() {}
+
+func (x *Period) ProtoReflect() protoreflect.Message {
+	mi := &file_livelist_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Period.ProtoReflect.Descriptor instead.
+func (*Period) Descriptor() ([]byte, []int) {
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Period) GetTime() string {
+	if x != nil {
+		return x.Time
+	}
+	return ""
+}
+
+func (x *Period) GetListed() uint32 {
+	if x != nil && x.Listed != nil {
+		return *x.Listed
+	}
+	return 0
+}
+
+func (x *Period) GetLeast() uint32 {
+	if x != nil && x.Least != nil {
+		return *x.Least
+	}
+	return 0
+}
+
+func (x *Period) GetMost() uint32 {
+	if x != nil && x.Most != nil {
+		return *x.Most
+	}
+	return 0
+}
+
+func (x *Period) GetJoins() uint32 {
+	if x != nil {
+		return x.Joins
+	}
+	return 0
+}
+
+func (x *Period) GetCrashes() uint32 {
+	if x != nil {
+		return x.Crashes
+	}
+	return 0
+}
+
+func (x *Period) GetDrains() uint32 {
+	if x != nil {
+		return x.Drains
+	}
+	return 0
+}
+
 type ListEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Group string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -922,7 +1161,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[10]
+	mi := &file_livelist_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -934,7 +1173,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[10]
+	mi := &file_livelist_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -947,7 +1186,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListEventsRequest) GetGroup() string {
@@ -1015,7 +1254,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[11]
+	mi := &file_livelist_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1027,7 +1266,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[11]
+	mi := &file_livelist_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1040,7 +1279,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -1092,15 +1331,17 @@ type Event struct {
 	OperatorReason string `protobuf:"bytes,8,opt,name=operator_reason,json=operatorReason,proto3" json:"operator_reason,omitempty"`
 	// For an operator's action, an import or a Deregister: the name of the token, if it has one, and the
 	// IP address from which the call came.
-	TokenName     string `protobuf:"bytes,9,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
-	Caller        string `protobuf:"bytes,10,opt,name=caller,proto3" json:"caller,omitempty"`
+	TokenName string `protobuf:"bytes,9,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
+	Caller    string `protobuf:"bytes,10,opt,name=caller,proto3" json:"caller,omitempty"`
+	// Set for "left": as Instance.peer.
+	Peer          string `protobuf:"bytes,11,opt,name=peer,proto3" json:"peer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[12]
+	mi := &file_livelist_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1112,7 +1353,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[12]
+	mi := &file_livelist_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1125,7 +1366,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Event) GetTime() string {
@@ -1198,6 +1439,13 @@ func (x *Event) GetCaller() string {
 	return ""
 }
 
+func (x *Event) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
 type DrainRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Group   string                 `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
@@ -1212,7 +1460,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[13]
+	mi := &file_livelist_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1472,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[13]
+	mi := &file_livelist_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1485,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DrainRequest) GetGroup() string {
@@ -1284,7 +1532,7 @@ type SetRequest struct {
 
 func (x *SetRequest) Reset() {
 	*x = SetRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[14]
+	mi := &file_livelist_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1544,7 @@ func (x *SetRequest) String() string {
 func (*SetRequest) ProtoMessage() {}
 
 func (x *SetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[14]
+	mi := &file_livelist_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1557,7 @@ func (x *SetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetRequest.ProtoReflect.Descriptor instead.
 func (*SetRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetRequest) GetGroup() string {
@@ -1370,7 +1618,7 @@ type UnsetRequest struct {
 
 func (x *UnsetRequest) Reset() {
 	*x = UnsetRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[15]
+	mi := &file_livelist_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1382,7 +1630,7 @@ func (x *UnsetRequest) String() string {
 func (*UnsetRequest) ProtoMessage() {}
 
 func (x *UnsetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[15]
+	mi := &file_livelist_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1395,7 +1643,7 @@ func (x *UnsetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnsetRequest.ProtoReflect.Descriptor instead.
 func (*UnsetRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UnsetRequest) GetGroup() string {
@@ -1454,7 +1702,7 @@ type PinRequest struct {
 
 func (x *PinRequest) Reset() {
 	*x = PinRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[16]
+	mi := &file_livelist_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1714,7 @@ func (x *PinRequest) String() string {
 func (*PinRequest) ProtoMessage() {}
 
 func (x *PinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[16]
+	mi := &file_livelist_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1727,7 @@ func (x *PinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PinRequest.ProtoReflect.Descriptor instead.
 func (*PinRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PinRequest) GetGroup() string {
@@ -1522,7 +1770,7 @@ type UnpinRequest struct {
 
 func (x *UnpinRequest) Reset() {
 	*x = UnpinRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[17]
+	mi := &file_livelist_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1782,7 @@ func (x *UnpinRequest) String() string {
 func (*UnpinRequest) ProtoMessage() {}
 
 func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[17]
+	mi := &file_livelist_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1795,7 @@ func (x *UnpinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UnpinRequest.ProtoReflect.Descriptor instead.
 func (*UnpinRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UnpinRequest) GetGroup() string {
@@ -1585,7 +1833,7 @@ type ChangeResponse struct {
 
 func (x *ChangeResponse) Reset() {
 	*x = ChangeResponse{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[18]
+	mi := &file_livelist_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1597,7 +1845,7 @@ func (x *ChangeResponse) String() string {
 func (*ChangeResponse) ProtoMessage() {}
 
 func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[18]
+	mi := &file_livelist_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1610,7 +1858,7 @@ func (x *ChangeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeResponse.ProtoReflect.Descriptor instead.
 func (*ChangeResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ChangeResponse) GetChanged() bool {
@@ -1642,7 +1890,7 @@ type ExportRequest struct {
 
 func (x *ExportRequest) Reset() {
 	*x = ExportRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[19]
+	mi := &file_livelist_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1902,7 @@ func (x *ExportRequest) String() string {
 func (*ExportRequest) ProtoMessage() {}
 
 func (x *ExportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[19]
+	mi := &file_livelist_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1915,7 @@ func (x *ExportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportRequest.ProtoReflect.Descriptor instead.
 func (*ExportRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 type ExportResponse struct {
@@ -1679,7 +1927,7 @@ type ExportResponse struct {
 
 func (x *ExportResponse) Reset() {
 	*x = ExportResponse{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[20]
+	mi := &file_livelist_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1691,7 +1939,7 @@ func (x *ExportResponse) String() string {
 func (*ExportResponse) ProtoMessage() {}
 
 func (x *ExportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[20]
+	mi := &file_livelist_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1704,7 +1952,7 @@ func (x *ExportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportResponse.ProtoReflect.Descriptor instead.
 func (*ExportResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ExportResponse) GetItems() []*Item {
@@ -1747,7 +1995,7 @@ type Item struct {
 
 func (x *Item) Reset() {
 	*x = Item{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[21]
+	mi := &file_livelist_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +2007,7 @@ func (x *Item) String() string {
 func (*Item) ProtoMessage() {}
 
 func (x *Item) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[21]
+	mi := &file_livelist_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +2020,7 @@ func (x *Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Item.ProtoReflect.Descriptor instead.
 func (*Item) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Item) GetKind() string {
@@ -1899,7 +2147,7 @@ type ImportRequest struct {
 
 func (x *ImportRequest) Reset() {
 	*x = ImportRequest{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[22]
+	mi := &file_livelist_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2159,7 @@ func (x *ImportRequest) String() string {
 func (*ImportRequest) ProtoMessage() {}
 
 func (x *ImportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[22]
+	mi := &file_livelist_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2172,7 @@ func (x *ImportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportRequest.ProtoReflect.Descriptor instead.
 func (*ImportRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ImportRequest) GetItems() []*Item {
@@ -1952,7 +2200,7 @@ type ImportResponse struct {
 
 func (x *ImportResponse) Reset() {
 	*x = ImportResponse{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[23]
+	mi := &file_livelist_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2212,7 @@ func (x *ImportResponse) String() string {
 func (*ImportResponse) ProtoMessage() {}
 
 func (x *ImportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[23]
+	mi := &file_livelist_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2225,7 @@ func (x *ImportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportResponse.ProtoReflect.Descriptor instead.
 func (*ImportResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ImportResponse) GetImported() uint32 {
@@ -2005,7 +2253,7 @@ type ImportProblem struct {
 
 func (x *ImportProblem) Reset() {
 	*x = ImportProblem{}
-	mi := &file_livelist_v1_admin_proto_msgTypes[24]
+	mi := &file_livelist_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2017,7 +2265,7 @@ func (x *ImportProblem) String() string {
 func (*ImportProblem) ProtoMessage() {}
 
 func (x *ImportProblem) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_admin_proto_msgTypes[24]
+	mi := &file_livelist_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2030,7 +2278,7 @@ func (x *ImportProblem) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportProblem.ProtoReflect.Descriptor instead.
 func (*ImportProblem) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_livelist_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ImportProblem) GetIndex() uint32 {
@@ -2052,7 +2300,7 @@ var File_livelist_v1_admin_proto protoreflect.FileDescriptor
 const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"\x17livelist/v1/admin.proto\x12\vlivelist.v1\"\x14\n" +
-	"\x12GetOverviewRequest\"\x9f\x02\n" +
+	"\x12GetOverviewRequest\"\xc2\x02\n" +
 	"\x13GetOverviewResponse\x12\x16\n" +
 	"\x06groups\x18\x01 \x03(\tR\x06groups\x12-\n" +
 	"\ahistory\x18\x02 \x03(\v2\x13.livelist.v1.SampleR\ahistory\x12\x14\n" +
@@ -2064,7 +2312,9 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"covers_all\x18\a \x01(\bR\tcoversAll\x12\x1b\n" +
 	"\tgrpc_port\x18\b \x01(\rR\bgrpcPort\x12\x10\n" +
-	"\x03tls\x18\t \x01(\bR\x03tls\":\n" +
+	"\x03tls\x18\t \x01(\bR\x03tls\x12!\n" +
+	"\ftoken_groups\x18\n" +
+	" \x03(\tR\vtokenGroups\":\n" +
 	"\x06Sample\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\tR\x04time\x12\x1c\n" +
 	"\tinstances\x18\x02 \x01(\rR\tinstances\"\x95\x01\n" +
@@ -2087,16 +2337,17 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\x06manual\x18\x06 \x01(\bR\x06manual\x12\x12\n" +
 	"\x04dead\x18\a \x01(\rR\x04dead\x121\n" +
 	"\n" +
-	"emptied_by\x18\b \x01(\v2\x12.livelist.v1.EventR\temptiedBy\"\x82\x01\n" +
+	"emptied_by\x18\b \x01(\v2\x12.livelist.v1.EventR\temptiedBy\"\xa5\x01\n" +
 	"\x14ListInstancesRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aappname\x18\x02 \x01(\tR\aappname\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"t\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12!\n" +
+	"\ffrom_address\x18\x05 \x01(\tR\vfromAddress\"t\n" +
 	"\x15ListInstancesResponse\x123\n" +
 	"\tinstances\x18\x01 \x03(\v2\x15.livelist.v1.InstanceR\tinstances\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x96\x06\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc6\x06\n" +
 	"\bInstance\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aappname\x18\x02 \x01(\tR\aappname\x12\x18\n" +
@@ -2127,7 +2378,9 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\x06weight\x18\x15 \x01(\rR\x06weight\x12\x1d\n" +
 	"\n" +
 	"own_weight\x18\x16 \x01(\rR\townWeight\x121\n" +
-	"\bsettings\x18\x17 \x01(\v2\x15.livelist.v1.SettingsR\bsettings\x1a9\n" +
+	"\bsettings\x18\x17 \x01(\v2\x15.livelist.v1.SettingsR\bsettings\x12\x18\n" +
+	"\aoverdue\x18\x18 \x01(\bR\aoverdue\x12\x14\n" +
+	"\x05share\x18\x19 \x01(\x01R\x05share\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x88\x02\n" +
@@ -2141,7 +2394,25 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\t\n" +
-	"\a_weight\"\xbe\x01\n" +
+	"\a_weight\"F\n" +
+	"\x14GetAppHistoryRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\aappname\x18\x02 \x01(\tR\aappname\"e\n" +
+	"\x15GetAppHistoryResponse\x12-\n" +
+	"\aperiods\x18\x01 \x03(\v2\x13.livelist.v1.PeriodR\aperiods\x12\x1d\n" +
+	"\n" +
+	"limited_by\x18\x02 \x01(\tR\tlimitedBy\"\xd3\x01\n" +
+	"\x06Period\x12\x12\n" +
+	"\x04time\x18\x01 \x01(\tR\x04time\x12\x1b\n" +
+	"\x06listed\x18\x02 \x01(\rH\x00R\x06listed\x88\x01\x01\x12\x19\n" +
+	"\x05least\x18\x03 \x01(\rH\x01R\x05least\x88\x01\x01\x12\x17\n" +
+	"\x04most\x18\a \x01(\rH\x02R\x04most\x88\x01\x01\x12\x14\n" +
+	"\x05joins\x18\x04 \x01(\rR\x05joins\x12\x18\n" +
+	"\acrashes\x18\x05 \x01(\rR\acrashes\x12\x16\n" +
+	"\x06drains\x18\x06 \x01(\rR\x06drainsB\t\n" +
+	"\a_listedB\b\n" +
+	"\x06_leastB\a\n" +
+	"\x05_most\"\xbe\x01\n" +
 	"\x11ListEventsRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aappname\x18\x02 \x01(\tR\aappname\x12\x14\n" +
@@ -2155,7 +2426,7 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\x06events\x18\x01 \x03(\v2\x12.livelist.v1.EventR\x06events\x12!\n" +
 	"\fpulse_millis\x18\x02 \x01(\rR\vpulseMillis\x12&\n" +
 	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12%\n" +
-	"\x0edropped_before\x18\x04 \x01(\tR\rdroppedBefore\"\x98\x02\n" +
+	"\x0edropped_before\x18\x04 \x01(\tR\rdroppedBefore\"\xac\x02\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\tR\x04time\x12\x14\n" +
 	"\x05group\x18\x02 \x01(\tR\x05group\x12\x18\n" +
@@ -2168,7 +2439,8 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"token_name\x18\t \x01(\tR\ttokenName\x12\x16\n" +
 	"\x06caller\x18\n" +
-	" \x01(\tR\x06caller\"p\n" +
+	" \x01(\tR\x06caller\x12\x12\n" +
+	"\x04peer\x18\v \x01(\tR\x04peer\"p\n" +
 	"\fDrainRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aappname\x18\x02 \x01(\tR\aappname\x12\x18\n" +
@@ -2243,11 +2515,12 @@ const file_livelist_v1_admin_proto_rawDesc = "" +
 	"\bproblems\x18\x02 \x03(\v2\x1a.livelist.v1.ImportProblemR\bproblems\"?\n" +
 	"\rImportProblem\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\rR\x05index\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage2\xa3\a\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage2\xfb\a\n" +
 	"\x05Admin\x12P\n" +
 	"\vGetOverview\x12\x1f.livelist.v1.GetOverviewRequest\x1a .livelist.v1.GetOverviewResponse\x12G\n" +
 	"\bListApps\x12\x1c.livelist.v1.ListAppsRequest\x1a\x1d.livelist.v1.ListAppsResponse\x12V\n" +
-	"\rListInstances\x12!.livelist.v1.ListInstancesRequest\x1a\".livelist.v1.ListInstancesResponse\x12M\n" +
+	"\rListInstances\x12!.livelist.v1.ListInstancesRequest\x1a\".livelist.v1.ListInstancesResponse\x12V\n" +
+	"\rGetAppHistory\x12!.livelist.v1.GetAppHistoryRequest\x1a\".livelist.v1.GetAppHistoryResponse\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.livelist.v1.ListEventsRequest\x1a\x1f.livelist.v1.ListEventsResponse\x12P\n" +
 	"\vWatchEvents\x12\x1e.livelist.v1.ListEventsRequest\x1a\x1f.livelist.v1.ListEventsResponse0\x01\x12?\n" +
@@ -2273,7 +2546,7 @@ func file_livelist_v1_admin_proto_rawDescGZIP() []byte {
 	return file_livelist_v1_admin_proto_rawDescData
 }
 
-var file_livelist_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_livelist_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_livelist_v1_admin_proto_goTypes = []any{
 	(*GetOverviewRequest)(nil),    // 0: livelist.v1.GetOverviewRequest
 	(*GetOverviewResponse)(nil),   // 1: livelist.v1.GetOverviewResponse
@@ -2285,71 +2558,77 @@ var file_livelist_v1_admin_proto_goTypes = []any{
 	(*ListInstancesResponse)(nil), // 7: livelist.v1.ListInstancesResponse
 	(*Instance)(nil),              // 8: livelist.v1.Instance
 	(*Settings)(nil),              // 9: livelist.v1.Settings
-	(*ListEventsRequest)(nil),     // 10: livelist.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 11: livelist.v1.ListEventsResponse
-	(*Event)(nil),                 // 12: livelist.v1.Event
-	(*DrainRequest)(nil),          // 13: livelist.v1.DrainRequest
-	(*SetRequest)(nil),            // 14: livelist.v1.SetRequest
-	(*UnsetRequest)(nil),          // 15: livelist.v1.UnsetRequest
-	(*PinRequest)(nil),            // 16: livelist.v1.PinRequest
-	(*UnpinRequest)(nil),          // 17: livelist.v1.UnpinRequest
-	(*ChangeResponse)(nil),        // 18: livelist.v1.ChangeResponse
-	(*ExportRequest)(nil),         // 19: livelist.v1.ExportRequest
-	(*ExportResponse)(nil),        // 20: livelist.v1.ExportResponse
-	(*Item)(nil),                  // 21: livelist.v1.Item
-	(*ImportRequest)(nil),         // 22: livelist.v1.ImportRequest
-	(*ImportResponse)(nil),        // 23: livelist.v1.ImportResponse
-	(*ImportProblem)(nil),         // 24: livelist.v1.ImportProblem
-	nil,                           // 25: livelist.v1.Instance.LabelsEntry
-	nil,                           // 26: livelist.v1.Settings.LabelsEntry
-	nil,                           // 27: livelist.v1.SetRequest.LabelsEntry
-	nil,                           // 28: livelist.v1.Item.LabelsEntry
+	(*GetAppHistoryRequest)(nil),  // 10: livelist.v1.GetAppHistoryRequest
+	(*GetAppHistoryResponse)(nil), // 11: livelist.v1.GetAppHistoryResponse
+	(*Period)(nil),                // 12: livelist.v1.Period
+	(*ListEventsRequest)(nil),     // 13: livelist.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 14: livelist.v1.ListEventsResponse
+	(*Event)(nil),                 // 15: livelist.v1.Event
+	(*DrainRequest)(nil),          // 16: livelist.v1.DrainRequest
+	(*SetRequest)(nil),            // 17: livelist.v1.SetRequest
+	(*UnsetRequest)(nil),          // 18: livelist.v1.UnsetRequest
+	(*PinRequest)(nil),            // 19: livelist.v1.PinRequest
+	(*UnpinRequest)(nil),          // 20: livelist.v1.UnpinRequest
+	(*ChangeResponse)(nil),        // 21: livelist.v1.ChangeResponse
+	(*ExportRequest)(nil),         // 22: livelist.v1.ExportRequest
+	(*ExportResponse)(nil),        // 23: livelist.v1.ExportResponse
+	(*Item)(nil),                  // 24: livelist.v1.Item
+	(*ImportRequest)(nil),         // 25: livelist.v1.ImportRequest
+	(*ImportResponse)(nil),        // 26: livelist.v1.ImportResponse
+	(*ImportProblem)(nil),         // 27: livelist.v1.ImportProblem
+	nil,                           // 28: livelist.v1.Instance.LabelsEntry
+	nil,                           // 29: livelist.v1.Settings.LabelsEntry
+	nil,                           // 30: livelist.v1.SetRequest.LabelsEntry
+	nil,                           // 31: livelist.v1.Item.LabelsEntry
 }
 var file_livelist_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: livelist.v1.GetOverviewResponse.history:type_name -> livelist.v1.Sample
 	5,  // 1: livelist.v1.ListAppsResponse.apps:type_name -> livelist.v1.App
-	12, // 2: livelist.v1.App.emptied_by:type_name -> livelist.v1.Event
+	15, // 2: livelist.v1.App.emptied_by:type_name -> livelist.v1.Event
 	8,  // 3: livelist.v1.ListInstancesResponse.instances:type_name -> livelist.v1.Instance
-	25, // 4: livelist.v1.Instance.labels:type_name -> livelist.v1.Instance.LabelsEntry
+	28, // 4: livelist.v1.Instance.labels:type_name -> livelist.v1.Instance.LabelsEntry
 	9,  // 5: livelist.v1.Instance.settings:type_name -> livelist.v1.Settings
-	26, // 6: livelist.v1.Settings.labels:type_name -> livelist.v1.Settings.LabelsEntry
-	12, // 7: livelist.v1.ListEventsResponse.events:type_name -> livelist.v1.Event
-	27, // 8: livelist.v1.SetRequest.labels:type_name -> livelist.v1.SetRequest.LabelsEntry
-	21, // 9: livelist.v1.ExportResponse.items:type_name -> livelist.v1.Item
-	28, // 10: livelist.v1.Item.labels:type_name -> livelist.v1.Item.LabelsEntry
-	21, // 11: livelist.v1.ImportRequest.items:type_name -> livelist.v1.Item
-	24, // 12: livelist.v1.ImportResponse.problems:type_name -> livelist.v1.ImportProblem
-	0,  // 13: livelist.v1.Admin.GetOverview:input_type -> livelist.v1.GetOverviewRequest
-	3,  // 14: livelist.v1.Admin.ListApps:input_type -> livelist.v1.ListAppsRequest
-	6,  // 15: livelist.v1.Admin.ListInstances:input_type -> livelist.v1.ListInstancesRequest
-	10, // 16: livelist.v1.Admin.ListEvents:input_type -> livelist.v1.ListEventsRequest
-	10, // 17: livelist.v1.Admin.WatchEvents:input_type -> livelist.v1.ListEventsRequest
-	13, // 18: livelist.v1.Admin.Drain:input_type -> livelist.v1.DrainRequest
-	13, // 19: livelist.v1.Admin.Undrain:input_type -> livelist.v1.DrainRequest
-	14, // 20: livelist.v1.Admin.Set:input_type -> livelist.v1.SetRequest
-	15, // 21: livelist.v1.Admin.Unset:input_type -> livelist.v1.UnsetRequest
-	16, // 22: livelist.v1.Admin.Pin:input_type -> livelist.v1.PinRequest
-	17, // 23: livelist.v1.Admin.Unpin:input_type -> livelist.v1.UnpinRequest
-	19, // 24: livelist.v1.Admin.Export:input_type -> livelist.v1.ExportRequest
-	22, // 25: livelist.v1.Admin.Import:input_type -> livelist.v1.ImportRequest
-	1,  // 26: livelist.v1.Admin.GetOverview:output_type -> livelist.v1.GetOverviewResponse
-	4,  // 27: livelist.v1.Admin.ListApps:output_type -> livelist.v1.ListAppsResponse
-	7,  // 28: livelist.v1.Admin.ListInstances:output_type -> livelist.v1.ListInstancesResponse
-	11, // 29: livelist.v1.Admin.ListEvents:output_type -> livelist.v1.ListEventsResponse
-	11, // 30: livelist.v1.Admin.WatchEvents:output_type -> livelist.v1.ListEventsResponse
-	18, // 31: livelist.v1.Admin.Drain:output_type -> livelist.v1.ChangeResponse
-	18, // 32: livelist.v1.Admin.Undrain:output_type -> livelist.v1.ChangeResponse
-	18, // 33: livelist.v1.Admin.Set:output_type -> livelist.v1.ChangeResponse
-	18, // 34: livelist.v1.Admin.Unset:output_type -> livelist.v1.ChangeResponse
-	18, // 35: livelist.v1.Admin.Pin:output_type -> livelist.v1.ChangeResponse
-	18, // 36: livelist.v1.Admin.Unpin:output_type -> livelist.v1.ChangeResponse
-	20, // 37: livelist.v1.Admin.Export:output_type -> livelist.v1.ExportResponse
-	23, // 38: livelist.v1.Admin.Import:output_type -> livelist.v1.ImportResponse
-	26, // [26:39] is the sub-list for method output_type
-	13, // [13:26] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	29, // 6: livelist.v1.Settings.labels:type_name -> livelist.v1.Settings.LabelsEntry
+	12, // 7: livelist.v1.GetAppHistoryResponse.periods:type_name -> livelist.v1.Period
+	15, // 8: livelist.v1.ListEventsResponse.events:type_name -> livelist.v1.Event
+	30, // 9: livelist.v1.SetRequest.labels:type_name -> livelist.v1.SetRequest.LabelsEntry
+	24, // 10: livelist.v1.ExportResponse.items:type_name -> livelist.v1.Item
+	31, // 11: livelist.v1.Item.labels:type_name -> livelist.v1.Item.LabelsEntry
+	24, // 12: livelist.v1.ImportRequest.items:type_name -> livelist.v1.Item
+	27, // 13: livelist.v1.ImportResponse.problems:type_name -> livelist.v1.ImportProblem
+	0,  // 14: livelist.v1.Admin.GetOverview:input_type -> livelist.v1.GetOverviewRequest
+	3,  // 15: livelist.v1.Admin.ListApps:input_type -> livelist.v1.ListAppsRequest
+	6,  // 16: livelist.v1.Admin.ListInstances:input_type -> livelist.v1.ListInstancesRequest
+	10, // 17: livelist.v1.Admin.GetAppHistory:input_type -> livelist.v1.GetAppHistoryRequest
+	13, // 18: livelist.v1.Admin.ListEvents:input_type -> livelist.v1.ListEventsRequest
+	13, // 19: livelist.v1.Admin.WatchEvents:input_type -> livelist.v1.ListEventsRequest
+	16, // 20: livelist.v1.Admin.Drain:input_type -> livelist.v1.DrainRequest
+	16, // 21: livelist.v1.Admin.Undrain:input_type -> livelist.v1.DrainRequest
+	17, // 22: livelist.v1.Admin.Set:input_type -> livelist.v1.SetRequest
+	18, // 23: livelist.v1.Admin.Unset:input_type -> livelist.v1.UnsetRequest
+	19, // 24: livelist.v1.Admin.Pin:input_type -> livelist.v1.PinRequest
+	20, // 25: livelist.v1.Admin.Unpin:input_type -> livelist.v1.UnpinRequest
+	22, // 26: livelist.v1.Admin.Export:input_type -> livelist.v1.ExportRequest
+	25, // 27: livelist.v1.Admin.Import:input_type -> livelist.v1.ImportRequest
+	1,  // 28: livelist.v1.Admin.GetOverview:output_type -> livelist.v1.GetOverviewResponse
+	4,  // 29: livelist.v1.Admin.ListApps:output_type -> livelist.v1.ListAppsResponse
+	7,  // 30: livelist.v1.Admin.ListInstances:output_type -> livelist.v1.ListInstancesResponse
+	11, // 31: livelist.v1.Admin.GetAppHistory:output_type -> livelist.v1.GetAppHistoryResponse
+	14, // 32: livelist.v1.Admin.ListEvents:output_type -> livelist.v1.ListEventsResponse
+	14, // 33: livelist.v1.Admin.WatchEvents:output_type -> livelist.v1.ListEventsResponse
+	21, // 34: livelist.v1.Admin.Drain:output_type -> livelist.v1.ChangeResponse
+	21, // 35: livelist.v1.Admin.Undrain:output_type -> livelist.v1.ChangeResponse
+	21, // 36: livelist.v1.Admin.Set:output_type -> livelist.v1.ChangeResponse
+	21, // 37: livelist.v1.Admin.Unset:output_type -> livelist.v1.ChangeResponse
+	21, // 38: livelist.v1.Admin.Pin:output_type -> livelist.v1.ChangeResponse
+	21, // 39: livelist.v1.Admin.Unpin:output_type -> livelist.v1.ChangeResponse
+	23, // 40: livelist.v1.Admin.Export:output_type -> livelist.v1.ExportResponse
+	26, // 41: livelist.v1.Admin.Import:output_type -> livelist.v1.ImportResponse
+	28, // [28:42] is the sub-list for method output_type
+	14, // [14:28] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_livelist_v1_admin_proto_init() }
@@ -2358,15 +2637,16 @@ func file_livelist_v1_admin_proto_init() {
 		return
 	}
 	file_livelist_v1_admin_proto_msgTypes[9].OneofWrappers = []any{}
-	file_livelist_v1_admin_proto_msgTypes[14].OneofWrappers = []any{}
-	file_livelist_v1_admin_proto_msgTypes[21].OneofWrappers = []any{}
+	file_livelist_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
+	file_livelist_v1_admin_proto_msgTypes[17].OneofWrappers = []any{}
+	file_livelist_v1_admin_proto_msgTypes[24].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_livelist_v1_admin_proto_rawDesc), len(file_livelist_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,6 +22,7 @@ const (
 	Admin_GetOverview_FullMethodName   = "/livelist.v1.Admin/GetOverview"
 	Admin_ListApps_FullMethodName      = "/livelist.v1.Admin/ListApps"
 	Admin_ListInstances_FullMethodName = "/livelist.v1.Admin/ListInstances"
+	Admin_GetAppHistory_FullMethodName = "/livelist.v1.Admin/GetAppHistory"
 	Admin_ListEvents_FullMethodName    = "/livelist.v1.Admin/ListEvents"
 	Admin_WatchEvents_FullMethodName   = "/livelist.v1.Admin/WatchEvents"
 	Admin_Drain_FullMethodName         = "/livelist.v1.Admin/Drain"
@@ -47,6 +48,8 @@ type AdminClient interface {
 	ListApps(ctx context.Context, in *ListAppsRequest, opts ...grpc.CallOption) (*ListAppsResponse, error)
 	// Returns every known address: registered, drained, on a manual list, or with an operator's settings.
 	ListInstances(ctx context.Context, in *ListInstancesRequest, opts ...grpc.CallOption) (*ListInstancesResponse, error)
+	// Returns the length of an app's list over the last hour, worked out from the kept events.
+	GetAppHistory(ctx context.Context, in *GetAppHistoryRequest, opts ...grpc.CallOption) (*GetAppHistoryResponse, error)
 	// Returns recent joins, departures and operator actions.
 	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error)
 	// Sends what ListEvents returns, then each new event.
@@ -103,6 +106,16 @@ func (c *adminClient) ListInstances(ctx context.Context, in *ListInstancesReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListInstancesResponse)
 	err := c.cc.Invoke(ctx, Admin_ListInstances_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminClient) GetAppHistory(ctx context.Context, in *GetAppHistoryRequest, opts ...grpc.CallOption) (*GetAppHistoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetAppHistoryResponse)
+	err := c.cc.Invoke(ctx, Admin_GetAppHistory_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -240,6 +253,8 @@ type AdminServer interface {
 	ListApps(context.Context, *ListAppsRequest) (*ListAppsResponse, error)
 	// Returns every known address: registered, drained, on a manual list, or with an operator's settings.
 	ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error)
+	// Returns the length of an app's list over the last hour, worked out from the kept events.
+	GetAppHistory(context.Context, *GetAppHistoryRequest) (*GetAppHistoryResponse, error)
 	// Returns recent joins, departures and operator actions.
 	ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error)
 	// Sends what ListEvents returns, then each new event.
@@ -280,6 +295,9 @@ func (UnimplementedAdminServer) ListApps(context.Context, *ListAppsRequest) (*Li
 }
 func (UnimplementedAdminServer) ListInstances(context.Context, *ListInstancesRequest) (*ListInstancesResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListInstances not implemented")
+}
+func (UnimplementedAdminServer) GetAppHistory(context.Context, *GetAppHistoryRequest) (*GetAppHistoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetAppHistory not implemented")
 }
 func (UnimplementedAdminServer) ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListEvents not implemented")
@@ -382,6 +400,24 @@ func _Admin_ListInstances_Handler(srv interface{}, ctx context.Context, dec func
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServer).ListInstances(ctx, req.(*ListInstancesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Admin_GetAppHistory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetAppHistoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServer).GetAppHistory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Admin_GetAppHistory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServer).GetAppHistory(ctx, req.(*GetAppHistoryRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -570,6 +606,10 @@ var Admin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListInstances",
 			Handler:    _Admin_ListInstances_Handler,
+		},
+		{
+			MethodName: "GetAppHistory",
+			Handler:    _Admin_GetAppHistory_Handler,
 		},
 		{
 			MethodName: "ListEvents",

@@ -358,6 +358,85 @@ func (x *DrainAndWaitRequest) GetWaitMillis() uint32 {
 	return 0
 }
 
+type WaitRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "EXECUTOR".
+	Group   string `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	Appname string `protobuf:"bytes,2,opt,name=appname,proto3" json:"appname,omitempty"`
+	Address string `protobuf:"bytes,3,opt,name=address,proto3" json:"address,omitempty"`
+	// In place of those: every address on this host. It needs a token that reads every app of every group.
+	Host string `protobuf:"bytes,4,opt,name=host,proto3" json:"host,omitempty"`
+	// As in DeregisterAndWaitRequest.
+	WaitMillis    uint32 `protobuf:"varint,5,opt,name=wait_millis,json=waitMillis,proto3" json:"wait_millis,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WaitRequest) Reset() {
+	*x = WaitRequest{}
+	mi := &file_livelist_v1_watchers_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WaitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WaitRequest) ProtoMessage() {}
+
+func (x *WaitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_livelist_v1_watchers_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
+func (*WaitRequest) Descriptor() ([]byte, []int) {
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WaitRequest) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *WaitRequest) GetAppname() string {
+	if x != nil {
+		return x.Appname
+	}
+	return ""
+}
+
+func (x *WaitRequest) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *WaitRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *WaitRequest) GetWaitMillis() uint32 {
+	if x != nil {
+		return x.WaitMillis
+	}
+	return 0
+}
+
 type WaitResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// False when the address was gone, stopping or drained already.
@@ -371,7 +450,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_livelist_v1_watchers_proto_msgTypes[5]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -383,7 +462,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_watchers_proto_msgTypes[5]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -396,7 +475,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{5}
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WaitResponse) GetChanged() bool {
@@ -439,13 +518,17 @@ type WaitResult struct {
 	Restarted bool `protobuf:"varint,8,opt,name=restarted,proto3" json:"restarted,omitempty"`
 	// xxl-job's admin is among those not done. Without its database, it takes 35 s.
 	WaitingForXxlAdmin bool `protobuf:"varint,9,opt,name=waiting_for_xxl_admin,json=waitingForXxlAdmin,proto3" json:"waiting_for_xxl_admin,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The first 10 of the confirmed and of the assumed watchers, each by its name or else its origin.
+	// Empty for a caller who may not read the app.
+	ConfirmedNames []string `protobuf:"bytes,10,rep,name=confirmed_names,json=confirmedNames,proto3" json:"confirmed_names,omitempty"`
+	AssumedNames   []string `protobuf:"bytes,11,rep,name=assumed_names,json=assumedNames,proto3" json:"assumed_names,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *WaitResult) Reset() {
 	*x = WaitResult{}
-	mi := &file_livelist_v1_watchers_proto_msgTypes[6]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -457,7 +540,7 @@ func (x *WaitResult) String() string {
 func (*WaitResult) ProtoMessage() {}
 
 func (x *WaitResult) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_watchers_proto_msgTypes[6]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -470,7 +553,7 @@ func (x *WaitResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResult.ProtoReflect.Descriptor instead.
 func (*WaitResult) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{6}
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WaitResult) GetDone() bool {
@@ -536,6 +619,20 @@ func (x *WaitResult) GetWaitingForXxlAdmin() bool {
 	return false
 }
 
+func (x *WaitResult) GetConfirmedNames() []string {
+	if x != nil {
+		return x.ConfirmedNames
+	}
+	return nil
+}
+
+func (x *WaitResult) GetAssumedNames() []string {
+	if x != nil {
+		return x.AssumedNames
+	}
+	return nil
+}
+
 type Watcher struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As it gave it.
@@ -570,7 +667,7 @@ type Watcher struct {
 
 func (x *Watcher) Reset() {
 	*x = Watcher{}
-	mi := &file_livelist_v1_watchers_proto_msgTypes[7]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +679,7 @@ func (x *Watcher) String() string {
 func (*Watcher) ProtoMessage() {}
 
 func (x *Watcher) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_watchers_proto_msgTypes[7]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +692,7 @@ func (x *Watcher) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Watcher.ProtoReflect.Descriptor instead.
 func (*Watcher) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{7}
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Watcher) GetName() string {
@@ -711,14 +808,16 @@ type ListWatchersRequest struct {
 	Appname   string `protobuf:"bytes,2,opt,name=appname,proto3" json:"appname,omitempty"`
 	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Keeps those that have been behind for 5 s or more.
-	OnlyLagging   bool `protobuf:"varint,4,opt,name=only_lagging,json=onlyLagging,proto3" json:"only_lagging,omitempty"`
+	OnlyLagging bool `protobuf:"varint,4,opt,name=only_lagging,json=onlyLagging,proto3" json:"only_lagging,omitempty"`
+	// In place of group and appname: every group that the token reads.
+	AllGroups     bool `protobuf:"varint,5,opt,name=all_groups,json=allGroups,proto3" json:"all_groups,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListWatchersRequest) Reset() {
 	*x = ListWatchersRequest{}
-	mi := &file_livelist_v1_watchers_proto_msgTypes[8]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -730,7 +829,7 @@ func (x *ListWatchersRequest) String() string {
 func (*ListWatchersRequest) ProtoMessage() {}
 
 func (x *ListWatchersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_watchers_proto_msgTypes[8]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -743,7 +842,7 @@ func (x *ListWatchersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWatchersRequest.ProtoReflect.Descriptor instead.
 func (*ListWatchersRequest) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{8}
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListWatchersRequest) GetGroup() string {
@@ -774,6 +873,13 @@ func (x *ListWatchersRequest) GetOnlyLagging() bool {
 	return false
 }
 
+func (x *ListWatchersRequest) GetAllGroups() bool {
+	if x != nil {
+		return x.AllGroups
+	}
+	return false
+}
+
 type ListWatchersResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 1,000, all of one replica.
@@ -788,7 +894,7 @@ type ListWatchersResponse struct {
 
 func (x *ListWatchersResponse) Reset() {
 	*x = ListWatchersResponse{}
-	mi := &file_livelist_v1_watchers_proto_msgTypes[9]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -800,7 +906,7 @@ func (x *ListWatchersResponse) String() string {
 func (*ListWatchersResponse) ProtoMessage() {}
 
 func (x *ListWatchersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_livelist_v1_watchers_proto_msgTypes[9]
+	mi := &file_livelist_v1_watchers_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -813,7 +919,7 @@ func (x *ListWatchersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListWatchersResponse.ProtoReflect.Descriptor instead.
 func (*ListWatchersResponse) Descriptor() ([]byte, []int) {
-	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{9}
+	return file_livelist_v1_watchers_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListWatchersResponse) GetWatchers() []*Watcher {
@@ -869,11 +975,18 @@ const file_livelist_v1_watchers_proto_rawDesc = "" +
 	"\x13DrainAndWaitRequest\x125\n" +
 	"\binstance\x18\x01 \x01(\v2\x19.livelist.v1.DrainRequestR\binstance\x12\x1f\n" +
 	"\vwait_millis\x18\x02 \x01(\rR\n" +
+	"waitMillis\"\x8c\x01\n" +
+	"\vWaitRequest\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
+	"\aappname\x18\x02 \x01(\tR\aappname\x12\x18\n" +
+	"\aaddress\x18\x03 \x01(\tR\aaddress\x12\x12\n" +
+	"\x04host\x18\x04 \x01(\tR\x04host\x12\x1f\n" +
+	"\vwait_millis\x18\x05 \x01(\rR\n" +
 	"waitMillis\"o\n" +
 	"\fWaitResponse\x12\x18\n" +
 	"\achanged\x18\x01 \x01(\bR\achanged\x12+\n" +
 	"\x04wait\x18\x02 \x01(\v2\x17.livelist.v1.WaitResultR\x04wait\x12\x18\n" +
-	"\aemptied\x18\x03 \x01(\bR\aemptied\"\xe1\x02\n" +
+	"\aemptied\x18\x03 \x01(\bR\aemptied\"\xaf\x03\n" +
 	"\n" +
 	"WaitResult\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\bR\x04done\x12!\n" +
@@ -884,7 +997,10 @@ const file_livelist_v1_watchers_proto_rawDesc = "" +
 	"\x12watchers_confirmed\x18\x06 \x01(\rR\x11watchersConfirmed\x12)\n" +
 	"\x10watchers_assumed\x18\a \x01(\rR\x0fwatchersAssumed\x12\x1c\n" +
 	"\trestarted\x18\b \x01(\bR\trestarted\x121\n" +
-	"\x15waiting_for_xxl_admin\x18\t \x01(\bR\x12waitingForXxlAdmin\"\xd7\x04\n" +
+	"\x15waiting_for_xxl_admin\x18\t \x01(\bR\x12waitingForXxlAdmin\x12'\n" +
+	"\x0fconfirmed_names\x18\n" +
+	" \x03(\tR\x0econfirmedNames\x12#\n" +
+	"\rassumed_names\x18\v \x03(\tR\fassumedNames\"\xd7\x04\n" +
 	"\aWatcher\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06origin\x18\x02 \x01(\tR\x06origin\x12\x14\n" +
@@ -907,22 +1023,25 @@ const file_livelist_v1_watchers_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vPreferEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x87\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
 	"\x13ListWatchersRequest\x12\x14\n" +
 	"\x05group\x18\x01 \x01(\tR\x05group\x12\x18\n" +
 	"\aappname\x18\x02 \x01(\tR\aappname\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x03 \x01(\tR\tpageToken\x12!\n" +
-	"\fonly_lagging\x18\x04 \x01(\bR\vonlyLagging\"\x97\x01\n" +
+	"\fonly_lagging\x18\x04 \x01(\bR\vonlyLagging\x12\x1d\n" +
+	"\n" +
+	"all_groups\x18\x05 \x01(\bR\tallGroups\"\x97\x01\n" +
 	"\x14ListWatchersResponse\x120\n" +
 	"\bwatchers\x18\x01 \x03(\v2\x14.livelist.v1.WatcherR\bwatchers\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12%\n" +
-	"\x0esilent_replica\x18\x03 \x01(\tR\rsilentReplica2\x99\x03\n" +
+	"\x0esilent_replica\x18\x03 \x01(\tR\rsilentReplica2\xd4\x03\n" +
 	"\bWatchers\x12I\n" +
 	"\x06Follow\x12\x1a.livelist.v1.FollowRequest\x1a\x1f.livelist.v1.WatchGroupResponse(\x010\x01\x12U\n" +
 	"\x11DeregisterAndWait\x12%.livelist.v1.DeregisterAndWaitRequest\x1a\x19.livelist.v1.WaitResponse\x12I\n" +
 	"\vStopAndWait\x12\x1f.livelist.v1.StopAndWaitRequest\x1a\x19.livelist.v1.WaitResponse\x12K\n" +
-	"\fDrainAndWait\x12 .livelist.v1.DrainAndWaitRequest\x1a\x19.livelist.v1.WaitResponse\x12S\n" +
+	"\fDrainAndWait\x12 .livelist.v1.DrainAndWaitRequest\x1a\x19.livelist.v1.WaitResponse\x129\n" +
+	"\x04Wait\x12\x18.livelist.v1.WaitRequest\x1a\x17.livelist.v1.WaitResult\x12S\n" +
 	"\fListWatchers\x12 .livelist.v1.ListWatchersRequest\x1a!.livelist.v1.ListWatchersResponseB'\n" +
 	"\vlivelist.v1P\x01Z\x16livelist/v1;livelistv1b\x06proto3"
 
@@ -938,47 +1057,50 @@ func file_livelist_v1_watchers_proto_rawDescGZIP() []byte {
 	return file_livelist_v1_watchers_proto_rawDescData
 }
 
-var file_livelist_v1_watchers_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_livelist_v1_watchers_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_livelist_v1_watchers_proto_goTypes = []any{
 	(*FollowRequest)(nil),            // 0: livelist.v1.FollowRequest
 	(*HeldAddress)(nil),              // 1: livelist.v1.HeldAddress
 	(*DeregisterAndWaitRequest)(nil), // 2: livelist.v1.DeregisterAndWaitRequest
 	(*StopAndWaitRequest)(nil),       // 3: livelist.v1.StopAndWaitRequest
 	(*DrainAndWaitRequest)(nil),      // 4: livelist.v1.DrainAndWaitRequest
-	(*WaitResponse)(nil),             // 5: livelist.v1.WaitResponse
-	(*WaitResult)(nil),               // 6: livelist.v1.WaitResult
-	(*Watcher)(nil),                  // 7: livelist.v1.Watcher
-	(*ListWatchersRequest)(nil),      // 8: livelist.v1.ListWatchersRequest
-	(*ListWatchersResponse)(nil),     // 9: livelist.v1.ListWatchersResponse
-	nil,                              // 10: livelist.v1.Watcher.SelectorEntry
-	nil,                              // 11: livelist.v1.Watcher.PreferEntry
-	(*WatchGroupRequest)(nil),        // 12: livelist.v1.WatchGroupRequest
-	(*DeregisterRequest)(nil),        // 13: livelist.v1.DeregisterRequest
-	(*DrainRequest)(nil),             // 14: livelist.v1.DrainRequest
-	(*WatchGroupResponse)(nil),       // 15: livelist.v1.WatchGroupResponse
+	(*WaitRequest)(nil),              // 5: livelist.v1.WaitRequest
+	(*WaitResponse)(nil),             // 6: livelist.v1.WaitResponse
+	(*WaitResult)(nil),               // 7: livelist.v1.WaitResult
+	(*Watcher)(nil),                  // 8: livelist.v1.Watcher
+	(*ListWatchersRequest)(nil),      // 9: livelist.v1.ListWatchersRequest
+	(*ListWatchersResponse)(nil),     // 10: livelist.v1.ListWatchersResponse
+	nil,                              // 11: livelist.v1.Watcher.SelectorEntry
+	nil,                              // 12: livelist.v1.Watcher.PreferEntry
+	(*WatchGroupRequest)(nil),        // 13: livelist.v1.WatchGroupRequest
+	(*DeregisterRequest)(nil),        // 14: livelist.v1.DeregisterRequest
+	(*DrainRequest)(nil),             // 15: livelist.v1.DrainRequest
+	(*WatchGroupResponse)(nil),       // 16: livelist.v1.WatchGroupResponse
 }
 var file_livelist_v1_watchers_proto_depIdxs = []int32{
-	12, // 0: livelist.v1.FollowRequest.watch:type_name -> livelist.v1.WatchGroupRequest
+	13, // 0: livelist.v1.FollowRequest.watch:type_name -> livelist.v1.WatchGroupRequest
 	1,  // 1: livelist.v1.FollowRequest.held:type_name -> livelist.v1.HeldAddress
-	13, // 2: livelist.v1.DeregisterAndWaitRequest.instance:type_name -> livelist.v1.DeregisterRequest
-	14, // 3: livelist.v1.DrainAndWaitRequest.instance:type_name -> livelist.v1.DrainRequest
-	6,  // 4: livelist.v1.WaitResponse.wait:type_name -> livelist.v1.WaitResult
-	7,  // 5: livelist.v1.WaitResult.watchers:type_name -> livelist.v1.Watcher
-	10, // 6: livelist.v1.Watcher.selector:type_name -> livelist.v1.Watcher.SelectorEntry
-	11, // 7: livelist.v1.Watcher.prefer:type_name -> livelist.v1.Watcher.PreferEntry
-	7,  // 8: livelist.v1.ListWatchersResponse.watchers:type_name -> livelist.v1.Watcher
+	14, // 2: livelist.v1.DeregisterAndWaitRequest.instance:type_name -> livelist.v1.DeregisterRequest
+	15, // 3: livelist.v1.DrainAndWaitRequest.instance:type_name -> livelist.v1.DrainRequest
+	7,  // 4: livelist.v1.WaitResponse.wait:type_name -> livelist.v1.WaitResult
+	8,  // 5: livelist.v1.WaitResult.watchers:type_name -> livelist.v1.Watcher
+	11, // 6: livelist.v1.Watcher.selector:type_name -> livelist.v1.Watcher.SelectorEntry
+	12, // 7: livelist.v1.Watcher.prefer:type_name -> livelist.v1.Watcher.PreferEntry
+	8,  // 8: livelist.v1.ListWatchersResponse.watchers:type_name -> livelist.v1.Watcher
 	0,  // 9: livelist.v1.Watchers.Follow:input_type -> livelist.v1.FollowRequest
 	2,  // 10: livelist.v1.Watchers.DeregisterAndWait:input_type -> livelist.v1.DeregisterAndWaitRequest
 	3,  // 11: livelist.v1.Watchers.StopAndWait:input_type -> livelist.v1.StopAndWaitRequest
 	4,  // 12: livelist.v1.Watchers.DrainAndWait:input_type -> livelist.v1.DrainAndWaitRequest
-	8,  // 13: livelist.v1.Watchers.ListWatchers:input_type -> livelist.v1.ListWatchersRequest
-	15, // 14: livelist.v1.Watchers.Follow:output_type -> livelist.v1.WatchGroupResponse
-	5,  // 15: livelist.v1.Watchers.DeregisterAndWait:output_type -> livelist.v1.WaitResponse
-	5,  // 16: livelist.v1.Watchers.StopAndWait:output_type -> livelist.v1.WaitResponse
-	5,  // 17: livelist.v1.Watchers.DrainAndWait:output_type -> livelist.v1.WaitResponse
-	9,  // 18: livelist.v1.Watchers.ListWatchers:output_type -> livelist.v1.ListWatchersResponse
-	14, // [14:19] is the sub-list for method output_type
-	9,  // [9:14] is the sub-list for method input_type
+	5,  // 13: livelist.v1.Watchers.Wait:input_type -> livelist.v1.WaitRequest
+	9,  // 14: livelist.v1.Watchers.ListWatchers:input_type -> livelist.v1.ListWatchersRequest
+	16, // 15: livelist.v1.Watchers.Follow:output_type -> livelist.v1.WatchGroupResponse
+	6,  // 16: livelist.v1.Watchers.DeregisterAndWait:output_type -> livelist.v1.WaitResponse
+	6,  // 17: livelist.v1.Watchers.StopAndWait:output_type -> livelist.v1.WaitResponse
+	6,  // 18: livelist.v1.Watchers.DrainAndWait:output_type -> livelist.v1.WaitResponse
+	7,  // 19: livelist.v1.Watchers.Wait:output_type -> livelist.v1.WaitResult
+	10, // 20: livelist.v1.Watchers.ListWatchers:output_type -> livelist.v1.ListWatchersResponse
+	15, // [15:21] is the sub-list for method output_type
+	9,  // [9:15] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
 	9,  // [9:9] is the sub-list for extension extendee
 	0,  // [0:9] is the sub-list for field type_name
@@ -997,7 +1119,7 @@ func file_livelist_v1_watchers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_livelist_v1_watchers_proto_rawDesc), len(file_livelist_v1_watchers_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	Watchers_DeregisterAndWait_FullMethodName = "/livelist.v1.Watchers/DeregisterAndWait"
 	Watchers_StopAndWait_FullMethodName       = "/livelist.v1.Watchers/StopAndWait"
 	Watchers_DrainAndWait_FullMethodName      = "/livelist.v1.Watchers/DrainAndWait"
+	Watchers_Wait_FullMethodName              = "/livelist.v1.Watchers/Wait"
 	Watchers_ListWatchers_FullMethodName      = "/livelist.v1.Watchers/ListWatchers"
 )
 
@@ -44,6 +45,8 @@ type WatchersClient interface {
 	StopAndWait(ctx context.Context, in *StopAndWaitRequest, opts ...grpc.CallOption) (*WaitResponse, error)
 	// The same for a Drain.
 	DrainAndWait(ctx context.Context, in *DrainAndWaitRequest, opts ...grpc.CallOption) (*WaitResponse, error)
+	// Only waits, and so needs only the right to read.
+	Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (*WaitResult, error)
 	// Returns the watchers on every replica.
 	ListWatchers(ctx context.Context, in *ListWatchersRequest, opts ...grpc.CallOption) (*ListWatchersResponse, error)
 }
@@ -99,6 +102,16 @@ func (c *watchersClient) DrainAndWait(ctx context.Context, in *DrainAndWaitReque
 	return out, nil
 }
 
+func (c *watchersClient) Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (*WaitResult, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WaitResult)
+	err := c.cc.Invoke(ctx, Watchers_Wait_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *watchersClient) ListWatchers(ctx context.Context, in *ListWatchersRequest, opts ...grpc.CallOption) (*ListWatchersResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListWatchersResponse)
@@ -127,6 +140,8 @@ type WatchersServer interface {
 	StopAndWait(context.Context, *StopAndWaitRequest) (*WaitResponse, error)
 	// The same for a Drain.
 	DrainAndWait(context.Context, *DrainAndWaitRequest) (*WaitResponse, error)
+	// Only waits, and so needs only the right to read.
+	Wait(context.Context, *WaitRequest) (*WaitResult, error)
 	// Returns the watchers on every replica.
 	ListWatchers(context.Context, *ListWatchersRequest) (*ListWatchersResponse, error)
 	mustEmbedUnimplementedWatchersServer()
@@ -150,6 +165,9 @@ func (UnimplementedWatchersServer) StopAndWait(context.Context, *StopAndWaitRequ
 }
 func (UnimplementedWatchersServer) DrainAndWait(context.Context, *DrainAndWaitRequest) (*WaitResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DrainAndWait not implemented")
+}
+func (UnimplementedWatchersServer) Wait(context.Context, *WaitRequest) (*WaitResult, error) {
+	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
 }
 func (UnimplementedWatchersServer) ListWatchers(context.Context, *ListWatchersRequest) (*ListWatchersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListWatchers not implemented")
@@ -236,6 +254,24 @@ func _Watchers_DrainAndWait_Handler(srv interface{}, ctx context.Context, dec fu
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Watchers_Wait_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WaitRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WatchersServer).Wait(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Watchers_Wait_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WatchersServer).Wait(ctx, req.(*WaitRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Watchers_ListWatchers_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListWatchersRequest)
 	if err := dec(in); err != nil {
@@ -272,6 +308,10 @@ var Watchers_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DrainAndWait",
 			Handler:    _Watchers_DrainAndWait_Handler,
+		},
+		{
+			MethodName: "Wait",
+			Handler:    _Watchers_Wait_Handler,
 		},
 		{
 			MethodName: "ListWatchers",

@@ -23,7 +23,7 @@ export async function call(method, request, token, signal) {
     body: JSON.stringify(request),
     signal,
   });
-  if (reply.ok) return reply.json();
+  if (reply.ok) return { reply: await reply.json(), stale: reply.headers.has("livelist-stale") };
   const said = await reply.json().catch(() => null);
   throw new CallError(typeof said?.code === "string" ? said : { code: "", message: `a proxy answers ${reply.status}` });
 }
@@ -34,12 +34,15 @@ export async function ask({ method, request }, token, signal) {
   if (method !== "ListWatchers") return call(method, request, token, signal);
   /** @type {Watchers} */
   const all = { watchers: [], silent_replicas: [], more: true };
+  let stale = false;
   for (let pages = 0, page_token = ""; all.more && pages < WATCHER_PAGES; pages++) {
-    const page = await call(method, { ...request, page_token }, token, signal);
+    const answer = await call(method, { ...request, page_token }, token, signal);
+    const page = answer.reply;
+    stale ||= answer.stale;
     all.watchers.push(...page.watchers);
     if (page.silent_replica) all.silent_replicas.push(page.silent_replica);
     page_token = page.next_page_token;
     all.more = page_token !== "";
   }
-  return all;
+  return { reply: all, stale };
 }

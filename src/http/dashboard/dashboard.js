@@ -10,23 +10,33 @@ import { onChange, state, update } from "./state.js";
 const root = /** @type {HTMLElement} */ (document.getElementById("page"));
 const dialog = /** @type {HTMLDialogElement} */ (document.getElementById("dialog"));
 
+/** The id of the element that is to get the focus once it is on show. */
+let focusNext = state.place.at && "sought";
+
 onChange(() => {
+  const wasSigningIn = document.activeElement?.closest("#sign-in");
   patch(root, page(state));
+  if (wasSigningIn && !wasSigningIn.isConnected) focusNext = "search";
+  const next = focusNext && document.getElementById(focusNext);
+  if (next) {
+    focusNext = "";
+    next.focus();
+  }
   if (!state.asking) dialog.close();
   patch(dialog, state.asking ? [question(state, state.asking)] : []);
   if (state.asking && !dialog.open) dialog.showModal();
 });
 
-dialog.oncancel = () => update({ asking: null });
+dialog.oncancel = () => update({ asking: null, draft: "" });
 // The second click of a double click lands beside the dialog, and must not take the focus from its field.
 dialog.onmousedown = (press) => press.target !== dialog;
 
 window.onhashchange = () => {
   // This spares a keyboard the way through the rest of the apps, and a phone the scrolling.
-  const fromTheSide = document.activeElement?.matches("#side a");
-  update({ place: placeOf(location.hash), asking: null });
+  const [place, byLink] = [placeOf(location.hash), document.activeElement?.matches("#side a, #instances a, #events a, #found-apps a")];
+  focusNext = place.at && !place.trail.length ? "sought" : byLink ? "subject" : "";
+  update({ place, asking: null, held: null });
   poll();
-  if (fromTheSide) document.getElementById("subject")?.focus();
 };
 
 // Typing changes a question with every key, and this pace gathers those.

@@ -1,5 +1,6 @@
 // The main column: one app or a whole group, or what a search has found.
 
+import { appChart } from "./charts.js";
 import { h } from "./dom.js";
 import { eventList, eventsView } from "./events.js";
 import { instanceTable } from "./instances.js";
@@ -32,9 +33,11 @@ function welcome(state, { grpc_port, tls, covers_all }) {
 
 /** @param {State} state @param {Overview} overview */
 function instancesView(state, overview) {
-  const [{ app }, answer] = [state.place, answerTo(state, "instances")];
-  const none = app ? quiet("No address is known. The events tell where any went.") : welcome(state, overview);
+  const [{ group, app, at, trail }, answer] = [state.place, answerTo(state, "instances")];
+  const none = app ? !at && quiet("No address is known. The events tell where any went.") : welcome(state, overview);
+  const hasLeft = trail.length === 0 && answer?.reply && answer.reply.instances[0]?.address !== at;
   return [
+    at && quiet("From ", name(at), hasLeft ? " on, which is not here any more. " : " on. ", h("a", { href: link({ group, app }) }, "Show from the start")),
     whenAnswered(answer, ({ instances }) => instanceTable(state, keyOf(state, "instances"), instances, !app) || none),
     pager(state, "trail", answer?.reply?.next_page_token),
   ];
@@ -47,7 +50,7 @@ function watchersView({ watchers, silent_replicas, more }) {
   const row = (one) =>
     h("li", {},
       h("b", {}, name(one.name || "No name")),
-      h("bdi", { class: "quiet" }, joined([`from ${one.origin}`, one.appname || "every app", pairs(one.selector), one.replica && `at ${one.replica}`, one.confirms && "confirms"])),
+      h("bdi", { class: "quiet" }, joined([`from ${one.origin}`, one.appname || "every app", pairs(one.selector), pairs(one.prefer) && `prefers ${pairs(one.prefer)}`, one.replica && `at ${one.replica}`, one.confirms && "confirms"])),
       h("span", { "data-tone": lag(one) ? "warn" : "good" }, lag(one) || "up to date"),
     );
   return [
@@ -67,6 +70,7 @@ function placeView(state, overview) {
   return [
     h("h2", { id: "subject", tabindex: -1 }, name(app || "All apps")),
     h("p", { id: "summary", "data-tone": tone, title: text }, name(text)),
+    app && appChart(answerTo(state, "history")),
     h("nav", { class: "tabs", "aria-label": "Views" }, tabs.map(([word, view]) => h("a", { href: link({ group, app, view, appsTrail }), "aria-current": String(view === current) }, word))),
     current === "" && instancesView(state, overview),
     current === "events" && eventsView(state),
@@ -81,11 +85,11 @@ function foundView(state, overview) {
   const heading = (what, shown, all) => all > 0 && h("h3", {}, `${what}: ${shown < all ? `the first ${shown} of ` : ""}${number(all)}`);
   /** @param {App} app */
   const appRow = (app) => h("li", { key: `${app.group}/${app.appname}` }, appLink(app, groupOf(state)), h("bdi", { class: "quiet", "data-tone": summaryOf(app)[0] }, summaryOf(app)[1]));
-  const mayBeHost = overview.may_steer && overview.covers_all && /^([\w-]+(\.[\w-]+)+|[\da-f:]*:[\da-f]*:[\da-f:]*)$/i.test(text);
+  const mayBeHost = overview.may_steer && overview.covers_all && /^([\w-]+(\.[\w-]+)+|\[?[\da-f:]*:[\da-f]*:[\da-f:.]*\]?)$/i.test(text);
   return [
     h("div", { class: "heading" },
       h("h2", { id: "subject", tabindex: -1 }, "Found for “", name(text), "”"),
-      mayBeHost && button("Drain this host…", () => update({ asking: { drain: true, host: text } })),
+      mayBeHost && button("Drain this host…", () => update({ asking: { verb: "Drain", host: text } })),
     ),
     whenAnswered(answerTo(state, "found"), (found) => [
       found.app_total + found.instance_total + found.departure_total === 0 && quiet("No app, address, origin or label holds this text, in any group that you may read."),

@@ -4,9 +4,9 @@ import { h } from "./dom.js";
 import { address, appLink, badge, pager, quiet, whenAnswered } from "./parts.js";
 import { answerTo, groupOf } from "./questions.js";
 import { stay } from "./state.js";
-import { clock, why } from "./words.js";
+import { clock, joined, why } from "./words.js";
 
-const KINDS = ["joined", "left", "expired", "disconnected", "crashed", "deregistered", "status", "unhealthy", "stopping", "drained", "undrained", "pinned", "unpinned", "host-drained", "host-undrained"];
+const KINDS = ["joined", "left", "expired", "disconnected", "crashed", "deregistered", "status", "unhealthy", "stopping", "drained", "undrained", "set", "unset", "pinned", "unpinned", "host-drained", "host-undrained"];
 
 /** @param {State} state @param {RegistryEvent[]} events @param {boolean} withApp */
 export const eventList = (state, events, withApp) =>
@@ -14,7 +14,7 @@ export const eventList = (state, events, withApp) =>
     h("li", { key: JSON.stringify(event) },
       h("span", { class: "quiet" }, clock(event.time)),
       badge(event.kind),
-      h("span", {}, withApp && event.appname && [appLink(event, groupOf(state)), " "], address(event.address), " ", h("bdi", { class: "quiet" }, why(event))),
+      h("span", {}, withApp && event.appname && [appLink(event, groupOf(state)), " "], address(event.address), " ", h("bdi", { class: "quiet" }, joined([why(event), withApp && event.peer && `origin ${event.peer}`], "; "))),
     ),
   ));
 

@@ -1,54 +1,69 @@
-// The table of addresses, with their drain buttons.
+// The table of addresses, with the buttons that steer them.
 
 import { h } from "./dom.js";
-import { subjectOf, wordOutcome } from "./outcomes.js";
+import { keyOfAddress } from "./outcomes.js";
 import { address, appLink, badge, button } from "./parts.js";
+import { link } from "./place.js";
 import { groupOf } from "./questions.js";
 import { update } from "./state.js";
-import { clock, count, joined, pairs, span, who } from "./words.js";
+import { clock, count, joined, pairs, percent, span, who } from "./words.js";
 
-const COLUMNS = ["Address", "State", "Last heartbeat", "Time left", "Origin", "Labels"];
+const COLUMNS = ["Address", "State", "Weight", "Last heartbeat", "Time left", "Origin", "Labels"];
+
+/** A manual list hides no trouble. @param {Instance} row */
+function stateOf(row) {
+  if (row.listed && !row.registered) return "dead";
+  return row.state === "manual" && row.overdue ? "overdue" : row.state;
+}
+
+/** The tone and the text of what the badge leaves out. @param {Instance} row @returns {[string, string]} */
+function noteOn(row) {
+  const isServing = row.status === "serving";
+  if (row.listed && !isServing) return ["bad", `Schedulers get this address from the manual list, but ${row.registered ? `it is ${row.status}` : "no instance has registered it"}.`];
+  if (row.state === "manual" && row.overdue) return ["warn", "The manual list will keep this address after its timeout."];
+  if (row.state !== "draining") return ["", isServing && !row.listed ? "Not on the manual list." : ""];
+  const drain = joined([row.drained_alone ? "Drained" : `Drained with host ${row.drained_host}`, who(row)], " ");
+  return ["", joined([drain, !row.registered && "not registered", row.registered && !isServing && row.status, row.overdue && "overdue"], "; ")];
+}
 
 /** @param {Instance} row */
-const isDead = (row) => row.listed && !row.registered;
-
-/** The tone and the text of a row's second line. @param {State} state @param {Instance} row @returns {[string, string]} */
-function noteOn(state, row) {
-  const outcome = state.outcomes[subjectOf({ address: row })];
-  if (outcome) return wordOutcome(state, outcome);
-  if (isDead(row)) return ["bad", "Schedulers get this address from the manual list, but no instance has registered it."];
-  if (row.drained_alone) return ["", joined(["Drained", who(row)], " ")];
-  if (row.drained_host) return ["", joined([`Drained with host ${row.drained_host}`, who(row)], " ")];
-  return ["", row.listed ? "" : "Not on the manual list."];
+function settingsOf({ settings, own_weight }) {
+  if (!settings) return "";
+  const weight = !!settings.weight && `weight ${settings.weight}${own_weight ? ` (its own is ${own_weight})` : ""}`;
+  return joined(["Set to", joined([weight, pairs(settings.labels)]), who(settings)], " ");
 }
 
 /** @param {State} state @param {Instance} row @param {boolean} gone @param {boolean} withApp */
 function rowOf(state, row, gone, withApp) {
-  const [[tone, note], verb] = [noteOn(state, row), row.drained_alone ? "Undrain" : "Drain"];
-  const change = { drain: !row.drained_alone, address: { group: row.group, appname: row.appname, address: row.address } };
+  const [[tone, note], settings] = [noteOn(row), settingsOf(row)];
+  const named = { group: row.group, appname: row.appname, address: row.address };
   const heartbeat = row.last_heartbeat ? clock(row.last_heartbeat) : row.registered ? "unknown" : "not seen";
-  const facts = [heartbeat, row.registered ? span(row.millis_left) : "", joined([row.peer, row.via], ", "), pairs(row.labels)];
-  const steer = button(verb, () => update({ asking: change }), { "aria-label": `${verb} ${row.address}`, disabled: gone });
-  return h("tr", { key: subjectOf(change) },
-    h("td", {}, address(row.address)),
-    h("td", {}, badge(gone ? "not here" : isDead(row) ? "dead" : row.state)),
+  const facts = [`${row.weight} · ${percent(row.share)}`, heartbeat, row.registered ? span(row.millis_left) : "", joined([row.peer, row.via], ", "), pairs(row.labels)];
+  /** @param {Verb} verb @param {string} key */
+  const steer = (verb, key) => button(verb, () => update({ asking: { verb, address: named, row } }), { key, "aria-label": `${verb} ${row.address}`, disabled: gone });
+  const isSought = !withApp && row.address === state.place.at;
+  return h("tr", { key: keyOfAddress(row), id: isSought && "sought", tabindex: isSought && -1 },
+    h("td", {}, withApp ? h("a", { href: link({ group: row.group, app: row.appname, at: row.address }) }, address(row.address)) : address(row.address)),
+    h("td", {}, badge(gone ? "not here" : stateOf(row))),
     facts.map((fact, index) => h("td", { "data-label": COLUMNS[index + 2], title: fact }, !gone && fact)),
-    h("td", { class: "action" }, state.answers.overview?.reply?.may_steer && steer),
-    h("td", { class: "note", title: note }, withApp && appLink(row, groupOf(state)), h("span", { role: "status", "data-tone": tone }, note)),
+    h("td", { class: "note", title: joined([note, settings], " ") },
+      withApp && appLink(row, groupOf(state), row.address), h("bdi", { "data-tone": tone }, note), note && settings && " · ", h("bdi", {}, settings)),
+    h("td", { class: "action" }, state.answers.overview?.reply?.may_steer && [steer(row.drained_alone ? "Undrain" : "Drain", "drain"), steer("Set", "set"), settings && steer("Unset", "unset")]),
   );
 }
 
 /** While the pointer is on the table, no row comes, goes or moves, so a click lands where it was aimed.
  * @param {State} state @param {string} key That of the question that the rows answer. @param {Instance[]} rows @param {boolean} withApp */
 export function instanceTable(state, key, rows, withApp) {
-  const current = new Map(rows.map((row) => [subjectOf({ address: row }), row]));
+  const current = new Map(rows.map((row) => [keyOfAddress(row), row]));
   const held = state.held?.key === key ? state.held.rows : undefined;
-  const shown = (held ?? rows).map((old) => ({ old, row: current.get(subjectOf({ address: old })) }));
+  const shown = (held ?? rows).map((old) => ({ old, row: current.get(keyOfAddress(old)) }));
   const waiting = rows.length - shown.filter(({ row }) => row).length;
   /** @param {PointerEvent} event */
   const hold = (event) => held || event.pointerType === "touch" || update({ held: { key, rows } });
+  const news = waiting > 0 && h("span", { title: `${count(waiting, "new row")} will show when the pointer leaves the table` }, `+${waiting} new`);
   return shown.length > 0 && h("table", { id: "instances", onpointermove: hold, onpointerleave: () => update({ held: null }) },
-    h("thead", {}, h("tr", {}, COLUMNS.map((column) => h("th", {}, column)), h("th", { id: "waiting", class: "action" }, waiting > 0 && h("span", { title: `${count(waiting, "new row")} will show when the pointer leaves the table` }, `+${waiting} new`)))),
+    h("thead", {}, h("tr", {}, COLUMNS.map((column) => h("th", {}, column === "Weight" ? "Weight · share" : column)), h("td", { id: "waiting" }, news))),
     h("tbody", {}, shown.map(({ old, row }) => rowOf(state, row ?? old, !row, withApp))),
   );
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Json, Router,
     extract::{Extension, Path, Request, State},
-    http::header,
+    http::{HeaderValue, header},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const BODY_BYTES: usize = 16 << 10;
+/// Marks an answer that may lack changes. Behind a load balancer, each may come from another replica.
+const STALE_HEADER: &str = "livelist-stale";
 
 macro_rules! scripts {
     ($($name:literal),*) => {
@@ -34,6 +36,8 @@ pub fn routes() -> Router<Arc<App>> {
     let scripts = scripts![
         "api.js",
         "changes.js",
+        "charts.js",
+        "connection.js",
         "dashboard.js",
         "detail.js",
         "dialog.js",
@@ -47,6 +51,7 @@ pub fn routes() -> Router<Arc<App>> {
         "polling.js",
         "problems.js",
         "questions.js",
+        "results.js",
         "sidebar.js",
         "state.js",
         "words.js"
@@ -81,10 +86,12 @@ async fn call(
     let body = read_body(request.into_body(), BODY_BYTES).await?;
     let (_call, Services { admin, waiting, watching, hosts, search, cluster, .. }) =
         (caller.peer.call(), &*app.services);
-    match &*method {
+    let was_current = app.registry.is_current();
+    let mut response = match &*method {
         "GetOverview" => reply(admin.get_overview(caller, parse(&body)?).await),
         "ListApps" => reply(admin.list_apps(caller, parse(&body)?).await),
         "ListInstances" => reply(admin.list_instances(caller, parse(&body)?).await),
+        "GetAppHistory" => reply(admin.get_app_history(caller, parse(&body)?).await),
         "ListEvents" => reply(admin.list_events(caller, parse(&body)?).await),
         "ListWatchers" => reply(watching.list_watchers(caller, parse(&body)?).await),
         "ListReplicas" => reply(cluster.list_replicas(caller, parse(&body)?).await),
@@ -93,11 +100,18 @@ async fn call(
         "Find" => reply(search.find(caller, parse(&body)?).await),
         "Drain" => reply(admin.drain(caller, parse(&body)?).await),
         "DrainAndWait" => reply(waiting.drain_and_wait(caller, parse(&body)?).await),
+        "Wait" => reply(waiting.wait(caller, parse(&body)?).await),
+        "Set" => reply(admin.set(caller, parse(&body)?).await),
+        "Unset" => reply(admin.unset(caller, parse(&body)?).await),
         "Undrain" => reply(admin.undrain(caller, parse(&body)?).await),
         "DrainHost" => reply(hosts.drain_host(caller, parse(&body)?).await),
         "UndrainHost" => reply(hosts.undrain_host(caller, parse(&body)?).await),
         _ => Err(Refusal::NoRoute),
+    }?;
+    if !(was_current && app.registry.is_current()) {
+        response.headers_mut().insert(STALE_HEADER, HeaderValue::from_static("true"));
     }
+    Ok(response)
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {

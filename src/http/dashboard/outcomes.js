@@ -1,64 +1,95 @@
-// What to say of a drain or an undrain, from its reply and from what the server has shown since.
+// What to say of a change: done, refused with the cause, or not known. And when that has been overtaken.
 
 import { answerTo } from "./questions.js";
-import { count, lag } from "./words.js";
+import { joined, lag, number } from "./words.js";
 
 const SLOW_MILLIS = 4000;
-const SHOWN_FOR_MILLIS = 60_000;
+const DONE_SHOWN_MILLIS = 60_000;
 /** After one of these, the change may have been made all the same. */
-const UNSURE = ["", "UNAVAILABLE", "DEADLINE_EXCEEDED"];
+const UNSURE = ["", "UNAVAILABLE", "DEADLINE_EXCEEDED", "ABORTED", "INTERNAL"];
+const PAST = { Drain: "Drained", Undrain: "Undrained", Set: "Set", Unset: "Unset" };
 
-/** @param {Pick<Change, "address" | "host">} change */
-export const subjectOf = ({ address, host }) => (address ? `${address.group}/${address.appname}/${address.address}` : `/${host}`);
+/** @param {Named} one */
+export const keyOfAddress = ({ group, appname, address }) => `${group}/${appname}/${address}`;
 
-/** Whether the change is in force, if an answer that was asked for after `since` tells.
- * @param {State} state @param {Change} change @param {number} since */
-function isInForce(state, change, since) {
-  const answer = change.address ? (answerTo(state, "found") ?? answerTo(state, "instances")) : answerTo(state, "hosts");
-  if (!answer?.reply || answer.askedAt < since) return undefined;
-  if ("hosts" in answer.reply) return answer.reply.hosts.some(({ host }) => host === change.host) === change.drain;
-  const row = answer.reply.instances.find((address) => subjectOf({ address }) === subjectOf(change));
-  return row && row.drained_alone === change.drain;
+/** A later change with the same subject overtakes an earlier one. @param {Change} change */
+export const subjectOf = ({ verb, address, host }) => `${isAboutDrain(verb)} ${address ? keyOfAddress(address) : host}`;
+
+/** @param {Verb} verb */
+const isAboutDrain = (verb) => verb === "Drain" || verb === "Undrain";
+
+/** The reply to a question, if it was asked after `since` and at a server that was current.
+ * @template {keyof Replies} Name @param {State} state @param {Name} name @param {number} since */
+function laterReply(state, name, since) {
+  const answer = answerTo(state, name);
+  return answer && answer.askedAt > since && !answer.stale ? answer.reply : undefined;
 }
 
-/** @param {State} state */
-export function withoutOutdated(state) {
-  /** @param {Outcome} outcome */
-  const isCurrent = ({ change, endedAt, reply, failure }) => {
-    if (endedAt === undefined) return true;
-    const inForce = isInForce(state, change, endedAt);
-    const contradicted = reply ? inForce === false : inForce && !UNSURE.includes(failure?.code ?? "");
-    return !contradicted && state.now - endedAt < SHOWN_FOR_MILLIS;
-  };
-  return Object.fromEntries(Object.entries(state.outcomes).filter(([, outcome]) => isCurrent(outcome)));
+/** Whether someone has since undone a drain or an undrain. @param {State} state @param {Change} change @param {number} since */
+function isUndone(state, { verb, address, host }, since) {
+  if (!address) return laterReply(state, "hosts", since)?.hosts.some((drain) => drain.host === host) === (verb === "Undrain");
+  const rows = (laterReply(state, "found", since) ?? laterReply(state, "instances", since))?.instances;
+  return isAboutDrain(verb) && rows?.find((row) => keyOfAddress(row) === keyOfAddress(address))?.drained_alone === (verb === "Undrain");
 }
 
-/** @param {WaitResult} wait */
-function whoIsNotDone(wait) {
-  if (wait.still_listed) return "it is on the list again";
-  const names = [...wait.silent_replicas.map((name) => `replica ${name}`), ...wait.watchers.map((one) => `${one.name || one.origin} (${lag(one)})`)];
-  return `${count(wait.behind, "watcher")} not done: ${names.slice(0, 3).join(", ")}`;
+/** The apps that a drain emptied, less those that are known to have an address again. @param {State} state @param {Outcome} outcome */
+function emptiedBy(state, { change: { address }, reply, endedAt }) {
+  const apps = reply?.emptied && address ? [`${address.group}/${address.appname}`] : (reply?.emptied_apps ?? []);
+  const problems = laterReply(state, "problems", endedAt ?? Infinity);
+  if (!problems || problems.emptied_total > problems.emptied.length) return apps;
+  return apps.filter((app) => problems.emptied.some(({ group, appname }) => app === `${group}/${appname}`));
 }
 
-/** @param {string} done @param {ChangeReply} reply @returns {[string, string]} */
-function wordReply(done, { wait, emptied, emptied_apps, host_drained }) {
-  const empty = emptied ? "Its app" : emptied_apps?.slice(0, 3).join(", ");
-  const warnings = [
-    empty && `${empty} now has no address to send jobs to.`,
-    host_drained && "It stays off the list, since its host is drained.",
-    wait && !wait.done && `It may still get jobs: ${whoIsNotDone(wait)}.`,
-  ].filter(Boolean);
-  if (warnings.length > 0) return ["warn", [`${done}.`, ...warnings].join(" ")];
-  return ["good", wait ? `${done}. Every scheduler has let go.` : `${done}.`];
+/** Only a change that is done goes by itself. @param {State} state */
+export const withoutOutdated = (state) =>
+  state.outcomes.filter((outcome) => {
+    const { change, reply, waiting, endedAt = Infinity } = outcome;
+    if (!reply || waiting) return true;
+    return !isUndone(state, change, endedAt) && (wordOutcome(state, outcome)[0] !== "good" || state.now - endedAt < DONE_SHOWN_MILLIS);
+  });
+
+/** The tone and the text of a drain's wait. @param {Outcome} outcome @returns {[string, string]} */
+function wordWait({ waiting, wait, waitFailure }) {
+  if (wait?.done) return ["good", "Drained. Every scheduler has let go."];
+  if (wait?.still_listed) return ["bad", "It was drained, but is on the list again."];
+  if (waitFailure) return ["warn", `Drained, but not known whether schedulers have let go: ${waitFailure.message}.`];
+  if (waiting) return ["", "Drained. Waiting for schedulers to let go…"];
+  return ["warn", wait ? "Drained, but it may still get jobs." : "Drained, but not known whether schedulers have let go."];
 }
 
 /** The tone and the text. @param {State} state @param {Outcome} outcome @returns {[string, string]} */
-export function wordOutcome(state, { change, sentAt, endedAt, reply, failure }) {
-  const done = change.drain ? "Drained" : "Undrained";
-  const inForce = isInForce(state, change, endedAt ?? sentAt);
-  if (reply) return wordReply(done, reply);
+export function wordOutcome(state, outcome) {
+  const { change, sentAt, reply, failure } = outcome;
+  const done = PAST[change.verb];
   if (failure && !UNSURE.includes(failure.code)) return ["bad", `Not ${done.toLowerCase()}: ${failure.message}.`];
-  if (inForce) return ["good", change.drain && !failure ? "Drained. Waiting for schedulers to let go…" : `${done}.`];
-  if (failure && inForce === false) return ["bad", `Not ${done.toLowerCase()}: ${failure.message}.`];
-  return failure || state.now - sentAt > SLOW_MILLIS ? ["warn", "Not known yet: the server has not answered."] : ["", "Asking the server…"];
+  if (failure) return ["warn", `Not known whether it was ${done.toLowerCase()}: ${failure.message}. Trying again is safe, and will tell.`];
+  if (!reply) return state.now - sentAt > SLOW_MILLIS ? ["warn", "Not known yet: the server has not answered."] : ["", "Asking the server…"];
+  const [[tone, text], emptied] = [change.verb === "Drain" ? wordWait(outcome) : ["good", `${done}.`], emptiedBy(state, outcome)];
+  const warnings = joined([
+    emptied.length > 0 && `That left ${firstOf(emptied.slice(0, 3), emptied.length)} with no address to send jobs to.`,
+    reply.host_drained && "It stays off the list, since its host is drained.",
+    reply.addresses === 0 && `No address is on this host${reply.near_hosts?.length ? `. Did you mean ${reply.near_hosts.join(" or ")}?` : "."}`,
+  ], " ");
+  return [warnings && tone !== "bad" ? "warn" : tone, joined([text, warnings], " ")];
+}
+
+/** @param {string[]} names @param {number} all */
+const firstOf = (names, all) => joined([joined(names), all > names.length && `${number(all - names.length)} more`], " and ");
+
+/** Who is where in a wait, as a heading and its names. @param {WaitResult} wait @returns {[string, string][]} */
+export function progress(wait) {
+  /** @param {Watcher[]} watchers */
+  const named = (watchers) => watchers.map((one) => `${one.name || one.origin} (${lag(one) || "has not confirmed"})`);
+  const silent = [...wait.silent_replicas.map((name) => `replica ${name}`), ...named(wait.watchers.filter((one) => one.disconnected))];
+  const others = named(wait.watchers.filter((one) => !one.disconnected));
+  /** @type {[string, string][]} */
+  const lines = [
+    ["Confirmed", firstOf(wait.confirmed_names, wait.watchers_confirmed)],
+    ["Only assumed", firstOf(wait.assumed_names, wait.watchers_assumed)],
+    ["Silent", firstOf(silent.slice(0, 10), silent.length)],
+    ["Not yet", firstOf(others.slice(0, 10), wait.behind - silent.length)],
+    ["Unknown", wait.restarted ? "the server has just restarted, and its watchers may not all be back" : ""],
+  ];
+  const shown = lines.filter(([, names]) => names);
+  return shown.length === 0 && wait.done ? [["Watchers", "none"]] : shown;
 }

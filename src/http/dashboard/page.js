@@ -1,34 +1,24 @@
 // The whole page, as a function of the state.
 
+import { chart } from "./charts.js";
+import { connection } from "./connection.js";
 import { detail } from "./detail.js";
 import { h } from "./dom.js";
-import { button } from "./parts.js";
+import { button, quiet } from "./parts.js";
 import { HOME, link } from "./place.js";
 import { problems } from "./problems.js";
-import { answerTo, listedGroup } from "./questions.js";
-import { apps, chart, hosts, replicas } from "./sidebar.js";
+import { answerTo, groupsOf, listedGroup } from "./questions.js";
+import { results } from "./results.js";
+import { apps, hosts, replicas } from "./sidebar.js";
 import { forgetToken, signIn, stay } from "./state.js";
-import { span } from "./words.js";
 
-/** These are asked for at least every 1.5 s. */
-const OUT_OF_DATE_MILLIS = 5000;
-
-/** One word, its tone, and a sentence if anything is wrong. @param {State} state @returns {[string, string, string]} */
-function connection(state) {
-  const overview = answerTo(state, "overview");
-  if (!overview) return ["Connecting", "", ""];
-  const { code, message } = overview.failure ?? {};
-  if (code === "UNAUTHENTICATED") return ["Signed out", "warn", state.token && `Refused: ${message}.`];
-  if (code) return ["Refused", "bad", `Refused: ${message}.`];
-  if (message) return ["Disconnected", "bad", `${overview.reply ? "This page is out of date" : "Nothing can be shown"}: ${message}. Trying again.`];
-  const times = [overview, answerTo(state, "apps"), answerTo(state, "instances")].map((answer) => answer?.answeredAt ?? state.now);
-  const silence = state.now - Math.min(...times);
-  if (silence > OUT_OF_DATE_MILLIS) return ["Out of date", "bad", `This page is out of date: the server has not answered for ${span(silence)}.`];
-  return overview.reply?.stale ? ["Stale", "warn", "This replica is cut off from etcd. It shows what it last knew."] : ["Live", "good", ""];
-}
-
-/** @param {State} state @param {Overview} overview */
-function controls(state, { groups }) {
+/** @param {State} state */
+function controls(state) {
+  const groups = groupsOf(state);
+  /** Enter leads to the results, and puts a phone's keyboard away. @param {KeyboardEvent} event */
+  const press = ({ key, isComposing }) => {
+    if (key === "Enter" && !isComposing) document.getElementById("subject")?.focus();
+  };
   /** @param {{target: HTMLInputElement}} event */
   const type = ({ target }) => {
     // The back button then leads to where the search began.
@@ -38,7 +28,7 @@ function controls(state, { groups }) {
   /** @param {{target: HTMLSelectElement}} event */
   const choose = ({ target }) => location.assign(link({ group: target.value }));
   return [
-    h("input", { id: "search", type: "search", "aria-label": "Find", placeholder: "Find an app, address, origin or label", value: state.place.search, oninput: type }),
+    h("input", { id: "search", type: "search", "aria-label": "Find", placeholder: "Find an app, address, origin or label", value: state.place.search, oninput: type, onkeydown: press }),
     groups.length > 1 && h("label", {}, "Group ", h("select", { value: listedGroup(state), onchange: choose }, groups.map((group) => h("option", { key: group, value: group }, group)))),
   ];
 }
@@ -61,19 +51,20 @@ function signInForm() {
 export function page(state) {
   const [answer, [word, tone, trouble]] = [answerTo(state, "overview"), connection(state)];
   const overview = answer?.reply;
-  const needsToken = ["UNAUTHENTICATED", "PERMISSION_DENIED"].includes(answer?.failure?.code ?? "");
+  const side = () => h("div", { id: "side" }, problems(state), apps(state), overview && [hosts(state, overview), replicas(state), chart(overview)]);
+  // Search results come first, for a keyboard and on a phone.
+  const columns = () => overview && (state.place.search.trim() ? [detail(state, overview), side()] : [side(), detail(state, overview)]);
   return h("div", {},
     h("header", {},
       h("h1", {}, h("a", { href: link(HOME) }, "livelist")),
-      overview && controls(state, overview),
+      overview && controls(state),
       state.token && button("Forget token", forgetToken, { id: "sign-out", title: overview && `${overview.token_name || "This token"} covers ${overview.token_covers}` }),
       h("p", { id: "connection", class: "badge", role: "status", "data-tone": tone }, word),
     ),
-    needsToken && signInForm(),
-    overview && h("main", {},
-      h("div", { id: "side" }, problems(state), apps(state), hosts(state, overview), replicas(state), chart(overview)),
-      detail(state, overview),
+    h("main", {},
+      state.needsToken && signInForm(),
+      overview && (listedGroup(state) ? columns() : quiet(`No instance is registered in what this token covers: ${overview.token_covers}.`)),
     ),
-    trouble && h("p", { id: "trouble", role: "alert" }, trouble),
+    h("footer", {}, results(state), trouble && h("p", { id: "trouble", role: "alert" }, trouble)),
   ).children;
 }

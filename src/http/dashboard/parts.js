@@ -7,7 +7,7 @@ import { link } from "./place.js";
 const TONES = {
   live: "good", joined: "good", serving: "good",
   overdue: "warn", unhealthy: "warn", stopping: "warn", draining: "warn", drained: "warn", "host-drained": "warn",
-  left: "bad", dead: "bad", silent: "bad", "cut off": "bad",
+  left: "bad", dead: "bad", silent: "bad", lost: "bad", unknown: "warn", "cut off": "bad",
 };
 
 /** @param {string} text */
@@ -23,8 +23,8 @@ export const name = (text) => h("bdi", {}, text);
 export const address = (text) => h("bdi", { class: "address" }, text);
 
 /** @param {{group: string, appname: string}} app @param {string} group The group that goes without saying. */
-export const appLink = (app, group) =>
-  h("a", { href: link({ group: app.group, app: app.appname }) }, name(app.group === group ? app.appname : `${app.group}/${app.appname}`));
+export const appLink = (app, group, at = "") =>
+  h("a", { href: link({ group: app.group, app: app.appname, at }) }, name(app.group === group ? app.appname : `${app.group}/${app.appname}`));
 
 /** The second click of a double click does nothing: by then something else may be under the pointer.
  * @param {string} text @param {() => void} act @param {Record<string, unknown>} props */

@@ -12,23 +12,26 @@ const polls = new Map();
 
 /** @param {keyof Replies} name @param {Question} question @param {string} key */
 async function start(name, question, key) {
-  const [poll, askedAt] = [{ key, dueAt: Infinity, abort: new AbortController() }, performance.now()];
+  const [poll, askedAt] = [{ key, dueAt: Infinity, abort: new AbortController() }, Date.now()];
   polls.get(name)?.abort.abort();
   polls.set(name, poll);
   const signal = AbortSignal.any([poll.abort.signal, AbortSignal.timeout(PATIENCE_MILLIS)]);
-  const result = await ask(question, state.token, signal).then(
-    (reply) => ({ reply }),
-    (error) => ({ failure: failureOf(error) }),
-  );
-  poll.dueAt = performance.now() + question.everyMillis;
-  if (!poll.abort.signal.aborted) receive(name, { key, askedAt, answeredAt: performance.now(), ...result });
+  const result = await ask(question, state.token, signal).catch((error) => ({ failure: failureOf(error) }));
+  poll.dueAt = Date.now() + question.everyMillis;
+  if (!poll.abort.signal.aborted) receive(name, { key, askedAt, answeredAt: Date.now(), ...result });
 }
 
 /** Asks what is new or due; or, `atOnce`, everything. */
 export function poll(atOnce = false) {
   if (document.hidden) return;
-  for (const [name, question] of /** @type {[keyof Replies, Question][]} */ (Object.entries(questions(state)))) {
+  const asked = questions(state);
+  for (const [name, { abort }] of polls) {
+    if (name in asked) continue;
+    abort.abort();
+    polls.delete(name);
+  }
+  for (const [name, question] of /** @type {[keyof Replies, Question][]} */ (Object.entries(asked))) {
     const [key, last] = [keyOf(state, name), polls.get(name)];
-    if (atOnce || last?.key !== key || last.dueAt <= performance.now()) start(name, question, key);
+    if (atOnce || last?.key !== key || last.dueAt <= Date.now()) start(name, question, key);
   }
 }

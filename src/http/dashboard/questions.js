@@ -1,17 +1,20 @@
 // What the page must ask the server in a given state, and which answers count in it.
 
-/** @param {State} state */
-function usualGroup(state) {
-  const groups = state.answers.overview?.reply?.groups ?? [];
-  return groups.length === 0 || groups.includes("EXECUTOR") ? "EXECUTOR" : groups[0];
+/** The groups that have an app, and then the token's others. @param {State} state */
+export function groupsOf(state) {
+  const { groups = [], token_groups = [] } = state.answers.overview?.reply ?? {};
+  return [...new Set([...groups, ...token_groups])];
 }
+
+/** Empty if the token has only patterns, and no group matches yet. @param {State} state */
+const usualGroup = (state) => (state.answers.overview?.reply?.groups.includes("EXECUTOR") ? "EXECUTOR" : (groupsOf(state)[0] ?? ""));
 
 /** @param {State} state */
 export const groupOf = (state) => state.place.group || usualGroup(state);
 
 /** The group whose apps are listed. A link to one that cannot be read still leaves a way on.
  * @param {State} state */
-export const listedGroup = (state) => (state.answers.overview?.reply?.groups.includes(groupOf(state)) ? groupOf(state) : usualGroup(state));
+export const listedGroup = (state) => (groupsOf(state).includes(groupOf(state)) ? groupOf(state) : usualGroup(state));
 
 /** @param {State} state @returns {{[Name in keyof Replies]?: Question}} */
 export function questions(state) {
@@ -19,22 +22,24 @@ export function questions(state) {
   const question = (method, request, everyMillis = 1500) => ({ method, request, everyMillis });
   const overview = state.answers.overview?.reply;
   const always = { overview: question("GetOverview", {}, 1000) };
-  if (!overview) return always;
-  const { app: appname, view, address, kind, trail, appsTrail } = state.place;
+  if (!overview || !usualGroup(state)) return always;
+  const { app: appname, view, address, kind, at, trail, appsTrail } = state.place;
+  const asked = state.asking?.verb === "Drain" && state.asking.address;
   const [scope, search, page_token] = [{ group: groupOf(state), appname }, state.place.search.trim(), trail.at(-1) ?? ""];
   const main = () => {
     if (search) return { found: question("Find", { text: search }, 2000) };
-    const app = appname ? { app: question("ListApps", scope) } : {};
+    const app = appname ? { app: question("ListApps", scope), history: question("GetAppHistory", scope, 5000) } : {};
     if (view === "events") return { ...app, events: question("ListEvents", { ...scope, address, kind, page_token }) };
     if (view === "watchers") return { ...app, watchers: question("ListWatchers", scope, 3000) };
-    return { ...app, instances: question("ListInstances", { ...scope, page_size: 100, page_token }) };
+    return { ...app, instances: question("ListInstances", { ...scope, page_size: 100, page_token, from_address: at }) };
   };
   return {
     ...always,
     ...main(),
+    ...(asked && { asked: question("ListInstances", { group: asked.group, appname: asked.appname, from_address: asked.address, page_size: 1 }) }),
     apps: question("ListApps", { group: listedGroup(state), page_token: appsTrail.at(-1) ?? "" }),
     problems: question("ListProblems", {}, 3000),
-    lagging: question("ListWatchers", { group: listedGroup(state), only_lagging: true }, 5000),
+    lagging: question("ListWatchers", { all_groups: true, only_lagging: true }, 5000),
     ...(overview.covers_all && { hosts: question("ListHostDrains", {}), replicas: question("ListReplicas", {}) }),
   };
 }

@@ -1,12 +1,11 @@
-// The cards beside the main column: apps, the chart, drained hosts and replicas.
+// The cards beside the main column: apps, drained hosts and replicas.
 
 import { h } from "./dom.js";
-import { wordOutcome } from "./outcomes.js";
 import { address, badge, button, name, pager, quiet, whenAnswered } from "./parts.js";
 import { link } from "./place.js";
 import { answerTo, groupOf, listedGroup } from "./questions.js";
 import { update } from "./state.js";
-import { clock, count, joined, number, span, who } from "./words.js";
+import { count, joined, number, span, who } from "./words.js";
 
 /** @param {State} state */
 export function apps(state) {
@@ -31,38 +30,17 @@ export function apps(state) {
   );
 }
 
-/** @param {Overview} overview */
-export function chart({ history }) {
-  if (history.length === 0) return false;
-  const values = history.map((sample) => sample.instances);
-  const peak = Math.max(...values);
-  const points = (values.length > 1 ? values : [peak, peak]).map((value, index, all) => `${(100 * index) / (all.length - 1)},${100 - (100 * value) / (peak || 1)}`).join(" ");
-  return h("figure", { id: "chart", class: "card" },
-    h("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-labelledby": "chart-caption" },
-      h("path", { id: "chart-area", d: `M0,100 ${points} 100,100` }),
-      h("path", { id: "chart-line", d: `M${points}` }),
-    ),
-    h("figcaption", { id: "chart-caption" }, `Instances in all groups since ${clock(history[0].time)}: ${[...new Set([Math.min(...values), peak])].map(number).join(" to ")}`),
-  );
-}
-
 /** @param {State} state @param {Overview} overview */
 export function hosts(state, { covers_all, may_steer }) {
   /** @param {HostDrain} drain */
   const row = (drain) =>
     h("li", { key: drain.host },
       h("span", {}, address(drain.host), h("small", {}, name(joined([count(drain.addresses, "address"), who(drain)])))),
-      may_steer && button("Undrain", () => update({ asking: { drain: false, host: drain.host } }), { "aria-label": `Undrain host ${drain.host}` }),
+      may_steer && button("Undrain", () => update({ asking: { verb: "Undrain", host: drain.host } }), { "aria-label": `Undrain host ${drain.host}` }),
     );
-  /** @param {Outcome} outcome */
-  const said = (outcome) => {
-    const [tone, text] = wordOutcome(state, outcome);
-    return h("p", { "data-tone": tone }, address(outcome.change.host ?? ""), ": ", name(text));
-  };
   return covers_all && h("section", { id: "hosts", class: "card" },
-    h("div", { class: "heading" }, h("h2", {}, "Drained hosts"), may_steer && button("Drain a host…", () => update({ asking: { drain: true, host: "" } }))),
-    whenAnswered(answerTo(state, "hosts"), ({ hosts }) => (hosts.length > 0 ? h("ul", { class: "scrolls" }, hosts.map(row)) : quiet("None."))),
-    h("div", { role: "status" }, Object.values(state.outcomes).filter(({ change }) => !change.address).map(said)),
+    h("div", { class: "heading" }, h("h2", {}, "Drained hosts"), may_steer && button("Drain a host…", () => update({ asking: { verb: "Drain", host: "" } }))),
+    whenAnswered(answerTo(state, "hosts"), ({ hosts }) => (hosts.length > 0 ? h("ul", { class: "scrolls", tabindex: !may_steer && 0 }, hosts.map(row)) : quiet("None."))),
   );
 }
 
@@ -72,7 +50,7 @@ export function replicas(state) {
   /** @param {Replica} one */
   const row = (one) =>
     h("li", {},
-      h("span", {}, name(one.name), h("small", {}, joined([one.version, count(one.streams, "stream"), one.state === "silent" && `for ${span(one.silent_millis)}`]))),
+      h("span", {}, name(one.name), h("small", {}, joined([one.version, ["serving", "cut off"].includes(one.state) ? count(one.streams, "stream") : `last heard ${span(one.silent_millis)} ago`]))),
       badge(one.state),
     );
   return reply && reply.replicas.length > 0 && h("section", { id: "replicas", class: "card" },

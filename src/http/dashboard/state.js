@@ -2,20 +2,25 @@
 
 import { withoutOutdated } from "./outcomes.js";
 import { HOME, link, placeOf } from "./place.js";
-import { keyOf } from "./questions.js";
+import { keyOf, questions } from "./questions.js";
 
 /** Two registries behind one proxy share an origin, and so share their storage. */
 const TOKEN_KEY = `livelist-token ${location.pathname}`;
 
+/** For so long, an answer from a current replica is not replaced by one from a replica that is cut off. */
+const FRESH_MILLIS = 4000;
+
 /** @type {Readonly<State>} */
 export let state = {
-  now: performance.now(),
+  now: Date.now(),
   place: placeOf(location.hash),
   token: sessionStorage.getItem(TOKEN_KEY) ?? "",
   access: 0,
   answers: {},
+  needsToken: false,
   asking: null,
-  outcomes: {},
+  draft: "",
+  outcomes: [],
   held: null,
 };
 
@@ -28,18 +33,24 @@ export function onChange(listener) {
 
 /** @param {Partial<State>} change */
 export function update(change) {
-  state = { ...state, ...change, now: performance.now() };
+  state = { ...state, ...change, now: Date.now() };
+  // An answer must not come back into view with its question, as if it were new.
+  const asked = questions(state);
+  state = { ...state, answers: Object.fromEntries(Object.entries(state.answers).filter(([name]) => name in asked)) };
   show();
 }
 
 /** Moves with no new entry in the history, as typing does. @param {Partial<Place>} change */
 export function stay(change) {
   history.replaceState(null, "", link({ ...state.place, ...change }));
-  update({ place: placeOf(location.hash) });
+  update({ place: placeOf(location.hash), held: null });
 }
 
-/** Nothing that was seen under the old rights stays. @returns {Partial<State>} */
-const newAccess = () => ({ access: state.access + 1, answers: {}, asking: null, outcomes: {}, held: null });
+/** Nothing that was seen under the old rights stays, except the user's own changes that are not done. @returns {Partial<State>} */
+function newAccess() {
+  const open = state.outcomes.filter(({ change, reply, wait }) => !reply || (change.verb === "Drain" && !wait?.done));
+  return { access: state.access + 1, answers: {}, asking: null, outcomes: open.map((outcome) => ({ ...outcome, wait: undefined })), held: null };
+}
 
 /** @param {string} token */
 export function signIn(token) {
@@ -49,7 +60,7 @@ export function signIn(token) {
 
 export function forgetToken() {
   sessionStorage.removeItem(TOKEN_KEY);
-  update({ ...newAccess(), token: "" });
+  update({ ...newAccess(), token: "", draft: "", outcomes: [] });
   stay(HOME);
 }
 
@@ -63,10 +74,11 @@ export function receive(name, answer) {
   const overview = name === "overview" ? /** @type {Overview | undefined} */ (answer.reply) : undefined;
   const revoked = answer.failure?.code === "UNAUTHENTICATED" || (name === "overview" && answer.failure?.code === "PERMISSION_DENIED");
   if (known && (revoked || (overview && rightsIn(overview) !== rightsIn(known)))) return update(newAccess());
+  const last = old?.key === answer.key ? old : undefined;
+  if (answer.stale && last?.reply && !last.stale && answer.answeredAt - last.answeredAt < FRESH_MILLIS) return;
   // While the server cannot be reached, what it last said stays on show, marked as out of date.
-  const kept = answer.failure?.code === "" && old?.key === answer.key ? { ...old, failure: answer.failure } : answer;
-  const answers = { ...state.answers, [name]: kept };
-  update({ answers, outcomes: withoutOutdated({ ...state, answers }) });
+  const answers = { ...state.answers, [name]: answer.failure?.code === "" && last ? { ...last, failure: answer.failure } : answer };
+  update({ answers, outcomes: withoutOutdated({ ...state, answers }), needsToken: revoked || (state.needsToken && !overview) });
   leaveEmptyPage(name, answer.reply);
 }
 

@@ -5,7 +5,7 @@ interface Named { group: string; appname: string; address: string }
 
 interface Overview {
   groups: string[]; history: { time: string; instances: number }[]; stale: boolean;
-  token_name: string; token_covers: string; may_steer: boolean; covers_all: boolean; grpc_port: number; tls: boolean;
+  token_name: string; token_covers: string; token_groups: string[]; may_steer: boolean; covers_all: boolean; grpc_port: number; tls: boolean;
 }
 interface App {
   group: string; appname: string; instances: number; listed: number; drained: number; manual: boolean; dead: number;
@@ -14,16 +14,24 @@ interface App {
 interface Instance extends Named, Remark {
   state: string; listed: boolean; registered: boolean; last_heartbeat: string; millis_left: number;
   labels: Record<string, string>; via: string; peer: string; drained_host: string; drained_alone: boolean;
+  status: string; overdue: boolean; weight: number; own_weight: number; share: number;
+  settings: (Remark & { weight: number | null; labels: Record<string, string> }) | null;
 }
-interface RegistryEvent extends Named, Remark { time: string; kind: string; reason: string; last_heartbeat: string }
+interface Period { time: string; listed: number | null; least: number | null; most: number | null; joins: number; crashes: number; drains: number }
+interface AppHistory { periods: Period[]; limited_by: string }
+interface RegistryEvent extends Named, Remark { time: string; kind: string; reason: string; last_heartbeat: string; peer: string }
 interface Watcher {
   name: string; origin: string; group: string; appname: string; selector: Record<string, string>; replica: string;
+  prefer: Record<string, string>; problem: string;
   confirms: boolean; disconnected: boolean; silent: boolean; held_back: boolean; behind: number; behind_millis: number; holding: number;
 }
 interface Watchers { watchers: Watcher[]; silent_replicas: string[]; more: boolean }
 interface Replica { name: string; version: string; state: string; streams: number; silent_millis: number }
 interface HostDrain extends Remark { host: string; addresses: number }
-interface WaitResult { done: boolean; still_listed: string; behind: number; watchers: Watcher[]; silent_replicas: string[] }
+interface WaitResult {
+  done: boolean; still_listed: string; behind: number; watchers: Watcher[]; silent_replicas: string[]; restarted: boolean;
+  watchers_confirmed: number; confirmed_names: string[]; watchers_assumed: number; assumed_names: string[];
+}
 interface Problems {
   emptied: App[]; emptied_total: number; overdue: Instance[]; overdue_total: number;
   unhealthy: RegistryEvent[]; unhealthy_total: number; dead: Instance[]; dead_total: number;
@@ -40,6 +48,9 @@ interface Replies {
   overview: Overview;
   apps: { apps: App[]; next_page_token: string };
   app: { apps: App[] };
+  history: AppHistory;
+  /** The address that a dialog asks about, or the next. */
+  asked: { instances: Instance[] };
   instances: { instances: Instance[]; next_page_token: string };
   events: { events: RegistryEvent[]; next_page_token: string; dropped_before: string };
   watchers: Watchers;
@@ -52,18 +63,29 @@ interface Replies {
 interface Question { method: string; request: object; everyMillis: number }
 /** A failure with no code is no word of livelist's. */
 interface Failure { code: string; message: string }
-interface Answer<Reply> { key: string; askedAt: number; answeredAt: number; reply?: Reply; failure?: Failure }
+interface Answer<Reply> { key: string; askedAt: number; answeredAt: number; reply?: Reply; stale?: boolean; failure?: Failure }
 
 /** All that the URL holds. A trail is the page tokens that led to the current page, and its own. */
 interface Place {
   group: string; app: string; view: string; search: string; address: string; kind: string;
+  /** The address at which an app's table starts. */
+  at: string;
   trail: string[]; appsTrail: string[];
 }
 
-/** A drain or an undrain: of a host if that is set, and otherwise of an address. */
-interface Change { drain: boolean; address?: Named; host?: string }
-interface ChangeReply { emptied?: boolean; emptied_apps?: string[]; host_drained?: boolean; wait?: WaitResult | null }
-interface Outcome { change: Change; sentAt: number; endedAt?: number; reply?: ChangeReply; failure?: Failure }
+type Verb = "Drain" | "Undrain" | "Set" | "Unset";
+/** A change to an address, or else to a host, with all that was typed for it. */
+interface Change {
+  verb: Verb; address?: Named; host?: string;
+  reason?: string; weight?: string; labels?: Record<string, string>; parts?: { weight: boolean; labels: string[] };
+  /** For its dialog: the row as it was on show, what is wrong in the form, and the outcome that is being edited. */
+  row?: Instance; mistake?: string; replaces?: number;
+}
+interface ChangeReply { emptied?: boolean; emptied_apps?: string[]; host_drained?: boolean; addresses?: number; near_hosts?: string[] }
+interface Outcome {
+  id: number; change: Change; sentAt: number; endedAt?: number; reply?: ChangeReply; failure?: Failure;
+  waiting?: boolean; wait?: WaitResult; waitFailure?: Failure;
+}
 
 interface State {
   now: number;
@@ -72,9 +94,13 @@ interface State {
   /** Counts the changes of token or of rights. What was asked before the last one is not shown. */
   access: number;
   answers: { [Name in keyof Replies]?: Answer<Replies[Name]> };
+  /** It stays true while a token is being tried. */
+  needsToken: boolean;
   /** The change that is waiting to be confirmed. */
   asking: Change | null;
-  outcomes: Record<string, Outcome>;
+  /** Its reason so far, which outlasts a dialog that the user did not close. */
+  draft: string;
+  outcomes: Outcome[];
   /** The rows that were on show when the pointer came onto them, and the key of their question. */
   held: { key: string; rows: Instance[] } | null;
 }

@@ -4,12 +4,15 @@
 export const number = (value) => value.toLocaleString("en");
 
 /** @param {number} value @param {string} noun */
-export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : /sh?$/.test(noun) ? "es" : "s"}`;
+
+/** Only all and nothing are rounded to those. @param {number} share */
+export const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`);
 
 const TIME = new Intl.DateTimeFormat("en-GB", { timeStyle: "long" });
 const DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium" });
 
-/** Local time with its zone, and with the date unless that is today's. @param {string} text */
+/** Local time with its zone, and with the date unless that is today's. @param {string | number} text */
 export function clock(text) {
   const time = new Date(text);
   return `${time.toDateString() === new Date().toDateString() ? "" : `${DAY.format(time)} `}${TIME.format(time)}`;
@@ -27,7 +30,7 @@ export function span(millis) {
 export const joined = (parts, between = ", ") => parts.filter(Boolean).join(between);
 
 /** @param {Record<string, string>} labels */
-export const pairs = (labels) => joined(Object.entries(labels).map((label) => label.join("=")));
+export const pairs = (labels, between = ", ") => joined(Object.entries(labels).map((label) => label.join("=")), between);
 
 /** Who did something, and why. @param {Remark} remark */
 export const who = ({ operator_reason, token_name, caller }) =>
@@ -47,5 +50,5 @@ export function whyEmpty({ emptied_by: last, instances, drained, manual }) {
 }
 
 /** Empty for a watcher that is up to date. @param {Watcher} watcher */
-export const lag = ({ disconnected, silent, held_back, behind, behind_millis, holding }) =>
-  joined([disconnected && (silent ? "silent" : "disconnected"), held_back && "held back", behind && `${behind} behind for ${span(behind_millis)}`, holding && `still using ${holding} removed`]);
+export const lag = ({ disconnected, silent, held_back, behind, behind_millis, holding, problem }) =>
+  joined([disconnected && (silent ? "silent" : "disconnected"), held_back && "held back", behind && `${behind} behind for ${span(behind_millis)}`, holding && `still using ${holding} removed`, problem]);

@@ -18,6 +18,8 @@ pub struct Found {
 /// An alert's 10.0.0.1 is also part of 10.0.0.17, and of a hundred others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Match {
+    /// The text is this address in some spelling, or its host.
+    Address,
     Whole,
     Part,
 }
@@ -27,16 +29,22 @@ struct Wanted {
     text: String,
     /// With a tab for its first `=`, as labels are kept.
     label: String,
+    endpoint: String,
     host: Option<Host>,
     ip: Option<IpAddr>,
     buffer: String,
+}
+
+fn without_scheme(address: &str) -> &str {
+    address.split_once("://").map_or(address, |(_, rest)| rest).trim_end_matches('/')
 }
 
 impl Wanted {
     fn new(text: &str) -> Self {
         let (text, host) = (text.to_lowercase(), Host::new(text).ok());
         let ip = host.as_ref().and_then(|host| host.as_str().parse().ok());
-        Self { label: text.replacen('=', "\t", 1), text, host, ip, buffer: String::new() }
+        let (label, endpoint) = (text.replacen('=', "\t", 1), without_scheme(&text).into());
+        Self { label, endpoint, text, host, ip, buffer: String::new() }
     }
 
     fn take(&mut self, text: &str) {
@@ -55,12 +63,21 @@ impl Wanted {
         is_part.then(|| if self.buffer == self.text { Match::Whole } else { Match::Part })
     }
 
+    /// `app` is `GROUP/appname`. The group counts only if the text has a slash too.
+    fn in_app(&mut self, app: &str) -> Option<Match> {
+        let name = app.split_once('/').filter(|_| !self.text.contains('/'));
+        self.in_name(name.map_or(app, |(_, appname)| appname))
+    }
+
     fn in_address(&mut self, key: &InstanceKey) -> Option<Match> {
         let found = self.in_name(key.address());
+        if self.buffer.contains(&self.endpoint) && without_scheme(&self.buffer) == self.endpoint {
+            return Some(Match::Address);
+        }
         // Only an IPv6 host can be spelled so that the text is no part of it.
         let may_be_on_host = found.is_some() || self.ip.is_some_and(|ip| ip.is_ipv6());
         let on_host = may_be_on_host && self.host.as_ref().is_some_and(|host| host.has(key));
-        if on_host { Some(Match::Whole) } else { found }
+        if on_host { Some(Match::Address) } else { found }
     }
 
     fn in_labels(&mut self, labels: &Labels) -> Option<Match> {
@@ -94,7 +111,7 @@ impl Inspector {
             let (mut names, mut addresses, mut left) =
                 (Smallest::new(limit), Smallest::new(limit), Smallest::new(limit));
             for app in summaries(shared, &apps).filter(|app| filter.allows_app(&app.key)) {
-                if let Some(found) = wanted.in_name(app.key.appname()) {
+                if let Some(found) = wanted.in_app(app.key.as_str()) {
                     names.offer((found, app.key.clone()), app);
                 }
             }
@@ -119,10 +136,15 @@ impl Inspector {
             }
             let events = shared.read(|state, _| state.journal.all());
             for (age, event) in departures(&events, &apps, &filter).enumerate() {
-                let key = event.instance();
-                let found =
-                    key.and_then(|key| wanted.in_address(key).or(wanted.in_name(key.appname())));
-                found.into_iter().for_each(|found| left.offer((found, age), event.clone()));
+                let Some(key) = event.instance() else { continue };
+                let in_origin = event.peer.and_then(|ip| wanted.in_origin(ip));
+                let found = [wanted.in_address(key), wanted.in_app(key.app_str()), in_origin];
+                found
+                    .into_iter()
+                    .flatten()
+                    .min()
+                    .into_iter()
+                    .for_each(|found| left.offer((found, age), event.clone()));
             }
             let instances = scan(shared, |_, key, slot, _| {
                 Some((key.clone(), slot.value.record.labels.clone(), slot.value.record.peer))

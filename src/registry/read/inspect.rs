@@ -1,7 +1,11 @@
 //! What operators ask of the registry: counts, groups, apps, instances and hosts.
-//! `events.rs`, `find.rs`, `hints.rs` and `problems.rs` answer their other questions.
+//! `events.rs`, `find.rs`, `hints.rs`, `history.rs` and `problems.rs` answer their other questions.
 
-use std::{collections::BTreeSet, ops::Bound, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::Bound,
+    sync::Arc,
+};
 
 use tokio::{sync::watch, task::yield_now};
 
@@ -10,7 +14,10 @@ use super::{
     rows::{AppSummary, Details, details, summaries},
 };
 use crate::{
-    model::{AppFilter, AppKey, Awaited, Host, InstanceKey, Remark, Scope, Status, limits},
+    model::{
+        AppFilter, AppKey, Attributes, Awaited, Depth, Host, InstanceKey, Labels, Remark, Scope,
+        Status, limits,
+    },
     registry::{
         apps::{Apps, in_scope},
         backend::Backend,
@@ -85,8 +92,9 @@ impl Inspector {
         Self { shared, backend, history, queue, searches }
     }
 
-    pub(super) async fn catch_up(&self) {
-        self.backend.catch_up().await;
+    /// See [`Backend::catch_up`].
+    pub async fn catch_up(&self) -> bool {
+        self.backend.catch_up().await
     }
 
     /// Runs `read` on another thread, with the apps as they are when its turn comes.
@@ -249,19 +257,22 @@ impl Inspector {
     pub async fn instances(
         &self,
         scope: Scope,
-        after: Option<InstanceKey>,
+        start: Bound<InstanceKey>,
         limit: usize,
     ) -> (Vec<Details>, Option<InstanceKey>) {
         self.catch_up().await;
         self.walk(move |apps, shared| {
-            let first_app = after.as_ref().map(InstanceKey::app);
-            let start = first_app.as_ref().map_or(Bound::Unbounded, Bound::Included);
-            let (mut walk, mut keys) = (in_scope(&apps, &scope, start), Vec::new());
+            let first_app = match &start {
+                Bound::Included(key) | Bound::Excluded(key) => Bound::Included(key.app()),
+                Bound::Unbounded => Bound::Unbounded,
+            };
+            let (mut walk, mut keys) = (in_scope(&apps, &scope, first_app.as_ref()), Vec::new());
             while keys.len() <= limit
                 && let Some((name, app)) = walk.next()
             {
-                let after = after.as_ref().filter(|_| Some(name) == first_app.as_ref());
-                keys.extend(app.known(after, limit + 1 - keys.len()));
+                let is_first = first_app.as_ref() == Bound::Included(name);
+                let start = if is_first { start.as_ref() } else { Bound::Unbounded };
+                keys.extend(app.known(start, limit + 1 - keys.len()));
             }
             let more = keys.len() > limit;
             keys.truncate(limit);
@@ -269,6 +280,24 @@ impl Inspector {
                 keys.iter().filter_map(|key| details(state, key, now)).collect()
             });
             (rows, keys.pop().filter(|_| more).cloned())
+        })
+        .await
+    }
+
+    /// Gives each row its endpoint's part of the weight on its app's list. That visits the whole app.
+    pub async fn with_shares(&self, mut rows: Vec<Details>) -> Vec<Details> {
+        self.walk(move |apps, _| {
+            let (mut totals, all) = (HashMap::new(), Labels::default());
+            let weight = |attributes: Attributes| f64::from(attributes.weight.get());
+            for Details { key, share, .. } in &mut rows {
+                let Some(app) = apps.get(key.app_str()) else { continue };
+                let total = totals.entry(key.app()).or_insert_with(|| {
+                    app.select(&all, Depth::Weights).map(|one| weight(one.attributes)).sum::<f64>()
+                });
+                let listings = app.spellings(key).into_iter().filter_map(|key| app.listing(&key));
+                *share = listings.map(weight).fold(0.0, |sum, one| sum + one) / total.max(1.0);
+            }
+            rows
         })
         .await
     }

@@ -5,6 +5,7 @@ mod events;
 mod export;
 mod find;
 mod hints;
+pub mod history;
 mod inspect;
 mod lists;
 mod problems;
@@ -16,6 +17,7 @@ pub use self::{
     cache::{Cached, ListCache, SHORT},
     events::{EventFilter, EventPage},
     export::export,
+    history::Period,
     inspect::{Inspector, awaited_addresses},
     lists::{List, Lists, Page},
     queue::ReadQueue,

@@ -118,6 +118,9 @@ pub struct Details {
     pub key: InstanceKey,
     pub state: InstanceState,
     pub listed: bool,
+    pub overdue: bool,
+    /// Zero until [`Inspector::with_shares`](super::Inspector::with_shares) has worked it out.
+    pub share: f64,
     /// It is registered, and has been heard from since the server started.
     pub heard: bool,
     /// Its endpoint is on its app's manual list.
@@ -138,6 +141,8 @@ pub struct Details {
 pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Details> {
     let (app, slot) = (state.catalog.app_of(key)?, state.catalog.instance(key));
     let pinned = app.pin().is_some() && app.in_any_spelling(key, App::is_pinned);
+    let heard = slot.is_some_and(|slot| slot.value.heard == Heard::Lately);
+    let overdue = slot.is_some_and(|slot| state.is_overdue(key, slot, now.time));
     let condition = match slot {
         // The row of the instance stands for a manual list's other spelling of it.
         None if app.in_any_spelling(key, App::has_member) => return None,
@@ -147,8 +152,8 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         _ if pinned => InstanceState::Manual,
         None if app.has_own_overrides(key) => InstanceState::Absent,
         None => return None,
-        Some(slot) if slot.value.heard != Heard::Lately => InstanceState::Restored,
-        Some(slot) if state.is_overdue(key, slot, now.time) => InstanceState::Overdue,
+        Some(_) if !heard => InstanceState::Restored,
+        Some(_) if overdue => InstanceState::Overdue,
         Some(_) => InstanceState::Live,
     };
     let record = slot.map(|slot| {
@@ -178,7 +183,9 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         drained_alone,
         drained_host,
         listed: app.lists_endpoint(key),
-        heard: slot.is_some_and(|slot| slot.value.heard == Heard::Lately),
+        overdue,
+        share: 0.0,
+        heard,
         pinned,
         attributes: app.attributes(key, slot.map(|slot| slot.value.record.spec()).as_ref()),
         overrides: app.overrides_at(key).cloned(),

@@ -356,22 +356,23 @@ impl Watchers {
             let is_told =
                 number < first_untold(&self.staging) && watcher.check(self.generation).is_ok();
             let done_at = if is_told { watcher.done_with(removal) } else { Time::NEVER };
-            let Tally { confirmed, assumed } = tally;
-            *(if watcher.profile().confirms { confirmed } else { assumed }) +=
-                usize::from(done_at <= now);
+            if done_at <= now {
+                let profile = watcher.profile();
+                let kind = if profile.confirms { &mut tally.confirmed } else { &mut tally.assumed };
+                kind.add(1, std::iter::once_with(|| profile.label()));
+            }
             (done_at > now).then_some(done_at)
         })
     }
 
-    /// Looks from `start` on for a watcher of `scope`'s app, or of anything in its group.
-    pub fn first_of(&self, scope: &Scope, start: usize) -> Found {
+    /// Looks from `start` on for a watcher of `scope`'s app or of anything in its group, or for any.
+    pub fn first_of(&self, scope: Option<&Scope>, start: usize) -> Found {
         self.search((start, SEARCH), |_, watcher| {
             let own = &watcher.profile().scope;
-            scope
-                .app
-                .as_ref()
-                .map_or(own.group == scope.group, |app| own.covers(app))
-                .then_some(Time::NEVER)
+            let overlaps = |scope: &Scope| {
+                scope.app.as_ref().map_or(own.group == scope.group, |app| own.covers(app))
+            };
+            scope.is_none_or(overlaps).then_some(Time::NEVER)
         })
     }
 

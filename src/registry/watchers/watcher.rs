@@ -68,6 +68,12 @@ impl Profile {
             last_seen: None,
         }
     }
+
+    /// Its name, or else its origin.
+    pub fn label(&self) -> String {
+        let origin = self.origin.filter(|_| self.name.is_empty());
+        origin.map_or_else(|| self.name.clone(), |ip| ip.to_string())
+    }
 }
 
 /// What has become of a watcher's stream.

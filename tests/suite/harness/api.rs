@@ -71,6 +71,10 @@ impl Api {
         RegistryClient::new(self.0.clone())
     }
 
+    pub fn waits(&self) -> WatchersClient<Connection> {
+        WatchersClient::new(self.0.clone())
+    }
+
     pub fn admin(&self) -> AdminClient<Connection> {
         AdminClient::new(self.0.clone())
     }
@@ -164,12 +168,12 @@ impl Api {
             watch: Some(watch),
             ..Default::default()
         }]);
-        Ok(WatchersClient::new(self.0.clone()).follow(requests).await?.into_inner())
+        Ok(self.waits().follow(requests).await?.into_inner())
     }
 
     pub async fn watchers(&self, app: &str) -> Result<Vec<Watcher>, Status> {
         let request = ListWatchersRequest { appname: app.into(), ..Default::default() };
-        Ok(WatchersClient::new(self.0.clone()).list_watchers(request).await?.into_inner().watchers)
+        Ok(self.waits().list_watchers(request).await?.into_inner().watchers)
     }
 
     pub async fn instances(&self, app: &str) -> Vec<Instance> {

@@ -46,6 +46,7 @@ class GetOverviewResponse(_message.Message):
     COVERS_ALL_FIELD_NUMBER: _builtins.int
     GRPC_PORT_FIELD_NUMBER: _builtins.int
     TLS_FIELD_NUMBER: _builtins.int
+    TOKEN_GROUPS_FIELD_NUMBER: _builtins.int
     stale: _builtins.bool
     """True when this replica is cut off from its cluster."""
     token_name: _builtins.str
@@ -66,6 +67,10 @@ class GetOverviewResponse(_message.Message):
     def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
         """Instances in all groups, oldest first. Empty for a token that reads only some apps or groups."""
 
+    @_builtins.property
+    def token_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Groups that the token is known to cover, whether or not they have an app."""
+
     def __init__(
         self,
         *,
@@ -78,10 +83,11 @@ class GetOverviewResponse(_message.Message):
         covers_all: _builtins.bool = ...,
         grpc_port: _builtins.int = ...,
         tls: _builtins.bool = ...,
+        token_groups: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["covers_all", b"covers_all", "groups", b"groups", "grpc_port", b"grpc_port", "history", b"history", "may_steer", b"may_steer", "stale", b"stale", "tls", b"tls", "token_covers", b"token_covers", "token_name", b"token_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["covers_all", b"covers_all", "groups", b"groups", "grpc_port", b"grpc_port", "history", b"history", "may_steer", b"may_steer", "stale", b"stale", "tls", b"tls", "token_covers", b"token_covers", "token_groups", b"token_groups", "token_name", b"token_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -224,12 +230,15 @@ class ListInstancesRequest(_message.Message):
     APPNAME_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    FROM_ADDRESS_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     appname: _builtins.str
     """Empty means every app of the group."""
     page_size: _builtins.int
     """The most instances to return; 0 means 1,000, which is also the limit."""
     page_token: _builtins.str
+    from_address: _builtins.str
+    """With an appname and no page_token: starts at this address, or at the next one."""
     def __init__(
         self,
         *,
@@ -237,10 +246,11 @@ class ListInstancesRequest(_message.Message):
         appname: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        from_address: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "from_address", b"from_address", "group", b"group", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -319,6 +329,8 @@ class Instance(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     OWN_WEIGHT_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    OVERDUE_FIELD_NUMBER: _builtins.int
+    SHARE_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     appname: _builtins.str
     address: _builtins.str
@@ -358,6 +370,12 @@ class Instance(_message.Message):
     weight: _builtins.int
     """The weight that it is listed with, or would be; and its executor's own, which is 0 if it has none."""
     own_weight: _builtins.int
+    overdue: _builtins.bool
+    """Silent for over half its timeout, whatever its state."""
+    share: _builtins.float
+    """The part of its app's jobs that it gets from a scheduler that follows weights and has no selector,
+    from 0 to 1. Set by ListInstances and Find.
+    """
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -390,10 +408,12 @@ class Instance(_message.Message):
         weight: _builtins.int = ...,
         own_weight: _builtins.int = ...,
         settings: Global___Settings | None = ...,
+        overdue: _builtins.bool = ...,
+        share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "drained_alone", b"drained_alone", "drained_host", b"drained_host", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "listed", b"listed", "millis_left", b"millis_left", "not_for_xds", b"not_for_xds", "operator_reason", b"operator_reason", "own_weight", b"own_weight", "peer", b"peer", "registered", b"registered", "registered_at", b"registered_at", "settings", b"settings", "state", b"state", "status", b"status", "token_name", b"token_name", "via", b"via", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "drained_alone", b"drained_alone", "drained_host", b"drained_host", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "listed", b"listed", "millis_left", b"millis_left", "not_for_xds", b"not_for_xds", "operator_reason", b"operator_reason", "overdue", b"overdue", "own_weight", b"own_weight", "peer", b"peer", "registered", b"registered", "registered_at", b"registered_at", "settings", b"settings", "share", b"share", "state", b"state", "status", b"status", "token_name", b"token_name", "via", b"via", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,6 +475,107 @@ class Settings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
 
 Global___Settings: _TypeAlias = Settings  # noqa: Y015
+
+@_typing.final
+class GetAppHistoryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    APPNAME_FIELD_NUMBER: _builtins.int
+    group: _builtins.str
+    appname: _builtins.str
+    def __init__(
+        self,
+        *,
+        group: _builtins.str = ...,
+        appname: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAppHistoryRequest: _TypeAlias = GetAppHistoryRequest  # noqa: Y015
+
+@_typing.final
+class GetAppHistoryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PERIODS_FIELD_NUMBER: _builtins.int
+    LIMITED_BY_FIELD_NUMBER: _builtins.int
+    limited_by: _builtins.str
+    """Set if the first lengths are unknown: "dropped" if the events do not reach back that far, or
+    "manual" if a manual list was set or lifted since.
+    """
+    @_builtins.property
+    def periods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Period]:
+        """Oldest first, and 30 s each. The last is still running."""
+
+    def __init__(
+        self,
+        *,
+        periods: _abc.Iterable[Global___Period] | None = ...,
+        limited_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limited_by", b"limited_by", "periods", b"periods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetAppHistoryResponse: _TypeAlias = GetAppHistoryResponse  # noqa: Y015
+
+@_typing.final
+class Period(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: _builtins.int
+    LISTED_FIELD_NUMBER: _builtins.int
+    LEAST_FIELD_NUMBER: _builtins.int
+    MOST_FIELD_NUMBER: _builtins.int
+    JOINS_FIELD_NUMBER: _builtins.int
+    CRASHES_FIELD_NUMBER: _builtins.int
+    DRAINS_FIELD_NUMBER: _builtins.int
+    time: _builtins.str
+    """When it began."""
+    listed: _builtins.int
+    """The length of the list at its end, and the least and most within it. Unset if they are unknown."""
+    least: _builtins.int
+    most: _builtins.int
+    joins: _builtins.int
+    crashes: _builtins.int
+    """Departures other than a clean Deregister."""
+    drains: _builtins.int
+    def __init__(
+        self,
+        *,
+        time: _builtins.str = ...,
+        listed: _builtins.int | None = ...,
+        least: _builtins.int | None = ...,
+        most: _builtins.int | None = ...,
+        joins: _builtins.int = ...,
+        crashes: _builtins.int = ...,
+        drains: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "least", b"least", "listed", b"listed", "most", b"most"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "crashes", b"crashes", "drains", b"drains", "joins", b"joins", "least", b"least", "listed", b"listed", "most", b"most", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__least: _TypeAlias = _typing.Literal["least"]  # noqa: Y015
+    _WhichOneofArgType__least: _TypeAlias = _typing.Literal["_least", b"_least"]  # noqa: Y015
+    _WhichOneofReturnType__listed: _TypeAlias = _typing.Literal["listed"]  # noqa: Y015
+    _WhichOneofArgType__listed: _TypeAlias = _typing.Literal["_listed", b"_listed"]  # noqa: Y015
+    _WhichOneofReturnType__most: _TypeAlias = _typing.Literal["most"]  # noqa: Y015
+    _WhichOneofArgType__most: _TypeAlias = _typing.Literal["_most", b"_most"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__least) -> _WhichOneofReturnType__least | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__listed) -> _WhichOneofReturnType__listed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most) -> _WhichOneofReturnType__most | None: ...
+
+Global___Period: _TypeAlias = Period  # noqa: Y015
 
 @_typing.final
 class ListEventsRequest(_message.Message):
@@ -549,6 +670,7 @@ class Event(_message.Message):
     OPERATOR_REASON_FIELD_NUMBER: _builtins.int
     TOKEN_NAME_FIELD_NUMBER: _builtins.int
     CALLER_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
     time: _builtins.str
     group: _builtins.str
     appname: _builtins.str
@@ -573,6 +695,8 @@ class Event(_message.Message):
     IP address from which the call came.
     """
     caller: _builtins.str
+    peer: _builtins.str
+    """Set for "left": as Instance.peer."""
     def __init__(
         self,
         *,
@@ -586,10 +710,11 @@ class Event(_message.Message):
         operator_reason: _builtins.str = ...,
         token_name: _builtins.str = ...,
         caller: _builtins.str = ...,
+        peer: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "group", b"group", "kind", b"kind", "last_heartbeat", b"last_heartbeat", "operator_reason", b"operator_reason", "reason", b"reason", "time", b"time", "token_name", b"token_name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "group", b"group", "kind", b"kind", "last_heartbeat", b"last_heartbeat", "operator_reason", b"operator_reason", "peer", b"peer", "reason", b"reason", "time", b"time", "token_name", b"token_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -51,6 +51,11 @@ class AdminStub:
                 request_serializer=livelist_dot_v1_dot_admin__pb2.ListInstancesRequest.SerializeToString,
                 response_deserializer=livelist_dot_v1_dot_admin__pb2.ListInstancesResponse.FromString,
                 _registered_method=True)
+        self.GetAppHistory = channel.unary_unary(
+                '/livelist.v1.Admin/GetAppHistory',
+                request_serializer=livelist_dot_v1_dot_admin__pb2.GetAppHistoryRequest.SerializeToString,
+                response_deserializer=livelist_dot_v1_dot_admin__pb2.GetAppHistoryResponse.FromString,
+                _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/livelist.v1.Admin/ListEvents',
                 request_serializer=livelist_dot_v1_dot_admin__pb2.ListEventsRequest.SerializeToString,
@@ -124,6 +129,13 @@ class AdminServicer:
 
     def ListInstances(self, request, context):
         """Returns every known address: registered, drained, on a manual list, or with an operator's settings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAppHistory(self, request, context):
+        """Returns the length of an app's list over the last hour, worked out from the kept events.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -218,6 +230,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.ListInstances,
                     request_deserializer=livelist_dot_v1_dot_admin__pb2.ListInstancesRequest.FromString,
                     response_serializer=livelist_dot_v1_dot_admin__pb2.ListInstancesResponse.SerializeToString,
+            ),
+            'GetAppHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAppHistory,
+                    request_deserializer=livelist_dot_v1_dot_admin__pb2.GetAppHistoryRequest.FromString,
+                    response_serializer=livelist_dot_v1_dot_admin__pb2.GetAppHistoryResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
@@ -353,6 +370,33 @@ class Admin:
             '/livelist.v1.Admin/ListInstances',
             livelist_dot_v1_dot_admin__pb2.ListInstancesRequest.SerializeToString,
             livelist_dot_v1_dot_admin__pb2.ListInstancesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAppHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/livelist.v1.Admin/GetAppHistory',
+            livelist_dot_v1_dot_admin__pb2.GetAppHistoryRequest.SerializeToString,
+            livelist_dot_v1_dot_admin__pb2.GetAppHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -41,6 +41,8 @@ class AdminStub:
     """Returns the apps of a group with their counts."""
     ListInstances: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListInstancesRequest, _admin_pb2.ListInstancesResponse]
     """Returns every known address: registered, drained, on a manual list, or with an operator's settings."""
+    GetAppHistory: _grpc.UnaryUnaryMultiCallable[_admin_pb2.GetAppHistoryRequest, _admin_pb2.GetAppHistoryResponse]
+    """Returns the length of an app's list over the last hour, worked out from the kept events."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsResponse]
     """Returns recent joins, departures and operator actions."""
     WatchEvents: _grpc.UnaryStreamMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsResponse]
@@ -79,6 +81,8 @@ class AdminAsyncStub(AdminStub):
     """Returns the apps of a group with their counts."""
     ListInstances: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListInstancesRequest, _admin_pb2.ListInstancesResponse]  # type: ignore[assignment]
     """Returns every known address: registered, drained, on a manual list, or with an operator's settings."""
+    GetAppHistory: _aio.UnaryUnaryMultiCallable[_admin_pb2.GetAppHistoryRequest, _admin_pb2.GetAppHistoryResponse]  # type: ignore[assignment]
+    """Returns the length of an app's list over the last hour, worked out from the kept events."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Returns recent joins, departures and operator actions."""
     WatchEvents: _aio.UnaryStreamMultiCallable[_admin_pb2.ListEventsRequest, _admin_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -132,6 +136,14 @@ class AdminServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_admin_pb2.ListInstancesResponse, _abc.Awaitable[_admin_pb2.ListInstancesResponse]]:
         """Returns every known address: registered, drained, on a manual list, or with an operator's settings."""
+
+    @_abc_1.abstractmethod
+    def GetAppHistory(
+        self,
+        request: _admin_pb2.GetAppHistoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_admin_pb2.GetAppHistoryResponse, _abc.Awaitable[_admin_pb2.GetAppHistoryResponse]]:
+        """Returns the length of an app's list over the last hour, worked out from the kept events."""
 
     @_abc_1.abstractmethod
     def ListEvents(

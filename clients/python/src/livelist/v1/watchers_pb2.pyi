@@ -177,6 +177,40 @@ class DrainAndWaitRequest(_message.Message):
 Global___DrainAndWaitRequest: _TypeAlias = DrainAndWaitRequest  # noqa: Y015
 
 @_typing.final
+class WaitRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: _builtins.int
+    APPNAME_FIELD_NUMBER: _builtins.int
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    WAIT_MILLIS_FIELD_NUMBER: _builtins.int
+    group: _builtins.str
+    """Empty means "EXECUTOR"."""
+    appname: _builtins.str
+    address: _builtins.str
+    host: _builtins.str
+    """In place of those: every address on this host. It needs a token that reads every app of every group."""
+    wait_millis: _builtins.int
+    """As in DeregisterAndWaitRequest."""
+    def __init__(
+        self,
+        *,
+        group: _builtins.str = ...,
+        appname: _builtins.str = ...,
+        address: _builtins.str = ...,
+        host: _builtins.str = ...,
+        wait_millis: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "host", b"host", "wait_millis", b"wait_millis"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WaitRequest: _TypeAlias = WaitRequest  # noqa: Y015
+
+@_typing.final
 class WaitResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -219,6 +253,8 @@ class WaitResult(_message.Message):
     WATCHERS_ASSUMED_FIELD_NUMBER: _builtins.int
     RESTARTED_FIELD_NUMBER: _builtins.int
     WAITING_FOR_XXL_ADMIN_FIELD_NUMBER: _builtins.int
+    CONFIRMED_NAMES_FIELD_NUMBER: _builtins.int
+    ASSUMED_NAMES_FIELD_NUMBER: _builtins.int
     done: _builtins.bool
     """Every watcher of the app, on every replica, has let go of the address."""
     still_listed: _builtins.str
@@ -238,6 +274,14 @@ class WaitResult(_message.Message):
 
     @_builtins.property
     def silent_replicas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def confirmed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first 10 of the confirmed and of the assumed watchers, each by its name or else its origin.
+        Empty for a caller who may not read the app.
+        """
+
+    @_builtins.property
+    def assumed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -250,10 +294,12 @@ class WaitResult(_message.Message):
         watchers_assumed: _builtins.int = ...,
         restarted: _builtins.bool = ...,
         waiting_for_xxl_admin: _builtins.bool = ...,
+        confirmed_names: _abc.Iterable[_builtins.str] | None = ...,
+        assumed_names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["behind", b"behind", "done", b"done", "restarted", b"restarted", "silent_replicas", b"silent_replicas", "still_listed", b"still_listed", "waiting_for_xxl_admin", b"waiting_for_xxl_admin", "watchers", b"watchers", "watchers_assumed", b"watchers_assumed", "watchers_confirmed", b"watchers_confirmed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumed_names", b"assumed_names", "behind", b"behind", "confirmed_names", b"confirmed_names", "done", b"done", "restarted", b"restarted", "silent_replicas", b"silent_replicas", "still_listed", b"still_listed", "waiting_for_xxl_admin", b"waiting_for_xxl_admin", "watchers", b"watchers", "watchers_assumed", b"watchers_assumed", "watchers_confirmed", b"watchers_confirmed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,6 +427,7 @@ class ListWatchersRequest(_message.Message):
     APPNAME_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     ONLY_LAGGING_FIELD_NUMBER: _builtins.int
+    ALL_GROUPS_FIELD_NUMBER: _builtins.int
     group: _builtins.str
     """Empty means "EXECUTOR"."""
     appname: _builtins.str
@@ -388,6 +435,8 @@ class ListWatchersRequest(_message.Message):
     page_token: _builtins.str
     only_lagging: _builtins.bool
     """Keeps those that have been behind for 5 s or more."""
+    all_groups: _builtins.bool
+    """In place of group and appname: every group that the token reads."""
     def __init__(
         self,
         *,
@@ -395,10 +444,11 @@ class ListWatchersRequest(_message.Message):
         appname: _builtins.str = ...,
         page_token: _builtins.str = ...,
         only_lagging: _builtins.bool = ...,
+        all_groups: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group", "only_lagging", b"only_lagging", "page_token", b"page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_groups", b"all_groups", "appname", b"appname", "group", b"group", "only_lagging", b"only_lagging", "page_token", b"page_token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,6 +56,11 @@ class WatchersStub:
                 request_serializer=livelist_dot_v1_dot_watchers__pb2.DrainAndWaitRequest.SerializeToString,
                 response_deserializer=livelist_dot_v1_dot_watchers__pb2.WaitResponse.FromString,
                 _registered_method=True)
+        self.Wait = channel.unary_unary(
+                '/livelist.v1.Watchers/Wait',
+                request_serializer=livelist_dot_v1_dot_watchers__pb2.WaitRequest.SerializeToString,
+                response_deserializer=livelist_dot_v1_dot_watchers__pb2.WaitResult.FromString,
+                _registered_method=True)
         self.ListWatchers = channel.unary_unary(
                 '/livelist.v1.Watchers/ListWatchers',
                 request_serializer=livelist_dot_v1_dot_watchers__pb2.ListWatchersRequest.SerializeToString,
@@ -99,6 +104,13 @@ class WatchersServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Wait(self, request, context):
+        """Only waits, and so needs only the right to read.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListWatchers(self, request, context):
         """Returns the watchers on every replica.
         """
@@ -128,6 +140,11 @@ def add_WatchersServicer_to_server(servicer, server):
                     servicer.DrainAndWait,
                     request_deserializer=livelist_dot_v1_dot_watchers__pb2.DrainAndWaitRequest.FromString,
                     response_serializer=livelist_dot_v1_dot_watchers__pb2.WaitResponse.SerializeToString,
+            ),
+            'Wait': grpc.unary_unary_rpc_method_handler(
+                    servicer.Wait,
+                    request_deserializer=livelist_dot_v1_dot_watchers__pb2.WaitRequest.FromString,
+                    response_serializer=livelist_dot_v1_dot_watchers__pb2.WaitResult.SerializeToString,
             ),
             'ListWatchers': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWatchers,
@@ -244,6 +261,33 @@ class Watchers:
             '/livelist.v1.Watchers/DrainAndWait',
             livelist_dot_v1_dot_watchers__pb2.DrainAndWaitRequest.SerializeToString,
             livelist_dot_v1_dot_watchers__pb2.WaitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Wait(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/livelist.v1.Watchers/Wait',
+            livelist_dot_v1_dot_watchers__pb2.WaitRequest.SerializeToString,
+            livelist_dot_v1_dot_watchers__pb2.WaitResult.FromString,
             options,
             channel_credentials,
             insecure,

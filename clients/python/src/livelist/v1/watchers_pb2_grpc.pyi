@@ -49,6 +49,8 @@ class WatchersStub:
     """
     DrainAndWait: _grpc.UnaryUnaryMultiCallable[_watchers_pb2.DrainAndWaitRequest, _watchers_pb2.WaitResponse]
     """The same for a Drain."""
+    Wait: _grpc.UnaryUnaryMultiCallable[_watchers_pb2.WaitRequest, _watchers_pb2.WaitResult]
+    """Only waits, and so needs only the right to read."""
     ListWatchers: _grpc.UnaryUnaryMultiCallable[_watchers_pb2.ListWatchersRequest, _watchers_pb2.ListWatchersResponse]
     """Returns the watchers on every replica."""
 
@@ -72,6 +74,8 @@ class WatchersAsyncStub(WatchersStub):
     """
     DrainAndWait: _aio.UnaryUnaryMultiCallable[_watchers_pb2.DrainAndWaitRequest, _watchers_pb2.WaitResponse]  # type: ignore[assignment]
     """The same for a Drain."""
+    Wait: _aio.UnaryUnaryMultiCallable[_watchers_pb2.WaitRequest, _watchers_pb2.WaitResult]  # type: ignore[assignment]
+    """Only waits, and so needs only the right to read."""
     ListWatchers: _aio.UnaryUnaryMultiCallable[_watchers_pb2.ListWatchersRequest, _watchers_pb2.ListWatchersResponse]  # type: ignore[assignment]
     """Returns the watchers on every replica."""
 
@@ -116,6 +120,14 @@ class WatchersServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_watchers_pb2.WaitResponse, _abc.Awaitable[_watchers_pb2.WaitResponse]]:
         """The same for a Drain."""
+
+    @_abc_1.abstractmethod
+    def Wait(
+        self,
+        request: _watchers_pb2.WaitRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_watchers_pb2.WaitResult, _abc.Awaitable[_watchers_pb2.WaitResult]]:
+        """Only waits, and so needs only the right to read."""
 
     @_abc_1.abstractmethod
     def ListWatchers(
