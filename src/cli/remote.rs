@@ -164,8 +164,8 @@ pub fn advice(error: &anyhow::Error) -> &'static str {
         Some(Error::Unreachable { cause, .. })
             if HUNG_UP.iter().any(|word| cause.contains(word)) =>
         {
-            ". The server closed the connection: it may be at its --max-connections, or need TLS \
-             (--ca, --cert)"
+            ". The server closed the connection: it may be at its --max-connections, be cut off \
+             from etcd, or need TLS (--ca, --cert)"
         }
         Some(Error::Unreachable { .. }) => {
             ". Is `livelist serve` running? Check --server, and --ca if it uses TLS"

@@ -262,6 +262,6 @@ async fn a_command_that_meets_the_limit_of_connections_names_it() {
     for _ in 0..20 {
         node.cli("list")
             .await
-            .fails_with("closed the connection: it may be at its --max-connections");
+            .fails_with("closed the connection: it may be at its --max-connections, be cut off");
     }
 }

@@ -120,7 +120,7 @@ async fn one_replica_is_cut_off() {
     other.add("app", B).await;
     assert!(soon("the stale flag", watch.message()).await.unwrap().unwrap().stale);
     assert!(refused(cut.register(instance("app", C)).await, Code::Unavailable).contains("cut off"));
-    cut.cli("health").await.fails_with("NOT_SERVING");
+    cut.says_not_serving().await;
     assert_eq!(cut.request("GET", "/healthz").send().await.unwrap().status(), 503);
     eventually("the view to move", async || moving.current().addresses("app").eq([A, B])).await;
     sleep(PAST_TTL).await;

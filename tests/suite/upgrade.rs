@@ -114,7 +114,7 @@ async fn a_cluster_is_upgraded_under_traffic(old: &str) {
     nodes[0].cli("deregister app gone --wait=1s").await.fails_with("(no answer)");
 
     for node in &mut nodes[1..] {
-        node.cli("health").await.fails_with("NOT_SERVING");
+        node.says_not_serving().await;
         node.stop().await;
         node.up().await;
     }

@@ -144,6 +144,17 @@ impl Node {
         run(self.command(args)).await
     }
 
+    /// A replica that is cut off turns some new connections away, so this may have to ask again.
+    #[cfg(feature = "etcd")]
+    pub async fn says_not_serving(&self) {
+        eventually("NOT_SERVING", async || {
+            let health = self.cli("health").await;
+            assert_eq!(health.code, Some(1), "{}", health.out);
+            health.err.contains("NOT_SERVING")
+        })
+        .await;
+    }
+
     pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
         let client = super::http_client().build().unwrap();
         client.request(method.parse().unwrap(), format!("http://{}{path}", self.http))
