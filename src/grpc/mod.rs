@@ -13,6 +13,7 @@ mod hosts;
 mod items;
 mod linger;
 mod open;
+mod pages;
 mod path;
 mod pulse;
 mod registry;
@@ -44,8 +45,12 @@ use tonic::{Code, Status, body::Body};
 
 #[cfg(test)]
 pub use self::encodings::{Encoder, Encodings};
+pub use self::{
+    admin::Listener, health::Health, path::has_forwarding_header, request::Caller,
+    routes::Services, status::code_name,
+};
 use self::{
-    admin::AdminService,
+    admin::{BackupService, ReadService, SteeringService},
     attach::AttachService,
     cluster::ClusterService,
     frames::Frames,
@@ -59,10 +64,6 @@ use self::{
     waiting::WaitService,
     watching::WatchService,
     xds::{DiscoveryRequest, XdsService},
-};
-pub use self::{
-    admin::Listener, health::Health, path::has_forwarding_header, request::Caller,
-    routes::Services, status::code_name,
 };
 use crate::{
     auth::{Auth, Grant},
@@ -109,8 +110,7 @@ impl Grpc {
         let frames = Arc::<Frames>::default();
         let instances =
             Arc::new(RegistryService { registry: registry.clone(), frames: frames.clone() });
-        let admin =
-            Arc::new(AdminService::new(registry.clone(), streams.clone(), settings.listener));
+        let steering = SteeringService { registry: registry.clone() };
         let services = Services {
             registry: instances.clone(),
             attaching: AttachService {
@@ -119,7 +119,13 @@ impl Grpc {
                 default_grace: attach_grace,
                 recently,
             },
-            admin: admin.clone(),
+            reads: ReadService {
+                registry: registry.clone(),
+                streams: streams.clone(),
+                listener: settings.listener,
+            },
+            steering: steering.clone(),
+            backup: BackupService::new(registry.clone(), streams.clone()),
             watching: WatchService::new(registry.clone(), streams.clone(), frames, recently),
             xds: XdsService {
                 registry: registry.clone(),
@@ -129,7 +135,7 @@ impl Grpc {
                 recently,
             },
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
-            waiting: WaitService { registry: registry.clone(), streams, instances, admin },
+            waiting: WaitService { registry: registry.clone(), streams, instances, steering },
             search: SearchService(registry.clone()),
             cluster: ClusterService { registry: registry.clone(), peers: settings.peers.clone() },
         };

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{frames::Frames, reply::Framed, request::Caller};
+use super::{frames::Frames, pages::resume_after, reply::Framed, request::Caller};
 use crate::{
     auth::Right,
     model::{
@@ -60,51 +60,7 @@ impl RegistryService {
             off_manual_list,
         }
     }
-}
 
-/// Adds what a request for lists says of their endpoints.
-pub fn narrowed(
-    scope: Scope,
-    [selector, prefer]: [&BTreeMap<String, String>; 2],
-    details: bool,
-    weights: bool,
-) -> Result<Scope, Invalid> {
-    let depth = match (details, weights) {
-        (true, _) => Depth::Details,
-        (_, true) => Depth::Weights,
-        _ => Depth::Addresses,
-    };
-    Ok(Scope { depth, ..scope }
-        .selecting(Labels::new(Field::Selector, selector)?, &Labels::new(Field::Prefer, prefer)?))
-}
-
-pub fn bad_page_token() -> Invalid {
-    Field::PageToken.breaks("must be the next_page_token of the same request")
-}
-
-/// Some page tokens are two numbers. None stands for the empty token.
-pub fn token_of_pair(pair: Option<(u64, usize)>) -> String {
-    pair.map_or(String::new(), |(first, second)| format!("{first}/{second}"))
-}
-
-pub fn pair_in_token(token: &str) -> Result<Option<(u64, usize)>, Invalid> {
-    let pair = token
-        .split_once('/')
-        .and_then(|(first, second)| first.parse().ok().zip(second.parse().ok()));
-    if pair.is_some() || token.is_empty() { Ok(pair) } else { Err(bad_page_token()) }
-}
-
-/// A page token is the key of the last app sent.
-pub fn resume_after(scope: &Scope, token: &str) -> Result<Option<AppKey>, Invalid> {
-    if token.is_empty() {
-        return Ok(None);
-    }
-    let (group, appname) = token.split_once('/').unwrap_or_default();
-    let app = AppKey::new(group, appname).ok().filter(|app| app.group() == scope.group);
-    app.map(Some).ok_or_else(bad_page_token)
-}
-
-impl RegistryService {
     pub async fn register(
         &self,
         caller: Caller,
@@ -215,22 +171,18 @@ impl RegistryService {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::testing::seeded;
-
-    proptest! {
-        #![proptest_config(seeded(2000))]
-
-        #[test]
-        fn an_arbitrary_page_token_is_refused_or_stays_in_its_group(token in "(?s)(EXECUTOR/|G/)?.{1,300}") {
-            match resume_after(&Scope::new("", "").unwrap(), &token) {
-                Ok(after) => prop_assert!(after.unwrap().as_str().starts_with("EXECUTOR/")),
-                Err(invalid) => prop_assert_eq!(invalid, bad_page_token()),
-            }
-        }
-    }
+/// Adds what a request for lists says of their endpoints.
+pub fn narrowed(
+    scope: Scope,
+    [selector, prefer]: [&BTreeMap<String, String>; 2],
+    details: bool,
+    weights: bool,
+) -> Result<Scope, Invalid> {
+    let depth = match (details, weights) {
+        (true, _) => Depth::Details,
+        (_, true) => Depth::Weights,
+        _ => Depth::Addresses,
+    };
+    Ok(Scope { depth, ..scope }
+        .selecting(Labels::new(Field::Selector, selector)?, &Labels::new(Field::Prefer, prefer)?))
 }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tonic::{Status, body::Body};
 
 use super::{
-    admin::AdminService,
+    admin::{BackupService, ReadService, SteeringService},
     attach::AttachService,
     cluster::ClusterService,
     hosts::HostService,
@@ -31,7 +31,9 @@ pub struct Services {
     pub search: SearchService,
     pub xds: XdsService,
     pub cluster: ClusterService,
-    pub admin: Arc<AdminService>,
+    pub reads: ReadService,
+    pub steering: SteeringService,
+    pub backup: BackupService,
 }
 
 /// Calls a handler of one kind, and makes the response.
@@ -128,19 +130,19 @@ routes! {
         StreamAggregatedResources => two_way(xds.stream),
     }
     "livelist.v1.Admin" {
-        GetOverview => unary(admin.get_overview),
-        ListApps => unary(admin.list_apps),
-        ListInstances => unary(admin.list_instances),
-        GetAppHistory => unary(admin.get_app_history),
-        ListEvents => unary(admin.list_events),
-        WatchEvents => streaming(admin.watch_events),
-        Drain => unary(admin.drain),
-        Undrain => unary(admin.undrain),
-        Set => unary(admin.set),
-        Unset => unary(admin.unset),
-        Pin => unary(admin.pin),
-        Unpin => unary(admin.unpin),
-        Export => streaming(admin.export),
-        Import => unary(admin.import),
+        GetOverview => unary(reads.get_overview),
+        ListApps => unary(reads.list_apps),
+        ListInstances => unary(reads.list_instances),
+        GetAppHistory => unary(reads.get_app_history),
+        ListEvents => unary(reads.list_events),
+        WatchEvents => streaming(reads.watch_events),
+        Drain => unary(steering.drain),
+        Undrain => unary(steering.undrain),
+        Set => unary(steering.set),
+        Unset => unary(steering.unset),
+        Pin => unary(steering.pin),
+        Unpin => unary(steering.unpin),
+        Export => streaming(backup.export),
+        Import => unary(backup.import),
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{admin::AdminService, registry::RegistryService, request::Caller, streams::Streams};
+use super::{admin::SteeringService, registry::RegistryService, request::Caller, streams::Streams};
 use crate::{
     auth::Right,
     model::{
@@ -77,7 +77,7 @@ pub struct WaitService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
     pub instances: Arc<RegistryService>,
-    pub admin: Arc<AdminService>,
+    pub steering: SteeringService,
 }
 
 impl WaitService {
@@ -122,7 +122,7 @@ impl WaitService {
             &instance.address,
         )?;
         let ChangeResponse { changed, emptied, .. } =
-            self.admin.drain(caller.clone(), instance).await?;
+            self.steering.drain(caller.clone(), instance).await?;
         Ok(WaitResponse {
             changed,
             wait: Some(self.wait_for(&caller, &key, limit).await?),

@@ -10,8 +10,9 @@ use tonic::Status;
 use super::{
     frames::Frames,
     linger::Linger,
+    pages::{pair_in_token, token_of_pair},
     pulse::{self, Spoken, pulsed},
-    registry::{narrowed, pair_in_token, token_of_pair},
+    registry::narrowed,
     reply::{Framed, Messages},
     request::{Caller, Requests},
     streams::{Place, Streams},
