@@ -39,13 +39,13 @@ pub struct Peer {
     /// It has said goodbye, and counts until its watchers have had time to move.
     pub stopped: bool,
     /// Operators need not miss it: another with its name has been heard since, or others saw it stop.
-    replaced: bool,
+    excused: bool,
 }
 
 impl Peer {
     fn new(id: u64, name: String, heard_at: Instant) -> Self {
-        let (version, streams, stopped, replaced) = Default::default();
-        Self { id, name, version, streams, heard_at, stopped, replaced }
+        let (version, streams, stopped, excused) = Default::default();
+        Self { id, name, version, streams, heard_at, stopped, excused }
     }
 }
 
@@ -63,7 +63,7 @@ struct Known {
 pub struct Peers {
     pub id: u64,
     pub name: String,
-    /// A replica that has been silent for this long is forgotten.
+    /// Waits stop counting a replica that has been silent for this long.
     timeout: Duration,
     known: Mutex<Known>,
     /// Tells when a replica comes or goes.
@@ -97,7 +97,7 @@ impl Peers {
     pub fn roll(&self) -> Vec<Peer> {
         let known = self.known.lock();
         let all = known.others.values().chain(&known.lost).filter(|peer| !peer.stopped);
-        let is_shown = |peer: &&Peer| !peer.replaced || peer.heard_at.elapsed() < LOST_AFTER;
+        let is_shown = |peer: &&Peer| !peer.excused || peer.heard_at.elapsed() < LOST_AFTER;
         all.filter(is_shown).cloned().collect()
     }
 
@@ -141,7 +141,7 @@ impl Peers {
             id: peer.id,
             name: peer.name.clone(),
             millis_ago: peer.heard_at.elapsed().as_millis() as u64,
-            gone: peer.stopped || peer.replaced,
+            gone: peer.stopped || peer.excused,
         };
         let (Peer { name, version, .. }, known) = (self.own(), self.known.lock());
         let others = known.lost.iter().chain(known.others.values()).map(sighting).collect();
@@ -154,12 +154,10 @@ impl Peers {
         let now = Instant::now();
         self.update(|known| {
             known.connected_at = now;
-            known
-                .others
-                .values_mut()
-                .filter(|peer| !peer.stopped)
-                .for_each(|peer| peer.heard_at = now);
-            // One that was lost may have come back and stopped while this replica was away.
+            // Any may have said goodbye meanwhile, so only those that `last` names are to be missed.
+            for peer in known.others.values_mut().filter(|peer| !peer.stopped) {
+                (peer.heard_at, peer.excused) = (now, last.is_some());
+            }
             known.lost.clear();
             for Sighting { id, name, millis_ago, gone } in
                 last.iter().flat_map(|last| last.others.clone())
@@ -167,7 +165,7 @@ impl Peers {
                 let heard_at = ago(Duration::from_millis(millis_ago));
                 self.add(known, id, name, heard_at)
                     .into_iter()
-                    .for_each(|peer| peer.replaced = gone);
+                    .for_each(|peer| peer.excused = gone);
             }
         });
         if let Some(mut last) = last {
@@ -187,14 +185,14 @@ impl Peers {
                 let silent =
                     known.others.extract_if(.., |_, peer| now - peer.heard_at >= self.timeout);
                 known.lost.extend(
-                    silent.map(|(_, peer)| peer).filter(|peer| !peer.stopped && !peer.replaced),
+                    silent.map(|(_, peer)| peer).filter(|peer| !peer.stopped && !peer.excused),
                 );
                 known.lost.drain(..known.lost.len().saturating_sub(PEERS / 2));
             }
             known.lost.retain(|peer| peer.name != name && now - peer.heard_at < MISSED_FOR);
-            known.others.values_mut().for_each(|peer| peer.replaced |= peer.name == name);
+            known.others.values_mut().for_each(|peer| peer.excused |= peer.name == name);
             let Some(peer) = self.add(known, from, name, now) else { return };
-            (peer.version, peer.streams, peer.replaced) = (version, streams, false);
+            (peer.version, peer.streams, peer.excused) = (version, streams, false);
             match peer_message {
                 Some(PeerMessage::Goodbye(Goodbye { linger_millis })) => {
                     // It is forgotten as a silent one is, when its time to linger is up.
