@@ -39,7 +39,6 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use hyper::{body::Incoming, server::conn::http2};
-use hyper_util::rt::TokioTimer;
 use tokio::{sync::Semaphore, time::timeout_at};
 use tonic::{Code, Status, body::Body};
 
@@ -69,7 +68,7 @@ use crate::{
     auth::{Auth, Grant},
     cluster::Peers,
     metrics::Metrics,
-    net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, TrustedProxies},
+    net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, SinceLastRead, TrustedProxies},
     registry::Registry,
 };
 
@@ -237,7 +236,7 @@ impl Protocol for Grpc {
 
     fn serve(self: &Arc<Self>, io: Io, peer: Arc<Peer>, calls: Calls) -> Self::Connection {
         http2::Builder::new(calls)
-            .timer(TokioTimer::new())
+            .timer(SinceLastRead(peer.clone(), self.ping_interval))
             .keep_alive_interval(self.ping_interval)
             .keep_alive_timeout(self.ping_interval)
             // The places that long-lived streams may not take are for heartbeats.

@@ -3,6 +3,7 @@
 mod calls;
 mod origin;
 mod peer;
+mod pings;
 mod shedding;
 mod tls;
 
@@ -17,13 +18,13 @@ use tokio::{
     sync::{Notify, Semaphore},
     time::{Instant, sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     calls::Calls,
     origin::TrustedProxies,
     peer::{Call, OPEN_STREAMS_PER_CONNECTION, Peer, STREAMS_PER_CONNECTION},
+    pings::SinceLastRead,
     shedding::Shedding,
     tls::{Alpn, Tls},
 };
@@ -138,8 +139,7 @@ impl Connections {
                 }
                 continue;
             };
-            let tls = tls.as_ref().map(|(tls, alpn)| tls.acceptor(*alpn));
-            let (this, protocol) = (self.clone(), protocol.clone());
+            let (this, tls, protocol) = (self.clone(), tls.clone(), protocol.clone());
             self.tasks.spawn(async move {
                 let peer = Arc::new(Peer::new(address));
                 let io = tokio::select! {
@@ -175,8 +175,9 @@ impl Connections {
     }
 
     async fn drive<P: Protocol>(&self, mut connection: Pin<Box<P::Connection>>, peer: &Peer) {
-        // This set polls its future only when that one is woken, and not with every frame.
-        let mut dismissed = FuturesUnordered::from_iter([self.dismissed(peer)]);
+        // This set polls its future only when that one is woken, and not with every frame. It
+        // keeps a spare node of its future's size, hence the box.
+        let mut dismissed = FuturesUnordered::from_iter([Box::pin(self.dismissed(peer))]);
 
         tokio::select! {
             biased;
@@ -204,11 +205,17 @@ impl Connections {
     }
 }
 
-async fn secure(socket: TcpStream, peer: &Arc<Peer>, tls: Option<TlsAcceptor>) -> io::Result<Io> {
+async fn secure(
+    socket: TcpStream,
+    peer: &Arc<Peer>,
+    tls: Option<(Arc<Tls>, Alpn)>,
+) -> io::Result<Io> {
     socket.set_nodelay(true)?;
     let socket = peer.observe(socket);
     Ok(TokioIo::new(match tls {
-        Some(tls) => Box::new(timeout(READ_TIMEOUT, Box::pin(tls.accept(socket))).await??),
+        Some((tls, alpn)) => {
+            Box::new(timeout(READ_TIMEOUT, Box::pin(tls.accept(socket, alpn))).await??)
+        }
         None => Box::new(socket),
     }))
 }

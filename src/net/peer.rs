@@ -109,6 +109,10 @@ impl Peer {
         self.since(&self.last_read)
     }
 
+    pub(super) fn read_at(&self) -> Instant {
+        self.opened + Duration::from_millis(self.last_read.load(SeqCst))
+    }
+
     pub(super) fn dismiss(&self) {
         self.dismissed.store(true, SeqCst);
     }

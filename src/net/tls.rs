@@ -1,17 +1,28 @@
 //! The listeners' TLS, which follows its PEM files.
 
-use std::sync::Arc;
+use std::{io, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use parking_lot::RwLock;
 use rustls::{
     ServerConfig,
     pki_types::{PrivateKeyDer, pem::PemObject},
-    server::WebPkiClientVerifier,
+    server::{Acceptor, WebPkiClientVerifier},
 };
-use tokio_rustls::TlsAcceptor;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    runtime::Handle,
+    sync::Semaphore,
+    task::yield_now,
+    time::timeout,
+};
+use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
 use crate::pem::{self, PemFiles, Pems};
+
+/// A handshake that has not had its turn by then is dropped, and its client tries again. With a longer
+/// queue, every turn could go to a client that has given up.
+const TURN_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub enum Alpn {
@@ -22,11 +33,14 @@ pub enum Alpn {
 pub struct Tls {
     files: Arc<PemFiles>,
     /// One for each [`Alpn`]. A connection keeps the certificate that it began with.
-    acceptors: RwLock<[TlsAcceptor; 2]>,
+    configs: RwLock<[Arc<ServerConfig>; 2]>,
+    /// A signature can take a millisecond. When a whole fleet connects at once, each thread makes one
+    /// at a time, and serves the open connections in between.
+    turns: Semaphore,
 }
 
 /// With an authority, every client must show a certificate that it has signed.
-fn acceptors(Pems { authority, identity }: Pems) -> anyhow::Result<[TlsAcceptor; 2]> {
+fn configs(Pems { authority, identity }: Pems) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
     let (provider, identity) = (Arc::new(pem::provider()), identity.context("no certificate")?);
     let verifier = match authority {
         Some(authority) => {
@@ -45,24 +59,36 @@ fn acceptors(Pems { authority, identity }: Pems) -> anyhow::Result<[TlsAcceptor;
     Ok(["http/1.1", "h2"].map(|protocol| {
         let mut config = config.clone();
         config.alpn_protocols = vec![protocol.into()];
-        Arc::new(config).into()
+        Arc::new(config)
     }))
 }
 
 impl Tls {
     pub fn new(files: Arc<PemFiles>) -> anyhow::Result<Self> {
-        Ok(Self { acceptors: acceptors(files.current())?.into(), files })
+        let turns = Semaphore::new(Handle::current().metrics().num_workers());
+        Ok(Self { configs: configs(files.current())?.into(), files, turns })
     }
 
-    pub fn acceptor(&self, alpn: Alpn) -> TlsAcceptor {
-        self.acceptors.read()[alpn as usize].clone()
+    /// No turn is held while the client is waited for.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+        alpn: Alpn,
+    ) -> io::Result<TlsStream<S>> {
+        let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+        let turn = timeout(TURN_WITHIN, self.turns.acquire()).await?;
+        yield_now().await;
+        let config = self.configs.read()[alpn as usize].clone();
+        let signed = hello.into_stream(config);
+        drop(turn);
+        signed.await
     }
 
     /// Reads the files again. It blocks.
     pub fn refresh(&self) {
         if self.files.refresh() {
-            match acceptors(self.files.current()) {
-                Ok(new) => *self.acceptors.write() = new,
+            match configs(self.files.current()) {
+                Ok(new) => *self.configs.write() = new,
                 Err(error) => tracing::error!("{error:#}; the old certificates stay in use"),
             }
         }

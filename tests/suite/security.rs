@@ -344,6 +344,28 @@ async fn one_check_guards_every_rpc_and_route() {
 }
 
 #[tokio::test]
+async fn handshakes_that_stall_hold_up_no_other() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let files = certificates();
+    let node = Node::start(&format!("--tls-cert {} --tls-key {}", files.cert, files.key)).await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own = listener.local_addr().unwrap();
+    let _speaker = Process::spawn(node.command(&format!("list --ca {} --server {own}", files.ca)));
+    let (mut hello, mut stalled) = (Vec::with_capacity(4096), Vec::new());
+    listener.accept().await.unwrap().0.read_buf(&mut hello).await.unwrap();
+    // Half stop within a real client's first message, and half after it.
+    for length in [hello.len() / 2, hello.len()].repeat(64) {
+        let socket = stalled.push_mut(tokio::net::TcpStream::connect(&node.grpc).await.unwrap());
+        socket.write_all(&hello[..length]).await.unwrap();
+        if length == hello.len() {
+            const HANDSHAKE_RECORD: u8 = 22;
+            assert_eq!(socket.read_u8().await.unwrap(), HANDSHAKE_RECORD);
+        }
+    }
+}
+
+#[tokio::test]
 async fn the_watchers_of_all_groups_are_only_those_that_the_token_reads() {
     let (node, _file) =
         guarded(&[entry("some", r#"["read"]"#, "billing") + "groups = [\"G*\"]\n"]).await;
