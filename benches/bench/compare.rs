@@ -97,7 +97,7 @@ async fn crash(server: &Server, to: &Connection) -> f64 {
 }
 
 async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figures) {
-    let server = Server::build_of_livelist(binary, "", Cores::Apart).await;
+    let server = Server::build_of_livelist(binary, "", false, Cores::Apart).await;
     figures.add_memory("idle", &server).await;
     let join = async |to: &Connection, _: &mut _, n| {
         assert!(load::register(to, &instance(scattered(n, INSTANCES))).await)
@@ -117,6 +117,8 @@ async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figur
     figures.add_calls("Heartbeats", 1, ours);
     floor.add_memory("loaded", &nothing).await;
     figures.add_memory("loaded", &server).await;
+    floor.add_calls("Heartbeats on a stream", 1, load::renewals(&nothing).await);
+    figures.add_calls("Heartbeats on a stream", 1, load::renewals(&server).await);
     figures.add_calls("Batched heartbeats", 100, load::batches(&server).await);
 
     let to = Connection::open(&server.address).await;
@@ -150,7 +152,11 @@ async fn measure_etcd(figures: &mut Figures) {
     let beat = async |to: &Connection, stream: &mut _, n| {
         etcd::beat(to, stream, scattered(n, INSTANCES)).await
     };
-    figures.add_calls("Heartbeats", 1, saturate(&server, Until::Seconds(5), beat).await);
+    figures.add_calls(
+        "Heartbeats on a stream",
+        1,
+        saturate(&server, Until::Seconds(5), beat).await,
+    );
     figures.add_memory("loaded", &server).await;
 
     let to = Connection::open(&server.address).await;
@@ -179,12 +185,13 @@ fn cell(values: &[f64]) -> String {
 }
 
 /// Each is taken within one round, since the machine's speed drifts between rounds.
-fn ratios(ours: &Figures, etcd: &Figures, floor: &Figures) -> [(&'static str, String); 6] {
-    let (beats, joins) = ("Heartbeats/s", "Registrations/s");
+fn ratios(ours: &Figures, etcd: &Figures, floor: &Figures) -> [(&'static str, String); 7] {
+    let (beats, streamed, joins) = ("Heartbeats/s", "Heartbeats on a stream/s", "Registrations/s");
     let (lists, deltas) = ("Fan-out of whole lists, ms", "Fan-out of deltas, ms");
     [
         ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats)),
-        ("Heartbeats, to etcd", ours.get(beats), etcd.get(beats)),
+        ("Heartbeats, to etcd", ours.get(beats), etcd.get(streamed)),
+        ("Heartbeats on a stream, to etcd", ours.get(streamed), etcd.get(streamed)),
         ("Registrations, to etcd", ours.get(joins), etcd.get(joins)),
         ("Batched heartbeats, to single ones", ours.get("Batched heartbeats/s"), ours.get(beats)),
         ("Fan-out of whole lists, to etcd", etcd.get(lists), ours.get(lists)),

@@ -88,13 +88,14 @@ pub async fn delete(to: &Connection, app: &str, address: &str) {
 /// Opens the connection's keep-alive `stream` at its first use.
 pub async fn beat(to: &Connection, stream: &mut Option<Stream>, instance: usize) {
     let request = KeepAlive { id: lease(instance) };
-    match stream {
-        Some(stream) => stream.send(&request),
+    let reply: KeptAlive = match stream {
+        Some(stream) => stream.exchange(&request).await.unwrap(),
         None => {
-            *stream = to.start("/etcdserverpb.Lease/LeaseKeepAlive", &request, false).await.ok()
+            let opened = to.start("/etcdserverpb.Lease/LeaseKeepAlive", &request, false).await;
+            stream.insert(opened.unwrap()).next().await
         }
-    }
-    assert!(stream.as_mut().unwrap().next::<KeptAlive>().await.ttl > 0);
+    };
+    assert!(reply.ttl > 0);
 }
 
 pub async fn watch(to: &Connection, app: &str) -> Stream {

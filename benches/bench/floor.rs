@@ -1,20 +1,24 @@
-//! A tonic server that answers Register and does nothing: the most that gRPC allows.
+//! A tonic server that answers Register and KeepAlive, and does nothing: the most that gRPC allows.
 
 use std::net::SocketAddr;
 
-use futures_util::stream::Empty;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{BoxStream, Empty},
+};
 use livelist::proto::{
+    liveness_server::{Liveness, LivenessServer},
     registry_server::{Registry, RegistryServer},
     *,
 };
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 struct Nothing;
 
 type Answer<T> = Result<Response<T>, Status>;
 
 fn absent<T>() -> Answer<T> {
-    Err(Status::unimplemented("this server only answers Register"))
+    Err(Status::unimplemented("this server does not have this call"))
 }
 
 #[tonic::async_trait]
@@ -50,6 +54,24 @@ impl Registry for Nothing {
     }
 }
 
+#[tonic::async_trait]
+impl Liveness for Nothing {
+    type KeepAliveStream = BoxStream<'static, Result<AttachResponse, Status>>;
+
+    async fn renew(&self, _: Request<RenewRequest>) -> Answer<RenewResponse> {
+        absent()
+    }
+
+    async fn keep_alive(
+        &self,
+        requests: Request<Streaming<KeepAliveRequest>>,
+    ) -> Answer<Self::KeepAliveStream> {
+        Ok(Response::new(requests.into_inner().map_ok(|_| AttachResponse::default()).boxed()))
+    }
+}
+
 pub async fn serve(address: SocketAddr) {
-    tonic::transport::Server::builder().serve(address, RegistryServer::new(Nothing)).await.unwrap();
+    let routes = tonic::service::Routes::new(RegistryServer::new(Nothing))
+        .add_service(LivenessServer::new(Nothing));
+    tonic::transport::Server::builder().add_routes(routes).serve(address).await.unwrap();
 }

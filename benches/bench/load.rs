@@ -22,6 +22,8 @@ pub const APP_SIZE: usize = 100;
 pub const REGISTER: &str = "/livelist.v1.Registry/Register";
 pub const REGISTER_BATCH: &str = "/livelist.v1.Registry/RegisterBatch";
 
+pub const KEEP_ALIVE: &str = "/livelist.v1.Liveness/KeepAlive";
+
 pub fn address(n: usize) -> String {
     format!("http://10.{}.{}.{}:9999/", n >> 16, n >> 8 & 255, n & 255)
 }
@@ -37,6 +39,11 @@ pub fn in_app(appname: &str, n: usize) -> RegisterRequest {
 
 pub fn instance(n: usize) -> RegisterRequest {
     in_app(&format!("job-executor-{:05}", n / APP_SIZE), n)
+}
+
+pub fn renewal(n: usize) -> RenewRequest {
+    let RegisterRequest { group, appname, address, .. } = instance(n);
+    RenewRequest { group, appname, address, ..Default::default() }
 }
 
 /// Visits all of `0..count` in no useful order, as a real fleet's calls arrive.
@@ -156,6 +163,22 @@ pub async fn saturate(
 pub async fn heartbeats(server: &Server, count: usize) -> Measured {
     saturate(server, Until::Seconds(3), async |to, _, n| {
         assert!(!register(to, &instance(scattered(n, count))).await)
+    })
+    .await
+}
+
+/// The same on a stream for each connection, as etcd takes them.
+pub async fn renewals(server: &Server) -> Measured {
+    saturate(server, Until::Seconds(3), async |to, stream, n| {
+        if stream.is_none() {
+            let attach =
+                AttachRequest { instance: Some(in_app("holder", n)), ..Default::default() };
+            let first = KeepAliveRequest { attach: Some(attach), renew: None };
+            stream.insert(to.start(KEEP_ALIVE, &first, false).await.unwrap()).next::<()>().await;
+        }
+        let request =
+            KeepAliveRequest { attach: None, renew: Some(renewal(scattered(n, INSTANCES))) };
+        stream.as_mut().unwrap().exchange::<AttachResponse>(&request).await.unwrap();
     })
     .await
 }

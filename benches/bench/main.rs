@@ -1,8 +1,12 @@
 //! The benchmark, for Linux with two cores or more. docs/performance.md has its method.
 
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/suite/harness/certificates.rs"]
+mod certificates;
 mod cluster;
 mod compare;
 mod etcd;
+mod fleet;
 mod floor;
 mod load;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -43,6 +47,13 @@ enum Mode {
     },
     /// A million instances, bursts, mass expiry, large lists and churn
     Scale { only: Vec<scale::Trial> },
+    /// Thousands of executors, each attached on a connection of its own
+    Fleet {
+        only: Vec<fleet::Trial>,
+        /// Another build of livelist, to measure in this one's place
+        #[arg(long, default_value = server::LIVELIST, hide_default_value = true)]
+        binary: String,
+    },
     /// Replicas on etcd; needs `--features etcd`
     Cluster { only: Vec<cluster::Trial> },
     #[command(hide = true)]
@@ -55,6 +66,7 @@ async fn main() {
     match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS, against: None }) {
         Mode::Compare { rounds, against } => compare::run(rounds, against).await,
         Mode::Scale { only } => scale::run(only).await,
+        Mode::Fleet { only, binary } => fleet::run(only, &binary).await,
         Mode::Cluster { only } => cluster::run(only).await,
         Mode::DoNothing { address } => floor::serve(address).await,
     }

@@ -19,10 +19,12 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
 };
+use tokio_rustls::TlsConnector;
 
 use crate::{
+    certificates::{Certificates, certificates},
     process::{Process, eventually, free_address},
-    wire::Connection,
+    wire::{self, Connection, Dialer},
 };
 
 pub const LIVELIST: &str = env!("CARGO_BIN_EXE_livelist");
@@ -41,6 +43,7 @@ pub struct Server {
     command: Vec<String>,
     cores: Cores,
     dir: TempDir,
+    tls: Option<(TlsConnector, Certificates)>,
 }
 
 fn move_to_core(core: usize) {
@@ -74,7 +77,7 @@ impl Server {
             [program].into_iter().chain(args.split_whitespace()).map(String::from).collect();
         // The system's own directory may be in memory, where a sync costs nothing.
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let mut server = Self { address, http, process: None, command, cores, dir };
+        let mut server = Self { address, http, process: None, command, cores, dir, tls: None };
         server.restart();
         server
     }
@@ -103,21 +106,32 @@ impl Server {
             TcpStream::connect(&self.address).await.is_ok()
         })
         .await;
-        let _ = Connection::open(&self.address)
-            .await
-            .start("/grpc.health.v1.Health/Check", &(), true)
-            .await;
+        let (to, ..) = self.dialer().connect().await.unwrap();
+        let _ = to.start("/grpc.health.v1.Health/Check", &(), true).await;
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        Dialer {
+            address: self.address.clone(),
+            from: std::net::Ipv4Addr::LOCALHOST,
+            tls: self.tls.as_ref().map(|(tls, _)| tls.clone()),
+        }
     }
 
     pub async fn livelist(flags: &str, cores: Cores) -> Self {
-        Self::build_of_livelist(LIVELIST, flags, cores).await
+        Self::build_of_livelist(LIVELIST, flags, false, cores).await
     }
 
-    pub async fn build_of_livelist(binary: &str, flags: &str, cores: Cores) -> Self {
+    pub async fn build_of_livelist(binary: &str, flags: &str, tls: bool, cores: Cores) -> Self {
         drop_from_page_cache(binary);
         let (address, http) = (free_address(), free_address());
         let args = format!("serve --listen {address} --http-listen {http} --data-dir data {flags}");
-        let mut server = Self::spawn(binary, &args, address, http, cores);
+        let files = tls.then(certificates);
+        let tls =
+            files.iter().map(|files| format!(" --tls-cert {} --tls-key {}", files.cert, files.key));
+        let mut server =
+            Self::spawn(binary, &(args + &String::from_iter(tls)), address, http, cores);
+        server.tls = files.map(|files| (wire::tls(), files));
         server.ready().await;
         server
     }

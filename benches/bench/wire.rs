@@ -1,10 +1,25 @@
 //! gRPC straight on h2. tonic's client costs more than its server, and would hide the difference
 //! between two servers.
 
+use std::{error::Error, net::Ipv4Addr, sync::Arc};
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use h2::{RecvStream, SendStream, client::SendRequest};
 use prost::Message;
-use tokio::net::TcpStream;
+use rustls::{
+    ClientConfig, DigitallySignedStruct, SignatureScheme,
+    client::{
+        Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpSocket,
+    task::JoinHandle,
+};
+use tokio_rustls::TlsConnector;
 
 /// A compression flag and a length.
 const PREFIX: usize = 5;
@@ -31,16 +46,104 @@ fn text(error: h2::Error) -> String {
     error.to_string()
 }
 
+/// The way to one server.
+#[derive(Clone)]
+pub struct Dialer {
+    pub address: String,
+    pub from: Ipv4Addr,
+    pub tls: Option<TlsConnector>,
+}
+
+/// Real executors check the server's signature on their own machines. Here that would take longer than
+/// the server takes to make it, and hide the server's own time.
+#[derive(Debug)]
+struct Unchecked;
+
+impl ServerCertVerifier for Unchecked {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer,
+        _: &[CertificateDer],
+        _: &ServerName,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Ok(HandshakeSignatureValid::assertion())
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ECDSA_NISTP384_SHA384]
+    }
+}
+
+/// Every handshake is a full one, since real executors share no sessions.
+#[allow(deprecated, reason = "the server has ring too")]
+pub fn tls() -> TlsConnector {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Unchecked))
+        .with_no_client_auth();
+    (config.alpn_protocols, config.resumption) = (vec![b"h2".into()], Resumption::disabled());
+    Arc::new(config).into()
+}
+
+async fn handshake(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<(Connection, JoinHandle<()>), h2::Error> {
+    // The windows of tonic's client.
+    let mut builder = h2::client::Builder::new();
+    builder.initial_window_size(2 << 20).initial_connection_window_size(5 << 20);
+    let (send, connection) = builder.handshake(socket).await?;
+    Ok((Connection(send), tokio::spawn(async { drop(connection.await) })))
+}
+
+impl Dialer {
+    /// Also returns the socket's own address, and the task that holds the socket.
+    pub async fn connect(
+        &self,
+    ) -> Result<(Connection, String, JoinHandle<()>), Box<dyn Error + Send + Sync>> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((self.from, 0).into())?;
+        let socket = socket.connect(self.address.parse()?).await?;
+        socket.set_nodelay(true)?;
+        let own = socket.local_addr()?.to_string();
+        let (connection, task) = match &self.tls {
+            Some(tls) => handshake(tls.connect("127.0.0.1".try_into()?, socket).await?).await?,
+            None => handshake(socket).await?,
+        };
+        Ok((connection, own, task))
+    }
+}
+
 impl Connection {
     pub async fn open(address: &str) -> Self {
-        let socket = TcpStream::connect(address).await.unwrap();
-        socket.set_nodelay(true).unwrap();
-        // The windows of tonic's client.
-        let mut builder = h2::client::Builder::new();
-        builder.initial_window_size(2 << 20).initial_connection_window_size(5 << 20);
-        let (send, connection) = builder.handshake(socket).await.unwrap();
-        tokio::spawn(connection);
-        Self(send)
+        Dialer { address: address.into(), from: Ipv4Addr::LOCALHOST, tls: None }
+            .connect()
+            .await
+            .unwrap()
+            .0
     }
 
     pub async fn many(address: &str, count: usize) -> Vec<Self> {
@@ -92,8 +195,13 @@ impl Connection {
 }
 
 impl Stream {
-    pub fn send(&mut self, message: &impl Message) {
-        self.send.send_data(frame(message), false).unwrap();
+    /// Sends a message, and reads the next.
+    pub async fn exchange<Reply: Message + Default>(
+        &mut self,
+        message: &impl Message,
+    ) -> Result<Reply, h2::Error> {
+        self.send.send_data(frame(message), false)?;
+        self.try_next().await
     }
 
     /// Skips the messages that are left, and checks that the call succeeded.
@@ -113,7 +221,7 @@ impl Stream {
         self.try_next().await.unwrap()
     }
 
-    async fn try_next<Reply: Message + Default>(&mut self) -> Result<Reply, h2::Error> {
+    pub async fn try_next<Reply: Message + Default>(&mut self) -> Result<Reply, h2::Error> {
         loop {
             if let Some(len) = self.unread.get(1..PREFIX).map(|mut len| len.get_u32() as usize)
                 && let Some(message) = self.unread.get(PREFIX..PREFIX + len)
@@ -122,7 +230,7 @@ impl Stream {
                 self.unread.advance(PREFIX + len);
                 return Ok(reply);
             }
-            let data = self.body.data().await.expect("the stream ended")?;
+            let data = self.body.data().await.unwrap_or(Err(h2::Reason::STREAM_CLOSED.into()))?;
             self.body.flow_control().release_capacity(data.len())?;
             self.unread.extend_from_slice(&data);
         }
