@@ -26,6 +26,9 @@ fn main() -> ExitCode {
     } else {
         runtime::Builder::new_current_thread()
     };
+    // A busy thread looks at its sockets only after this many tasks. A page of a long read takes a
+    // millisecond, so the default of 61 would keep heartbeats waiting.
+    builder.event_interval(7);
     let result = builder.enable_all().build().map_err(anyhow::Error::from).and_then(|runtime| {
         let result = runtime.block_on(command.run());
         // A disk that hangs must not hold up the exit.

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use futures_util::{Stream, stream};
-use tokio::{sync::mpsc, task::spawn_blocking};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
+use tokio::{
+    sync::mpsc,
+    task::{spawn_blocking, yield_now},
+};
 
 use crate::{
     model::{AppFilter, Drain, Entry, Record},
@@ -34,7 +37,8 @@ pub fn export(
         }
         Some(())
     });
-    Ok(stream::poll_fn(move |cx| pieces.poll_recv(cx)))
+    // The next piece may always be ready, so heartbeats get their turn in between.
+    Ok(stream::poll_fn(move |cx| pieces.poll_recv(cx)).then(|piece| yield_now().map(|()| piece)))
 }
 
 fn entries(apps: &Apps, filter: &AppFilter) -> impl Iterator<Item = Entry> {
