@@ -9,8 +9,9 @@ use livelist::proto::{
 
 use super::{
     output::{json, remark, table, tell},
-    remote::{Remote, call, check_host},
-    steer::{Reason, Wait, report},
+    remote::{Remote, call},
+    steer::{Reason, Wait, report, report_change},
+    values::check_host,
 };
 
 #[derive(Args)]
@@ -66,13 +67,7 @@ impl Subject {
                 "warning: its host is drained, so it stays off the list until `livelist undrain --host`",
             );
         }
-        report(
-            &self.remote,
-            serde_json::json!({ "changed": reply.changed }),
-            reply.changed,
-            words,
-            &request.address,
-        )
+        report_change(&self.remote, reply.changed, words, &request.address)
     }
 }
 

@@ -12,7 +12,8 @@ use serde::Serialize;
 
 use super::{
     output::{json, pairs, table, tell},
-    remote::{Remote, call, check_distinct, selector},
+    remote::{Remote, call},
+    values::{check_distinct, selector},
 };
 
 #[derive(Args)]

@@ -17,6 +17,7 @@ mod signals;
 mod split;
 mod steer;
 mod transfer;
+mod values;
 mod watch;
 mod watchers;
 

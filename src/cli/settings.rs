@@ -4,8 +4,9 @@ use clap::{ArgGroup, Args};
 use livelist::proto::{SetRequest, UnsetRequest, admin_client::AdminClient};
 
 use super::{
-    remote::{Remote, call, check_distinct, label, weight},
-    steer::{Reason, report},
+    remote::{Remote, call},
+    steer::{Reason, report_change},
+    values::{check_distinct, label, weight},
 };
 
 #[derive(Args)]
@@ -46,13 +47,7 @@ impl Set {
         let (group, labels) = (remote.group.clone(), label.into_iter().collect());
         let request = SetRequest { group, appname, address, weight, labels, reason: reason.text() };
         let changed = call!(remote.client().await?, AdminClient.set(request))?.changed;
-        report(
-            &remote,
-            serde_json::json!({ "changed": changed }),
-            changed,
-            ["set", "was set already"],
-            &request.address,
-        )
+        report_change(&remote, changed, ["set", "was set already"], &request.address)
     }
 }
 
@@ -94,12 +89,6 @@ impl Unset {
             reason: reason.text(),
         };
         let changed = call!(remote.client().await?, AdminClient.unset(request))?.changed;
-        report(
-            &remote,
-            serde_json::json!({ "changed": changed }),
-            changed,
-            ["unset", "had no such setting"],
-            &request.address,
-        )
+        report_change(&remote, changed, ["unset", "had no such setting"], &request.address)
     }
 }

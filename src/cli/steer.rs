@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use super::{
     output::{json, say},
-    remote::{Remote, call, check_host},
+    remote::{Remote, call},
     split::check_one_registry,
+    values::check_host,
     watchers::{tally, why_not_done},
 };
 
@@ -29,6 +30,16 @@ pub fn report(
 ) -> anyhow::Result<()> {
     let outcome = words[usize::from(!changed)];
     Ok(if remote.json { json([reply]) } else { say(format_args!("{outcome}: {subject}")) }?)
+}
+
+/// The same, for a reply that tells only whether something changed.
+pub fn report_change(
+    remote: &Remote,
+    changed: bool,
+    words: [&str; 2],
+    subject: &str,
+) -> anyhow::Result<()> {
+    report(remote, serde_json::json!({ "changed": changed }), changed, words, subject)
 }
 
 #[derive(Args)]
@@ -159,7 +170,7 @@ impl Pin {
             PinRequest { group: remote.group.clone(), appname, addresses, reason: reason.text() };
         let changed = call!(remote.client().await?, AdminClient.pin(request))?.changed;
         let words = ["pinned", "had this list already"];
-        report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
+        report_change(&remote, changed, words, &request.appname)
     }
 }
 
@@ -181,6 +192,6 @@ impl Unpin {
         let request = UnpinRequest { group: remote.group.clone(), appname, reason: reason.text() };
         let changed = call!(remote.client().await?, AdminClient.unpin(request))?.changed;
         let words = ["unpinned", "had no manual list"];
-        report(&remote, serde_json::json!({ "changed": changed }), changed, words, &request.appname)
+        report_change(&remote, changed, words, &request.appname)
     }
 }

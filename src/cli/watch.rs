@@ -19,8 +19,8 @@ use super::{
     exec::Exec,
     lists::Lists,
     output::{json, pairs, say, tell},
-    remote::some_time,
     signals::{STOPS, Signals},
+    values::some_time,
 };
 
 /// For a confirming watch to tell the registry that it has ended.

@@ -3,34 +3,44 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tonic::{Response, Status};
 
-use super::{Client, Error};
+use super::{Client, Connection, Error};
 use crate::proto::{
     DeregisterAndWaitRequest, DeregisterRequest, DrainAndWaitRequest, DrainHostRequest,
     DrainHostResponse, DrainRequest, StopAndWaitRequest, WaitResponse, hosts_client::HostsClient,
     watchers_client::WatchersClient,
 };
 
-/// What is left of a wait when another server is tried. The server takes 0 for its default.
-fn millis_left(limit: Duration, started: Instant) -> u32 {
-    limit.saturating_sub(started.elapsed()).as_millis().try_into().unwrap_or(u32::MAX).max(1)
-}
-
 impl Client {
+    /// Gives `call` the milliseconds that are left of `limit`, since it may be tried on several servers.
+    async fn call_and_wait<T, F>(
+        &self,
+        limit: Duration,
+        call: impl Fn(Connection, u32) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let started = Instant::now();
+        let left = || limit.saturating_sub(started.elapsed()).as_millis();
+        // The server takes 0 for its default.
+        let call = |to| call(to, left().try_into().unwrap_or(u32::MAX).max(1));
+        self.call_with_extra(limit, call).await
+    }
+
     /// Drains a host, and waits up to `limit` if one is given. That replaces the request's own.
     pub async fn drain_host(
         &self,
         request: DrainHostRequest,
         limit: Option<Duration>,
     ) -> Result<DrainHostResponse, Error> {
-        let (started, request) = (Instant::now(), &request);
-        let call = |to| async move {
-            let wait_millis = limit.map_or(0, |limit| millis_left(limit, started));
-            HostsClient::new(to)
-                .drain_host(DrainHostRequest { wait_millis, ..request.clone() })
-                .await
-        };
-        self.call_with_extra(limit.unwrap_or_default(), call).await
+        self.call_and_wait(limit.unwrap_or_default(), |to, left| {
+            let request =
+                DrainHostRequest { wait_millis: limit.map_or(0, |_| left), ..request.clone() };
+            async { HostsClient::new(to).drain_host(request).await }
+        })
+        .await
     }
 
     /// Removes an instance, and waits up to `limit`.
@@ -39,15 +49,12 @@ impl Client {
         instance: DeregisterRequest,
         limit: Duration,
     ) -> Result<WaitResponse, Error> {
-        let (started, instance) = (Instant::now(), &instance);
-        let call = |to| async move {
-            let request = DeregisterAndWaitRequest {
-                instance: Some(instance.clone()),
-                wait_millis: millis_left(limit, started),
-            };
-            WatchersClient::new(to).deregister_and_wait(request).await
-        };
-        self.call_with_extra(limit, call).await
+        self.call_and_wait(limit, |to, wait_millis| {
+            let request =
+                DeregisterAndWaitRequest { instance: Some(instance.clone()), wait_millis };
+            async { WatchersClient::new(to).deregister_and_wait(request).await }
+        })
+        .await
     }
 
     pub(super) async fn stop_and_wait(
@@ -55,14 +62,12 @@ impl Client {
         instance: DeregisterRequest,
         limit: Duration,
     ) -> Result<WaitResponse, Error> {
-        let (started, instance) = (Instant::now(), &instance);
-        let call = |to| async move {
+        self.call_and_wait(limit, |to, wait_millis| {
             let DeregisterRequest { group, appname, address, instance_id, .. } = instance.clone();
-            let wait_millis = millis_left(limit, started);
             let request = StopAndWaitRequest { group, appname, address, instance_id, wait_millis };
-            WatchersClient::new(to).stop_and_wait(request).await
-        };
-        self.call_with_extra(limit, call).await
+            async { WatchersClient::new(to).stop_and_wait(request).await }
+        })
+        .await
     }
 
     /// As [`Self::deregister_and_wait`], for a drain.
@@ -71,14 +76,10 @@ impl Client {
         instance: DrainRequest,
         limit: Duration,
     ) -> Result<WaitResponse, Error> {
-        let (started, instance) = (Instant::now(), &instance);
-        let call = |to| async move {
-            let request = DrainAndWaitRequest {
-                instance: Some(instance.clone()),
-                wait_millis: millis_left(limit, started),
-            };
-            WatchersClient::new(to).drain_and_wait(request).await
-        };
-        self.call_with_extra(limit, call).await
+        self.call_and_wait(limit, |to, wait_millis| {
+            let request = DrainAndWaitRequest { instance: Some(instance.clone()), wait_millis };
+            async { WatchersClient::new(to).drain_and_wait(request).await }
+        })
+        .await
     }
 }

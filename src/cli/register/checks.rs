@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::cli::{
     children::{Child, Children},
-    remote::some_time,
+    values::some_time,
 };
 
 const FAILURES_IN_A_ROW: usize = 3;

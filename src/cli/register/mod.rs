@@ -26,8 +26,9 @@ use self::{
 use super::{
     children::{Child, Children},
     output::tell,
-    remote::{Remote, check_distinct, check_host, label, weight},
+    remote::Remote,
     signals::{STOPS, Signals, all_for_a_command},
+    values::{check_distinct, check_host, label, weight},
 };
 
 /// What a command gets to fail by, when something else has its port already.
