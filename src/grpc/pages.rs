@@ -1,6 +1,11 @@
-//! Page tokens.
+//! Page sizes and tokens.
 
 use crate::model::{AppKey, Field, Invalid, Scope};
+
+/// A request that asks for 0 gets the `default`.
+pub fn page_size(asked: u32, default: usize, max: usize) -> usize {
+    if asked == 0 { default } else { max.min(asked as usize) }
+}
 
 pub fn bad_page_token() -> Invalid {
     Field::PageToken.breaks("must be the next_page_token of the same request")

@@ -4,7 +4,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{frames::Frames, pages::resume_after, reply::Framed, request::Caller};
+use super::{
+    frames::Frames,
+    pages::{page_size, resume_after},
+    reply::Framed,
+    request::Caller,
+};
 use crate::{
     auth::Right,
     model::{
@@ -158,7 +163,7 @@ impl RegistryService {
             request.weights,
         )?;
         let after = resume_after(&scope, &request.page_token)?;
-        let max_apps = if request.page_size == 0 { usize::MAX } else { request.page_size as usize };
+        let max_apps = page_size(request.page_size, usize::MAX, usize::MAX);
         let page = self.registry.list(scope, after, max_apps).await?;
         let seen = LastSeen::new(&request.last_epoch, request.last_revision);
         let rest = ListGroupResponse {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{request::Caller, rows};
+use super::{pages::page_size, request::Caller, rows};
 use crate::{
     auth::Right,
     model::search_text,
@@ -26,8 +26,7 @@ fn worded<T, Row>(found: First<T>, row: impl Fn(T) -> Row) -> (Vec<Row>, u32) {
 impl SearchService {
     pub async fn find(&self, caller: Caller, request: FindRequest) -> Result<FindResponse, Status> {
         caller.grant.has(Right::Read)?;
-        let limit =
-            if request.limit == 0 { DEFAULT_FOUND } else { MAX_FOUND.min(request.limit as usize) };
+        let limit = page_size(request.limit, DEFAULT_FOUND, MAX_FOUND);
         let mut found = self
             .0
             .inspect()

@@ -9,7 +9,7 @@ use tonic::Status;
 use crate::{
     auth::Right,
     grpc::{
-        pages::{bad_page_token, pair_in_token, resume_after, token_of_pair},
+        pages::{bad_page_token, page_size, pair_in_token, resume_after, token_of_pair},
         pulse::{self, Spoken, pulsed},
         reply::Messages,
         request::Caller,
@@ -36,14 +36,6 @@ pub struct ReadService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
     pub listener: Listener,
-}
-
-fn page_size(asked: u32) -> usize {
-    if asked == 0 { limits::BATCH } else { limits::BATCH.min(asked as usize) }
-}
-
-fn event_limit(asked: u32) -> usize {
-    if asked == 0 { DEFAULT_EVENTS } else { MAX_EVENTS.min(asked as usize) }
 }
 
 fn events(page: EventPage) -> ListEventsResponse {
@@ -85,8 +77,8 @@ impl ReadService {
         caller: Caller,
         request: ListAppsRequest,
     ) -> Result<ListAppsResponse, Status> {
-        let (scope, size) =
-            (caller.scope(&request.group, &request.appname)?, page_size(request.page_size));
+        let scope = caller.scope(&request.group, &request.appname)?;
+        let size = page_size(request.page_size, limits::BATCH, limits::BATCH);
         if let Some(only) = &scope.app {
             let apps = self.registry.inspect().app(only).await.into_iter().map(rows::app).collect();
             return Ok(ListAppsResponse { apps, next_page_token: String::new() });
@@ -102,8 +94,8 @@ impl ReadService {
         caller: Caller,
         request: ListInstancesRequest,
     ) -> Result<ListInstancesResponse, Status> {
-        let (scope, size) =
-            (caller.scope(&request.group, &request.appname)?, page_size(request.page_size));
+        let scope = caller.scope(&request.group, &request.appname)?;
+        let size = page_size(request.page_size, limits::BATCH, limits::BATCH);
         let parse = |token| {
             InstanceKey::parse(token)
                 .ok()
@@ -155,10 +147,8 @@ impl ReadService {
             &request.kind,
         )?;
         let before: Option<Cursor> = pair_in_token(&request.page_token)?;
-        Ok((
-            filter.clone(),
-            self.registry.inspect().events(filter, before, event_limit(request.limit)).await,
-        ))
+        let size = page_size(request.limit, DEFAULT_EVENTS, MAX_EVENTS);
+        Ok((filter.clone(), self.registry.inspect().events(filter, before, size).await))
     }
 
     pub async fn list_events(

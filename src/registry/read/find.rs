@@ -139,12 +139,9 @@ impl Inspector {
                 let Some(key) = event.instance() else { continue };
                 let in_origin = event.peer.and_then(|ip| wanted.in_origin(ip));
                 let found = [wanted.in_address(key), wanted.in_app(key.app_str()), in_origin];
-                found
-                    .into_iter()
-                    .flatten()
-                    .min()
-                    .into_iter()
-                    .for_each(|found| left.offer((found, age), event.clone()));
+                if let Some(best) = found.into_iter().flatten().min() {
+                    left.offer((best, age), event.clone());
+                }
             }
             let instances = scan(shared, |_, key, slot, _| {
                 Some((key.clone(), slot.value.record.labels.clone(), slot.value.record.peer))
