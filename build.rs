@@ -12,7 +12,7 @@ use protox::prost_reflect::prost_types::{
 fn json_attribute(field: &FieldDescriptorProto) -> String {
     let is_single = field.label() != Label::Repeated;
     let reader = match field.r#type() {
-        Type::Uint32 if field.proto3_optional() => "optional_number",
+        Type::Uint32 | Type::Uint64 if field.proto3_optional() => "optional_number",
         Type::Uint32 | Type::Uint64 | Type::Int32 if is_single => "number",
         Type::Message if field.type_name().ends_with("Entry") => "labels",
         _ => "nullable",
@@ -64,6 +64,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "host",
         "status",
         "weight",
+        "suspect_after_seconds",
     ] {
         builder = builder.field_attribute(
             format!(".livelist.v1.Item.{field}"),

@@ -1,11 +1,11 @@
-//! An executor of the app `billing`. A job is one line of text on a TCP connection.
+//! An executor of the app `billing`. A job is an HTTP POST.
 
 use std::time::Duration;
 
+use axum::{Router, routing::post};
 use livelist::client::{Client, Executor};
 use tokio::{
-    io::{self, AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     signal::{
         ctrl_c,
         unix::{SignalKind, signal},
@@ -19,11 +19,7 @@ async fn main() -> anyhow::Result<()> {
     let listener = TcpListener::bind(client.own_address(0).await?).await?;
     let address = listener.local_addr()?.to_string();
     println!("taking jobs at {address}");
-    tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(run_job(socket));
-        }
-    });
+    tokio::spawn(axum::serve(listener, Router::new().route("/job", post(run_job))).into_future());
 
     let mut terminate = signal(SignalKind::terminate())?;
     let stop = async {
@@ -44,9 +40,7 @@ async fn main() -> anyhow::Result<()> {
     }
 }
 
-async fn run_job(socket: TcpStream) -> io::Result<()> {
-    let (mut socket, mut job) = (BufReader::new(socket), String::new());
-    socket.read_line(&mut job).await?;
-    println!("ran {:?}", job.trim());
-    socket.write_all(b"done\n").await
+async fn run_job(job: String) -> &'static str {
+    println!("ran {job}");
+    "done"
 }

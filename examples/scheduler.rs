@@ -2,27 +2,30 @@
 
 use std::time::Duration;
 
-use livelist::client::{Client, Query};
+use axum::{
+    body::{Body, to_bytes},
+    http::Request,
+};
+use hyper_util::{client::legacy, rt::TokioExecutor};
+use livelist::client::{Client, Query, RunError};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
 
+type Http = legacy::Client<legacy::connect::HttpConnector, String>;
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let picker = Client::from_env()?.picker(Query::app("billing"));
-    picker.view().synced().await?;
+    let http = legacy::Client::builder(TokioExecutor::new()).build_http();
     let mut terminate = signal(SignalKind::terminate())?;
     for job in 0.. {
-        // An executor that is stopping waits until its last pick has been dropped.
-        match picker.in_turn("billing") {
-            Some(pick) => match send(job, pick.address()).await {
-                Ok(reply) => println!("job {job} at {}: {}", pick.address(), reply.trim()),
-                Err(error) => println!("job {job} at {} failed: {error}", pick.address()),
-            },
-            None => println!("job {job} has no executor"),
+        // If an executor refuses the connection, the job goes to another.
+        match picker.run("billing", |address| send(&http, job, address)).await {
+            Ok(reply) => println!("job {job} at {reply}"),
+            Err(RunError::NoAddress) => println!("job {job} has no executor"),
+            Err(error) => println!("job {job} failed: {error}"),
         }
         tokio::select! {
             () = sleep(Duration::from_secs(1)) => {}
@@ -34,12 +37,10 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn send(job: usize, address: &str) -> anyhow::Result<String> {
-    let exchange = async {
-        let (mut socket, mut reply) = (TcpStream::connect(address).await?, String::new());
-        socket.write_all(format!("job {job}\n").as_bytes()).await?;
-        socket.read_to_string(&mut reply).await?;
-        Ok(reply)
-    };
-    timeout(Duration::from_secs(3), exchange).await?
+async fn send(http: &Http, job: usize, address: String) -> anyhow::Result<String> {
+    let request = Request::post(format!("http://{address}/job")).body(format!("job {job}"))?;
+    let reply = timeout(Duration::from_secs(3), http.request(request)).await??;
+    anyhow::ensure!(reply.status().is_success(), "{address} has answered {}", reply.status());
+    let text = to_bytes(Body::new(reply.into_body()), 1 << 20).await?;
+    Ok(format!("{address}: {}", String::from_utf8_lossy(&text)))
 }

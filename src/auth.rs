@@ -60,7 +60,8 @@ pub struct Grant {
 
 impl Grant {
     fn new(secret: &str, rights: &[Right], apps: AppFilter, stop: &CancellationToken) -> Arc<Self> {
-        let (secret, rights) = (secret.trim().to_owned(), rights.to_vec());
+        let secret = secret.trim().to_owned();
+        let rights = rights.to_vec();
         Arc::new(Self {
             secret,
             name: RwLock::default(),

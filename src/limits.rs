@@ -18,9 +18,15 @@ pub const WEIGHT: u32 = 10_000;
 pub const DEFAULT_WEIGHT: u32 = 100;
 /// For timeouts and graces.
 pub const SECONDS: u32 = 24 * 60 * 60;
+/// The silence that makes a suspect. Three pulses must fit in it, and they come at most once a second.
+pub const SUSPECT_SECONDS: std::ops::RangeInclusive<u32> = 3..=60 * 60;
 pub const WAIT_MILLIS: u32 = 60 * 60 * 1000;
 /// The watchers that a failed wait names.
 pub const NAMED_WATCHERS: usize = 100;
+/// The ejected addresses that one report names.
+pub const EJECTED: usize = 100;
+/// Past this, the watchers that were given up on first are forgotten before their hour is over.
+pub const GIVEN_UP_WATCHERS: usize = 10_000;
 
 /// One app's encoded list. Clients refuse messages over 4 MiB by default.
 pub const LIST_BYTES: usize = 3 * MIB;
@@ -45,7 +51,11 @@ pub const TOMBSTONES: usize = 100_000;
 /// Earlier holders of an address that its record remembers.
 pub const REPLACED_IDS: usize = 8;
 pub const EVENTS: usize = 10_000;
-/// Open Attach streams of one instance, on one server.
+/// As many of the longest events as fit one message.
+pub const EVENTS_PER_PAGE: usize = 4000;
+/// The processes that share one address.
+pub const WORKERS: usize = 256;
+/// Open Attach streams of one process for one instance, on one server.
 pub const STREAMS_PER_INSTANCE: usize = 4;
 /// Changed apps that a watcher may leave unread.
 pub const APPS_BEHIND: usize = 10_000;

@@ -10,7 +10,22 @@ use tokio::runtime;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// A static binary must not load the name service modules that an image's nsswitch.conf may list, since
+/// those are built for that image's own glibc. It looks in /etc/hosts and DNS, which are built in.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_name_services() {
+    use std::ffi::{c_char, c_int};
+
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    // SAFETY: both are C strings, and no other thread has started yet.
+    unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+}
+
 fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_name_services();
     // By default it keeps freed memory for seconds, and for good if the server then falls idle.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     // Pages that other threads have emptied are found ten times sooner. sled's threads empty many.

@@ -13,6 +13,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use strum::VariantArray;
+use tonic::Code;
 
 use crate::model::{AppKey, Departure};
 
@@ -27,6 +28,8 @@ pub struct XxlMetrics {
     pub queries: Counter,
     pub lists_too_long: Gauge,
     pub apps_without_group: Gauge,
+    pub running_jobs: Gauge,
+    pub jobs_failed: Counter,
 }
 
 pub struct Metrics {
@@ -44,7 +47,42 @@ pub struct Metrics {
     compaction_failures: Counter,
     etcd_bytes: Gauge,
     etcd_quota_bytes: Gauge,
+    etcd_quota_unknown: Gauge,
     xds_rejections: Counter,
+}
+
+/// The name that gRPC's specification gives a code.
+pub fn code_name(code: Code) -> &'static str {
+    [
+        "OK",
+        "CANCELLED",
+        "UNKNOWN",
+        "INVALID_ARGUMENT",
+        "DEADLINE_EXCEEDED",
+        "NOT_FOUND",
+        "ALREADY_EXISTS",
+        "PERMISSION_DENIED",
+        "RESOURCE_EXHAUSTED",
+        "FAILED_PRECONDITION",
+        "ABORTED",
+        "OUT_OF_RANGE",
+        "UNIMPLEMENTED",
+        "INTERNAL",
+        "UNAVAILABLE",
+        "DATA_LOSS",
+        "UNAUTHENTICATED",
+    ][code as usize]
+}
+
+fn by_app<'a>(
+    values: impl Iterator<Item = (&'a AppKey, usize)>,
+) -> Family<[(&'static str, String); 2], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (app, value) in values {
+        let labels = [("group", app.group().into()), ("app", app.appname().into())];
+        family.get_or_create(&labels).set(value as i64);
+    }
+    family
 }
 
 /// From 100 µs to 6.5 s.
@@ -69,6 +107,7 @@ impl Default for Metrics {
             compaction_failures: Counter::default(),
             etcd_bytes: Gauge::default(),
             etcd_quota_bytes: Gauge::default(),
+            etcd_quota_unknown: Gauge::default(),
             xds_rejections: Counter::default(),
         };
         // A rate misses the first departures of a series that does not start at 0.
@@ -80,8 +119,8 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn call(&self, method: &'static str, code: &'static str, took: Duration) {
-        let labels = [("method", method), ("code", code)];
+    pub fn call(&self, method: &'static str, code: Code, took: Duration) {
+        let labels = [("method", method), ("code", code_name(code))];
         self.calls.get_or_create(&labels).inc();
         self.call_seconds.get_or_create(&labels).observe(took.as_secs_f64());
     }
@@ -130,19 +169,26 @@ impl Metrics {
         self.etcd_quota_bytes.set(quota as i64);
     }
 
-    /// The OpenMetrics text, with `gauges` (name, help, value) and the apps' `lengths` as they stand now.
-    pub fn render(&self, lengths: &[(AppKey, usize)], gauges: &[(&str, &str, usize)]) -> String {
+    #[cfg(feature = "etcd")]
+    pub fn etcd_quota_unknown(&self, is_unknown: bool) {
+        self.etcd_quota_unknown.set(is_unknown.into());
+    }
+
+    /// The OpenMetrics text, with `gauges` (name, help, value) and the apps as they stand now.
+    pub fn render(
+        &self,
+        lengths: &[(AppKey, usize)],
+        retired: &[AppKey],
+        gauges: &[(&str, &str, usize)],
+    ) -> String {
         let mut all = Registry::with_prefix("livelist");
         for (name, help, value) in gauges {
             all.register(*name, *help, ConstGauge::new(*value as i64));
         }
-        let listed = Family::<[(&str, String); 2], Gauge>::default();
-        for (app, length) in lengths {
-            listed
-                .get_or_create(&[("group", app.group().into()), ("app", app.appname().into())])
-                .set(*length as i64);
-        }
+        let listed = by_app(lengths.iter().map(|(app, length)| (app, *length)));
         all.register("app_listed", "Addresses that an app's schedulers get", listed);
+        let retired = by_app(retired.iter().map(|app| (app, 1)));
+        all.register("app_retired", "1 for an hour after an app was retired", retired);
         all.register("calls", "Calls answered", self.calls.clone());
         all.register(
             "call_seconds",
@@ -189,6 +235,11 @@ impl Metrics {
             self.etcd_quota_bytes.clone(),
         );
         all.register(
+            "etcd_quota_unknown",
+            "1 while etcd answers and its metrics cannot be read",
+            self.etcd_quota_unknown.clone(),
+        );
+        all.register(
             "xds_rejections",
             "Replies that an xDS client rejected",
             self.xds_rejections.clone(),
@@ -199,6 +250,7 @@ impl Metrics {
             ("xxl_database_down", "1 while its database cannot be used", &xxl.database_down),
             ("xxl_lists_too_long", "Apps whose list its database cannot hold", &xxl.lists_too_long),
             ("xxl_apps_without_group", "Apps that it has no group for", &xxl.apps_without_group),
+            ("xxl_running_jobs", "Jobs that its log shows as running", &xxl.running_jobs),
         ] {
             all.register(name, help, gauge.clone());
         }
@@ -206,6 +258,11 @@ impl Metrics {
             "xxl_admin_lag_seconds",
             "The age of its oldest removal",
             xxl.lag_seconds.clone(),
+        );
+        all.register(
+            "xxl_jobs_failed",
+            "Jobs that were reported as failed since their executor died",
+            xxl.jobs_failed.clone(),
         );
         all.register("xxl_database_queries", "Queries of its database", xxl.queries.clone());
         let mut text = String::new();

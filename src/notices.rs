@@ -15,6 +15,8 @@ const LIMIT: usize = 1000;
 pub enum Kind {
     #[cfg(feature = "etcd")]
     EtcdQuota,
+    #[cfg(feature = "etcd")]
+    EtcdQuotaUnknown,
     MaxStreams,
     XxlAdmin,
     XxlDatabase,
@@ -24,6 +26,7 @@ pub enum Kind {
     XxlManualGroup,
     XxlListTooLong,
     XxlNoGroup,
+    XxlJobsFailed,
     TwoOrigins,
     NotForXds,
 }
@@ -38,6 +41,8 @@ impl Kind {
         match self {
             #[cfg(feature = "etcd")]
             Self::EtcdQuota => "etcd is near its quota",
+            #[cfg(feature = "etcd")]
+            Self::EtcdQuotaUnknown => "cannot tell how near etcd is to its quota",
             Self::MaxStreams => "at --max-streams: refusing new streams",
             Self::XxlAdmin => "cannot send registrations to the xxl-job admin",
             Self::XxlDatabase => "cannot use the xxl-job admin's database",
@@ -48,6 +53,7 @@ impl Kind {
             }
             Self::XxlListTooLong => "an app's list is too long for the xxl-job admin's database",
             Self::XxlNoGroup => "the xxl-job admin has no group for an app",
+            Self::XxlJobsFailed => "failed the xxl-job jobs of a dead executor",
             Self::HoldingBack => {
                 "this store is new to some watchers, which keep their lists for now"
             }
@@ -73,7 +79,9 @@ impl Notice {
     /// A notice replaces the one of its kind that has the same topic.
     fn topic(&self) -> &str {
         match (&self.subject, self.kind) {
-            (Some(key), Kind::TwoOrigins | Kind::XxlManualGroup) => key.as_str(),
+            (Some(key), Kind::TwoOrigins | Kind::XxlManualGroup | Kind::XxlJobsFailed) => {
+                key.as_str()
+            }
             (Some(key), _) => key.app_str(),
             (None, _) => "",
         }
@@ -89,7 +97,8 @@ pub struct Notices(Mutex<BTreeMap<Kind, OfOneKind>>);
 impl Notices {
     /// Shows `notice` until it has not been raised for `lasts`, and logs it if it was not showing.
     pub fn raise(&self, notice: Notice, lasts: Duration) {
-        let (mut kinds, now) = (self.0.lock(), Instant::now());
+        let mut kinds = self.0.lock();
+        let now = Instant::now();
         let shown = kinds.entry(notice.kind).or_default();
         let is_new = shown.get(notice.topic()).is_none_or(|(_, end)| *end <= now);
         if is_new {
@@ -116,7 +125,8 @@ impl Notices {
 
     /// Those about the whole server come first.
     pub fn current(&self) -> Vec<Notice> {
-        let (kinds, now) = (self.0.lock(), Instant::now());
+        let kinds = self.0.lock();
+        let now = Instant::now();
         let all = kinds.values().flat_map(BTreeMap::values);
         all.filter(|(_, end)| now < *end).map(|(notice, _)| notice.clone()).collect()
     }
@@ -129,7 +139,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn they_run_out_and_a_flood_of_one_kind_hides_no_other() {
-        let (notices, minute) = (Notices::default(), Duration::from_secs(60));
+        let notices = Notices::default();
+        let minute = Duration::from_secs(60);
         for n in 0..2 * LIMIT {
             let subject = Some(key("app", &n.to_string()));
             notices.raise(Notice { kind: Kind::TwoOrigins, subject, cause: String::new() }, minute);

@@ -68,7 +68,8 @@ impl Identity {
     /// Fails if a peer would refuse the certificate today for its dates.
     pub fn check_dates(&self) -> anyhow::Result<()> {
         let chain = certificates(&self.cert)?;
-        let (leaf, nobody) = (ParsedCertificate::try_from(&chain[0])?, RootCertStore::empty());
+        let leaf = ParsedCertificate::try_from(&chain[0])?;
+        let nobody = RootCertStore::empty();
         // The dates are checked first, so any other error means that they are right.
         match verify_server_cert_signed_by_trust_anchor(&leaf, &nobody, &[], UnixTime::now(), &[]) {
             Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext {
@@ -135,7 +136,8 @@ impl PemFiles {
 
     /// Reads the files again, and logs what is wrong with them. True when something has changed.
     pub fn refresh(&self) -> bool {
-        let (mut pems, mut problems) = (self.current(), Vec::new());
+        let mut pems = self.current();
+        let mut problems = Vec::new();
         let mut keep_old = |error| problems.push(format!("{error:#}; the old one stays in use"));
         match self.authority.as_ref().map(|path| read(path, roots)).transpose() {
             Ok(authority) => pems.authority = authority.map(|(pem, _)| pem),

@@ -46,7 +46,9 @@ async fn heartbeats() {
     }
     println!("Heartbeats/s of one replica and its etcd on one core, beside the built-in store:");
     for (name, size) in [("single", 1.0), ("in batches of 100", 100.0)] {
-        let (mut sled, mut etcd, mut ratios) = (Vec::new(), Vec::new(), Vec::new());
+        let mut sled = Vec::new();
+        let mut etcd = Vec::new();
+        let mut ratios = Vec::new();
         let rate = async |server| match size {
             1.0 => load::heartbeats(server, INSTANCES).await.per_second,
             _ => load::batches(server).await.per_second * size,
@@ -106,8 +108,9 @@ async fn expiry() {
     let flags = flags("20s");
     let replicas = join_all((0..2).map(|_| Server::livelist(&flags, Cores::Shared))).await;
     let client = Client::new(&addresses(&replicas)).unwrap();
-    let mut living =
-        Vec::from_iter((0..LIVING).map(|n| client.attach(Executor::new("living", n.to_string()))));
+    let mut living = Vec::from_iter(
+        (0..LIVING).map(|n| client.attach(Executor::new("living", format!("host{n}")))),
+    );
     join_all(living.iter_mut().map(async |one| one.registered().await.unwrap())).await;
     let left = async || replicas[0].metric(r#"livelist_departures_total{reason="expired"}"#).await;
     let due = Instant::now() + replicas[0].time_left("job-executor-00000").await;
@@ -124,8 +127,8 @@ async fn expiry() {
 
 async fn fail_over(replicas: &mut [Server]) -> f64 {
     let client = Client::new(&addresses(replicas)).unwrap();
-    let (mut executor, mut view) =
-        (client.attach(Executor::new("moving", "a:1")), client.watch(Query::all_apps()));
+    let mut executor = client.attach(Executor::new("moving", "a:1"));
+    let mut view = client.watch(Query::all_apps());
     executor.registered().await.unwrap();
     view.synced().await.unwrap();
     // The counts of streams are passed on once a second.

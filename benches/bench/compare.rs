@@ -77,7 +77,8 @@ async fn fan_out(
 
 /// The median time from SIGKILL of an attached executor until a watcher has the new list.
 async fn crash(server: &Server, to: &Connection) -> f64 {
-    let (mut watch, mut times) = (load::watch(to, "crashing", false).await, Vec::new());
+    let mut watch = load::watch(to, "crashing", false).await;
+    let mut times = Vec::new();
     watch.next::<()>().await;
     for _ in 0..SAMPLES {
         let mut executor = Command::new(LIVELIST);
@@ -94,6 +95,24 @@ async fn crash(server: &Server, to: &Connection) -> f64 {
         times.push(millis(started.elapsed()));
     }
     median(times)
+}
+
+async fn measure_fan_out(server: &Server, to: &Connection, figures: &mut Figures) {
+    load::fill(to, 0..APP_SIZE, |n| in_app(WATCHED, n)).await;
+    for (name, deltas) in [("Fan-out of whole lists, ms", false), ("Fan-out of deltas, ms", true)] {
+        let read = async |stream: &mut Stream| {
+            let message: WatchGroupResponse = stream.next().await;
+            assert_eq!(if deltas { message.deltas.len() } else { message.apps.len() }, 1);
+        };
+        let change = async |join| match join {
+            true => assert!(load::register(to, &in_app(WATCHED, APP_SIZE)).await),
+            false => load::deregister(to, in_app(WATCHED, APP_SIZE)).await,
+        };
+        figures.add(
+            name,
+            fan_out(server, async |to| load::watch(to, WATCHED, deltas).await, read, change).await,
+        );
+    }
 }
 
 async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figures) {
@@ -122,21 +141,7 @@ async fn measure_livelist(binary: &str, figures: &mut Figures, floor: &mut Figur
     figures.add_calls("Batched heartbeats", 100, load::batches(&server).await);
 
     let to = Connection::open(&server.address).await;
-    load::fill(&to, 0..APP_SIZE, |n| in_app(WATCHED, n)).await;
-    for (name, deltas) in [("Fan-out of whole lists, ms", false), ("Fan-out of deltas, ms", true)] {
-        let read = async |stream: &mut Stream| {
-            let message: WatchGroupResponse = stream.next().await;
-            assert_eq!(if deltas { message.deltas.len() } else { message.apps.len() }, 1);
-        };
-        let change = async |join| match join {
-            true => assert!(load::register(&to, &in_app(WATCHED, APP_SIZE)).await),
-            false => load::deregister(&to, in_app(WATCHED, APP_SIZE)).await,
-        };
-        figures.add(
-            name,
-            fan_out(&server, async |to| load::watch(to, WATCHED, deltas).await, read, change).await,
-        );
-    }
+    measure_fan_out(&server, &to, figures).await;
     figures.add("SIGKILL of an executor to its watcher, ms", crash(&server, &to).await);
 }
 
@@ -179,15 +184,19 @@ async fn measure_etcd(figures: &mut Figures) {
 /// The median, and the range over the rounds.
 fn cell(values: &[f64]) -> String {
     let Some(least) = values.iter().copied().reduce(f64::min) else { return String::new() };
-    let (middle, most) = (median(values.into()), values.iter().copied().fold(least, f64::max));
+    let middle = median(values.into());
+    let most = values.iter().copied().fold(least, f64::max);
     let digits = [100.0, 10.0].iter().filter(|step| middle < **step).count();
     format!("{middle:.digits$} ({least:.digits$} to {most:.digits$})")
 }
 
 /// Each is taken within one round, since the machine's speed drifts between rounds.
 fn ratios(ours: &Figures, etcd: &Figures, floor: &Figures) -> [(&'static str, String); 7] {
-    let (beats, streamed, joins) = ("Heartbeats/s", "Heartbeats on a stream/s", "Registrations/s");
-    let (lists, deltas) = ("Fan-out of whole lists, ms", "Fan-out of deltas, ms");
+    let beats = "Heartbeats/s";
+    let streamed = "Heartbeats on a stream/s";
+    let joins = "Registrations/s";
+    let lists = "Fan-out of whole lists, ms";
+    let deltas = "Fan-out of deltas, ms";
     [
         ("Heartbeats, to do-nothing", ours.get(beats), floor.get(beats)),
         ("Heartbeats, to etcd", ours.get(beats), etcd.get(streamed)),
@@ -233,5 +242,22 @@ pub async fn run(rounds: usize, against: Option<String>) {
     for (binary, figures, floor) in &builds {
         println!("{binary}\n");
         print(figures, &etcd, floor);
+    }
+}
+
+/// Only the fan-out, of this build and another in turn. A round takes seconds, so there can be many.
+pub async fn run_fan_out(rounds: usize, against: &str) {
+    let mut ours = Figures::default();
+    let mut theirs = Figures::default();
+    for _ in 0..rounds {
+        for (binary, figures) in [(LIVELIST, &mut ours), (against, &mut theirs)] {
+            let server = Server::build_of_livelist(binary, "", false, Cores::Apart).await;
+            measure_fan_out(&server, &Connection::open(&server.address).await, figures).await;
+        }
+    }
+    for (name, times) in &ours.0 {
+        let others = theirs.get(name);
+        let ratios = Vec::from_iter(times.iter().zip(others).map(|(ours, theirs)| ours / theirs));
+        println!("{name}: {} against {}, a ratio of {}", cell(times), cell(others), cell(&ratios));
     }
 }

@@ -1,6 +1,7 @@
 //! A fleet as it really connects: each executor is attached on a connection of its own.
 
 use std::{
+    future::pending,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -23,12 +24,13 @@ use crate::{
     load::{self, KEEP_ALIVE, address, instance, renewal},
     process::{eventually, sleep_ms},
     server::{Cores, Server},
+    suspects,
     wire::{Connection, Dialer},
 };
 
 const SIZES: [usize; 2] = [800, 8000];
-/// What livelist tells executors at its default timeout. Every third pulse is a renewal.
-const PULSE: Duration = Duration::from_secs(9);
+/// How often an executor renews, with etcd too. It is a whole number of livelist's slowest pulses.
+const RENEWAL: Duration = Duration::from_secs(27);
 /// Renewals at full speed, which use a connection's buffers as an hour does.
 const AGEING: usize = 120;
 /// The libraries' own, for a first answer.
@@ -41,6 +43,8 @@ pub enum Trial {
     Peers,
     Restart,
     Kill,
+    Freeze,
+    Busy,
 }
 
 pub async fn run(only: Vec<Trial>, binary: &str) {
@@ -65,12 +69,18 @@ pub async fn run(only: Vec<Trial>, binary: &str) {
                     kill_half(livelist(false).await, deltas).await;
                 }
             }
+            Trial::Freeze => {
+                for size in [100, 10_000] {
+                    suspects::freeze(livelist(false).await, size).await;
+                }
+            }
+            Trial::Busy => suspects::busy(livelist(false).await, 2000).await,
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Fresh,
     Aged,
     Etcd,
@@ -92,8 +102,16 @@ impl Drop for Attached {
     }
 }
 
+/// What all executors of a fleet share.
+#[derive(Default, Clone)]
+struct Shared {
+    attached: Arc<AtomicUsize>,
+    /// Those with a number under this send nothing more, and keep their connections open.
+    frozen: Arc<AtomicUsize>,
+}
+
 /// Does as the libraries do, until its connection ends.
-async fn session(dialer: &Dialer, n: usize, kind: Kind, count: &Arc<AtomicUsize>) -> Option<()> {
+async fn session(dialer: &Dialer, n: usize, kind: Kind, fleet: &Shared) -> Option<()> {
     let (to, local_address, driver) = timeout(PATIENCE, dialer.connect()).await.ok()?.ok()?;
     let mut driver = AbortOnDropHandle::new(driver);
     // A real fleet has not started all at once.
@@ -101,59 +119,79 @@ async fn session(dialer: &Dialer, n: usize, kind: Kind, count: &Arc<AtomicUsize>
     if kind == Kind::Etcd {
         etcd::grant(&to, n).await;
         etcd::put(&to, &instance(n).appname, &address(n), n).await;
-        let (mut stream, mut pause) = (None, PULSE.mul_f64(3.0 * phase));
+        let mut stream = None;
+        let mut pause = RENEWAL.mul_f64(phase);
         etcd::beat(&to, &mut stream, n).await;
-        let _attached = Attached::new(count);
+        let _attached = Attached::new(&fleet.attached);
         loop {
-            sleep(std::mem::replace(&mut pause, 3 * PULSE)).await;
+            sleep(std::mem::replace(&mut pause, RENEWAL)).await;
             etcd::beat(&to, &mut stream, n).await;
         }
     }
     let instance_id = format!("{n:016x}");
     let own = RegisterRequest { instance_id: instance_id.clone(), ..instance(n) };
     let attach = Some(AttachRequest { instance: Some(own), local_address, ..Default::default() });
-    let renew =
-        KeepAliveRequest { attach: None, renew: Some(RenewRequest { instance_id, ..renewal(n) }) };
-    let mut stream =
-        to.start(KEEP_ALIVE, &KeepAliveRequest { attach, renew: None }, false).await.ok()?;
-    stream.try_next::<()>().await.ok()?;
+    let renew = KeepAliveRequest {
+        renew: Some(RenewRequest { instance_id, ..renewal(n) }),
+        ..Default::default()
+    };
+    let mut stream = to
+        .start(KEEP_ALIVE, &KeepAliveRequest { attach, ..Default::default() }, false)
+        .await
+        .ok()?;
+    let first: AttachResponse = stream.try_next().await.ok()?;
     for _ in 0..if kind == Kind::Aged { AGEING } else { 0 } {
         stream.exchange::<()>(&renew).await.ok()?;
     }
-    let (_attached, mut pause) = (Attached::new(count), PULSE.mul_f64(phase));
-    for request in
-        [KeepAliveRequest::default(), Default::default(), renew].iter().cycle().skip(n % 3)
-    {
+    let _attached = Attached::new(&fleet.attached);
+    let pulse_of = |reply: AttachResponse| Duration::from_millis(reply.pulse_millis.into());
+    let mut pause = pulse_of(first).mul_f64(phase);
+    let mut renew_at = Instant::now() + RENEWAL.mul_f64(phase);
+    loop {
         tokio::select! {
-            () = sleep(std::mem::replace(&mut pause, PULSE)) => stream.exchange::<()>(request).await.ok()?,
-            _ = &mut driver => break,
+            () = sleep(pause) => {}
+            _ = &mut driver => return None,
         }
+        if n < fleet.frozen.load(Relaxed) {
+            return pending().await;
+        }
+        let mut request = &KeepAliveRequest::default();
+        if renew_at <= Instant::now() {
+            request = &renew;
+            renew_at += RENEWAL;
+        }
+        pause = pulse_of(stream.exchange(request).await.ok()?);
     }
-    None
 }
 
 #[derive(Default)]
-struct Fleet {
+pub struct Fleet {
     /// Dropping one kills its executors.
     halves: [JoinSet<()>; 2],
-    attached: Arc<AtomicUsize>,
+    shared: Shared,
 }
 
 impl Fleet {
     async fn has_attached(&self, size: usize) {
-        eventually("the fleet", async || self.attached.load(Relaxed) == size).await;
+        eventually("the fleet", async || self.shared.attached.load(Relaxed) == size).await;
+    }
+
+    /// Freezes the first executors.
+    pub fn freeze(&self, count: usize) {
+        self.shared.frozen.store(count, Relaxed);
     }
 
     /// Adds executors, a hundred at a time.
-    async fn grow(&mut self, server: &Server, size: usize, kind: Kind) {
-        for n in self.attached.load(Relaxed)..size {
-            let (dialer, count) = (server.dialer(), self.attached.clone());
+    pub async fn grow(&mut self, server: &Server, size: usize, kind: Kind) {
+        for n in self.shared.attached.load(Relaxed)..size {
+            let dialer = server.dialer();
+            let shared = self.shared.clone();
             // With one address for all, the kernel's search for a free port takes most of the load's time.
             let dialer = Dialer { from: [127, 1, (n >> 8) as u8, n as u8].into(), ..dialer };
             self.halves[n % 2].spawn(async move {
                 let mut random = fastrand::Rng::with_seed(n as u64);
                 for tries in 0.. {
-                    session(&dialer, n, kind, &count).await;
+                    session(&dialer, n, kind, &shared).await;
                     sleep_ms(random.u64(50..=(100 << tries.min(5)).min(2000))).await;
                 }
             });
@@ -164,16 +202,23 @@ impl Fleet {
     }
 }
 
+/// What a server takes, over the time in which each executor renews once.
+pub async fn percent_of_a_core(server: &Server) -> f64 {
+    let cpu = server.cpu();
+    sleep(RENEWAL).await;
+    100.0 * (server.cpu() - cpu).div_duration_f64(RENEWAL)
+}
+
 async fn rest(name: &str, server: Server, kind: Kind) {
-    let (mut fleet, mut memory) = (Fleet::default(), Vec::new());
+    let mut fleet = Fleet::default();
+    let mut memory = Vec::new();
     for size in SIZES {
         fleet.grow(&server, size, kind).await;
         sleep_ms(2000).await;
         memory.push(server.resident_mib());
     }
-    let (cpu, [few, many]) = (server.cpu(), SIZES.map(|size| size as f64));
-    sleep(3 * PULSE).await;
-    let percent = 100.0 * (server.cpu() - cpu).div_duration_f64(3 * PULSE) * 10_000.0 / many;
+    let [few, many] = SIZES.map(|size| size as f64);
+    let percent = percent_of_a_core(&server).await;
     let each = (memory[1] - memory[0]) / (many - few);
     println!(
         "{name}: {:.0} MiB with {few}, {:.0} MiB with {many}; {:.1} KiB each, so {:.0} MiB with ten times as many",
@@ -182,7 +227,7 @@ async fn rest(name: &str, server: Server, kind: Kind) {
         1024.0 * each,
         memory[1] + 9.0 * many * each,
     );
-    println!("  at rest, {percent:.1}% of a core for each 10,000");
+    println!("  at rest, {percent:.1}% of a core with {many}");
 }
 
 /// Of an executor that is back early, and goes on beating while the others connect.
@@ -213,7 +258,8 @@ async fn restart(mut server: Server, size: usize) {
     let beating = load::in_app("beating", 0);
     load::register(&server.dialer().connect().await.unwrap().0, &beating).await;
     server.kill();
-    let (started, over) = (Instant::now(), CancellationToken::new());
+    let started = Instant::now();
+    let over = CancellationToken::new();
     server.restart();
     let beat = longest_heartbeat(server.dialer(), beating, over.clone());
     // On a thread of its own, it does not wait behind the rest of the load.
@@ -221,7 +267,8 @@ async fn restart(mut server: Server, size: usize) {
     let beat = std::thread::spawn(move || runtime().block_on(beat));
     fleet.has_attached(0).await;
     fleet.has_attached(size).await;
-    let (took, cpu) = (started.elapsed(), server.cpu());
+    let took = started.elapsed();
+    let cpu = server.cpu();
     over.cancel();
     let longest = beat.join().unwrap();
     let request = ListEventsRequest { kind: "left".into(), ..Default::default() };
@@ -235,10 +282,11 @@ async fn restart(mut server: Server, size: usize) {
 }
 
 async fn kill_half(server: Server, deltas: bool) {
-    let (mut fleet, size) = (Fleet::default(), SIZES[1] - WATCHERS);
+    let mut fleet = Fleet::default();
+    let size = SIZES[1] - WATCHERS;
     fleet.grow(&server, size, Kind::Fresh).await;
-    let (mut watchers, mut connections) =
-        (Vec::new(), Connection::many(&server.address, WATCHERS).await);
+    let mut watchers = Vec::new();
+    let mut connections = Connection::many(&server.address, WATCHERS).await;
     for to in &mut connections {
         let watcher = watchers.push_mut(load::watch(to, "", deltas).await);
         while !watcher.next::<WatchGroupResponse>().await.synced {}

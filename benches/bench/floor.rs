@@ -13,6 +13,9 @@ use livelist::proto::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
+/// What livelist asks of the largest fleet that is measured on both.
+const PULSE_MILLIS: u32 = 8000;
+
 struct Nothing;
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -66,7 +69,8 @@ impl Liveness for Nothing {
         &self,
         requests: Request<Streaming<KeepAliveRequest>>,
     ) -> Answer<Self::KeepAliveStream> {
-        Ok(Response::new(requests.into_inner().map_ok(|_| AttachResponse::default()).boxed()))
+        let reply = |_| AttachResponse { pulse_millis: PULSE_MILLIS, ..Default::default() };
+        Ok(Response::new(requests.into_inner().map_ok(reply).boxed()))
     }
 }
 

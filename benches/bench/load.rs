@@ -137,8 +137,10 @@ pub async fn saturate(
     call: impl AsyncFn(&Connection, &mut Option<Stream>, usize),
 ) -> Measured {
     let connections = Connection::many(&server.address, CONNECTIONS).await;
-    let (calls, latencies) = (Cell::new(0), RefCell::new(Latencies::new()));
-    let (started, cpu) = (Instant::now(), server.cpu());
+    let calls = Cell::new(0);
+    let latencies = RefCell::new(Latencies::new());
+    let started = Instant::now();
+    let cpu = server.cpu();
     let more = || match until {
         Until::Calls(limit) => calls.get() < limit,
         Until::Seconds(limit) => started.elapsed().as_secs() < limit,
@@ -173,11 +175,13 @@ pub async fn renewals(server: &Server) -> Measured {
         if stream.is_none() {
             let attach =
                 AttachRequest { instance: Some(in_app("holder", n)), ..Default::default() };
-            let first = KeepAliveRequest { attach: Some(attach), renew: None };
+            let first = KeepAliveRequest { attach: Some(attach), ..Default::default() };
             stream.insert(to.start(KEEP_ALIVE, &first, false).await.unwrap()).next::<()>().await;
         }
-        let request =
-            KeepAliveRequest { attach: None, renew: Some(renewal(scattered(n, INSTANCES))) };
+        let request = KeepAliveRequest {
+            renew: Some(renewal(scattered(n, INSTANCES))),
+            ..Default::default()
+        };
         stream.as_mut().unwrap().exchange::<AttachResponse>(&request).await.unwrap();
     })
     .await
@@ -194,7 +198,8 @@ pub async fn batches(server: &Server) -> Measured {
 /// Starts `calls` evenly over `seconds`, whether or not the earlier ones have been answered.
 /// Returns each second's latencies, which count from when a call was due.
 pub async fn steadily(calls: usize, seconds: usize, call: impl AsyncFn(usize)) -> Vec<Latencies> {
-    let (mut by_second, mut pending) = (vec![Latencies::new(); seconds], FuturesUnordered::new());
+    let mut by_second = vec![Latencies::new(); seconds];
+    let mut pending = FuturesUnordered::new();
     let mut ticks = interval(Duration::from_secs(seconds as u64) / calls as u32);
     let timed = async |n, due| (call(n).await, n * seconds / calls, due);
     let mut started = 0;

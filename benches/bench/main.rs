@@ -16,6 +16,7 @@ mod reads;
 mod scale;
 mod server;
 mod soak;
+mod suspects;
 mod waits;
 mod wire;
 
@@ -45,6 +46,13 @@ enum Mode {
         #[arg(long, value_name = "BINARY")]
         against: Option<String>,
     },
+    /// Only the fan-out to 1,000 watchers, paired with another build of livelist
+    FanOut {
+        #[arg(default_value_t = 9)]
+        rounds: usize,
+        #[arg(long, value_name = "BINARY")]
+        against: String,
+    },
     /// A million instances, bursts, mass expiry, large lists and churn
     Scale { only: Vec<scale::Trial> },
     /// Thousands of executors, each attached on a connection of its own
@@ -65,6 +73,7 @@ async fn main() {
     rlimit::increase_nofile_limit(u64::MAX).unwrap();
     match Args::parse().mode.unwrap_or(Mode::Compare { rounds: compare::ROUNDS, against: None }) {
         Mode::Compare { rounds, against } => compare::run(rounds, against).await,
+        Mode::FanOut { rounds, against } => compare::run_fan_out(rounds, &against).await,
         Mode::Scale { only } => scale::run(only).await,
         Mode::Fleet { only, binary } => fleet::run(only, &binary).await,
         Mode::Cluster { only } => cluster::run(only).await,

@@ -34,9 +34,11 @@ fn instance(n: usize) -> RegisterRequest {
 
 /// Beats every millisecond while `read` runs, and prints the longest wait and the most memory.
 async fn measure(name: &str, server: &Server, read: impl Future) {
-    let (to, before, started) =
-        (Connection::open(&server.address).await, server.resident_mib(), Instant::now());
-    let (longest, most) = (Cell::new(Duration::ZERO), Cell::new(before));
+    let to = Connection::open(&server.address).await;
+    let before = server.resident_mib();
+    let started = Instant::now();
+    let longest = Cell::new(Duration::ZERO);
+    let most = Cell::new(before);
     let beats = async {
         for n in 0.. {
             let sent = Instant::now();

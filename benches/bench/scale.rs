@@ -72,12 +72,14 @@ async fn million() {
         started.elapsed(),
         large.disk_mib("")
     );
-    let (mut few, mut many) = (Vec::new(), Vec::new());
+    let mut few = Vec::new();
+    let mut many = Vec::new();
     for _ in 0..3 {
         few.push(load::heartbeats(&small, INSTANCES).await.cpu_micros);
         many.push(load::heartbeats(&large, MILLION).await.cpu_micros);
     }
-    let (few, many) = (median(few), median(many));
+    let few = median(few);
+    let many = median(many);
     println!(
         "  a heartbeat takes {many:.1} µs of CPU, {:.2} times the {few:.1} µs at 100,000",
         many / few
@@ -119,8 +121,8 @@ async fn labelled() {
 async fn burst() {
     let (server, to) = start("").await;
     load::fill(&to, 0..INSTANCES, instance).await;
-    let (connections, failed) =
-        (Connection::many(&server.address, CONNECTIONS).await, Cell::new(0));
+    let connections = Connection::many(&server.address, CONNECTIONS).await;
+    let failed = Cell::new(0);
     let started = Instant::now();
     load::steadily(INSTANCES, 1, async |n| {
         let reply = connections[n % CONNECTIONS]
@@ -142,7 +144,8 @@ async fn burst() {
             "POST /api/registry HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
             body.len()
         );
-        let (mut socket, mut reply) = (TcpStream::connect(&server.http).await?, String::new());
+        let mut socket = TcpStream::connect(&server.http).await?;
+        let mut reply = String::new();
         socket.write_all((head + &body).as_bytes()).await?;
         socket.read_to_string(&mut reply).await.map(|_| reply.contains(r#""code":200"#))
     };

@@ -46,7 +46,7 @@ pub struct Server {
     tls: Option<(TlsConnector, Certificates)>,
 }
 
-fn move_to_core(core: usize) {
+pub fn move_to_core(core: usize) {
     let mut cores = CpuSet::new();
     cores.set(core);
     sched_setaffinity(None, &cores).expect("the benchmark needs cores 0 and 1");
@@ -124,7 +124,8 @@ impl Server {
 
     pub async fn build_of_livelist(binary: &str, flags: &str, tls: bool, cores: Cores) -> Self {
         drop_from_page_cache(binary);
-        let (address, http) = (free_address(), free_address());
+        let address = free_address();
+        let http = free_address();
         let args = format!("serve --listen {address} --http-listen {http} --data-dir data {flags}");
         let files = tls.then(certificates);
         let tls =
@@ -137,7 +138,8 @@ impl Server {
     }
 
     pub async fn do_nothing() -> Self {
-        let (program, address) = (env::current_exe().unwrap(), free_address());
+        let program = env::current_exe().unwrap();
+        let address = free_address();
         let args = format!("do-nothing {address}");
         let mut server =
             Self::spawn(program.to_str().unwrap(), &args, address, String::new(), Cores::Apart);
@@ -150,7 +152,8 @@ impl Server {
         let cluster: Vec<_> =
             peers.iter().enumerate().map(|(n, peer)| format!("m{n}={peer}")).collect();
         let member = |(n, peer)| {
-            let (client, cluster) = (free_address(), cluster.join(","));
+            let client = free_address();
+            let cluster = cluster.join(",");
             let args = format!(
                 "--name m{n} --data-dir data --initial-cluster {cluster} \
                  --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} \

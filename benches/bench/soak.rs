@@ -54,10 +54,19 @@ impl Soak {
         let connect = |replica| Connection::many(replica, CONNECTIONS);
         let connections =
             join_all(replicas.iter().map(|replica| connect(&replica.address))).await.into();
-        let (joined, rounds, dropped, repeated) = Default::default();
-        let (members, replicas) = (members.into(), replicas.into());
-        let soak =
-            Self { size, batch, members, replicas, connections, joined, rounds, dropped, repeated };
+        let members = members.into();
+        let replicas = replicas.into();
+        let soak = Self {
+            size,
+            batch,
+            members,
+            replicas,
+            connections,
+            joined: Cell::default(),
+            rounds: Cell::default(),
+            dropped: Cell::default(),
+            repeated: Cell::default(),
+        };
         let started = Instant::now();
         let join = async {
             for first in (0..size).step_by(1000) {
@@ -85,7 +94,8 @@ impl Soak {
     /// Returns how many were new. Like a client, it tries the next replica after a failure.
     async fn register(&self, mut turn: usize, numbers: Range<usize>) -> usize {
         let instances = Vec::from_iter(numbers.map(|n| instance(scattered(n, self.size))));
-        let (request, mut created) = (RegisterBatchRequest { instances }, 0);
+        let request = RegisterBatchRequest { instances };
+        let mut created = 0;
         loop {
             let to = self.connections.borrow()[turn % 3][turn / 3 % CONNECTIONS].clone();
             let replies: Vec<RegisterResponse> = match &request.instances[..] {
@@ -112,10 +122,11 @@ impl Soak {
     }
 
     async fn rounds(&self, count: usize) -> Latencies {
-        let (calls, first_round) =
-            (self.size / self.batch, self.rounds.replace(self.rounds.get() + count));
+        let calls = self.size / self.batch;
+        let first_round = self.rounds.replace(self.rounds.get() + count);
         let seconds = load::steadily(count * calls, count * BEAT_SECONDS, async |n| {
-            let (round, call) = (first_round + n / calls, n % calls);
+            let round = first_round + n / calls;
+            let call = n % calls;
             let numbers = call * self.batch..(call + 1) * self.batch;
             if numbers.end <= self.joined.get() {
                 let created = self.register(call + round, numbers).await;
@@ -127,7 +138,8 @@ impl Soak {
 
     /// Beats for a minute that begins with `event`, and prints its row.
     pub async fn minute(&self, event: impl AsyncFnOnce(&Self)) {
-        let (started, before) = (Instant::now(), [&self.replicas, &self.members].map(cpu));
+        let started = Instant::now();
+        let before = [&self.replicas, &self.members].map(cpu);
         let (latencies, ()) = tokio::join!(self.rounds(2), event(self));
         let cores = |servers, before: &[Option<f64>]| {
             let used = cpu(servers)
@@ -155,7 +167,8 @@ impl Soak {
     }
 
     pub async fn restart_replica(&self) {
-        let (mut replica, started) = (self.replicas.borrow_mut().remove(2), Instant::now());
+        let mut replica = self.replicas.borrow_mut().remove(2);
+        let started = Instant::now();
         replica.restart();
         replica.ready().await;
         println!("It is started again, and serves after {:.1?}.", started.elapsed());

@@ -19,8 +19,8 @@ const SAMPLES: usize = 41;
 async fn measure(name: &str, callers: &Server, watchers: &Server) {
     let to = Connection::open(&callers.address).await;
     load::fill(&to, 0..APP_SIZE, |n| in_app("watched", n)).await;
-    let (clients, mut pickers) =
-        ([(); 50].map(|()| Client::new(&watchers.address).unwrap()), Vec::new());
+    let clients = [(); 50].map(|()| Client::new(&watchers.address).unwrap());
+    let mut pickers = Vec::new();
     for count in [3, 1000] {
         pickers.extend(
             clients
@@ -42,8 +42,8 @@ async fn measure(name: &str, callers: &Server, watchers: &Server) {
             sleep_ms(50).await;
             let instance =
                 Some(DeregisterRequest { group, appname, address, ..Default::default() });
-            let (request, started) =
-                (DeregisterAndWaitRequest { instance, wait_millis: 0 }, Instant::now());
+            let request = DeregisterAndWaitRequest { instance, wait_millis: 0, last_mark: None };
+            let started = Instant::now();
             let reply: WaitResponse =
                 to.call("/livelist.v1.Watchers/DeregisterAndWait", &request).await;
             times.push(millis(started.elapsed()));
@@ -62,10 +62,8 @@ pub async fn run() {
     if cfg!(feature = "etcd") {
         let etcd = Server::etcd(1, Cores::Apart).await;
         let flags = format!("--etcd {}", etcd[0].address);
-        let (a, b) = (
-            Server::livelist(&flags, Cores::Apart).await,
-            Server::livelist(&flags, Cores::Apart).await,
-        );
+        let a = Server::livelist(&flags, Cores::Apart).await;
+        let b = Server::livelist(&flags, Cores::Apart).await;
         measure("on another replica", &a, &b).await;
     }
 }

@@ -105,7 +105,8 @@ pub fn tls() -> TlsConnector {
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Unchecked))
         .with_no_client_auth();
-    (config.alpn_protocols, config.resumption) = (vec![b"h2".into()], Resumption::disabled());
+    config.alpn_protocols = vec![b"h2".into()];
+    config.resumption = Resumption::disabled();
     Arc::new(config).into()
 }
 

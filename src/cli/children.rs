@@ -4,7 +4,11 @@
 //! process, or on Linux, this process inherits its commands' orphans.
 
 use std::{
-    collections::HashMap, io, os::unix::process::CommandExt, process::Command, sync::Arc,
+    collections::HashMap,
+    io::{self, PipeReader, PipeWriter},
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::Arc,
     time::Duration,
 };
 
@@ -33,7 +37,8 @@ impl Children {
     pub fn new() -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         process::set_child_subreaper(Some(process::getpid()))?;
-        let (children, mut news) = (Self(Arc::default()), signal(SignalKind::child())?);
+        let children = Self(Arc::default());
+        let mut news = signal(SignalKind::child())?;
         let collector = children.clone();
         tokio::spawn(async move {
             while news.recv().await.is_some() {
@@ -53,7 +58,9 @@ impl Children {
                 None if status.stopped() => Status::Stopped,
                 None => Status::Running,
             };
-            known.get(&pid).inspect(|child| _ = child.send_replace(status));
+            if let Some(child) = known.get(&pid) {
+                child.send_replace(status);
+            }
             if matches!(status, Status::Exited(_)) {
                 known.remove(&pid);
             }
@@ -76,7 +83,7 @@ impl Children {
         let pid = Pid::from_child(&command.spawn()?);
         let (sender, status) = watch::channel(Status::Running);
         known.insert(pid, sender);
-        Ok(Child { pid, status, is_released: false })
+        Ok(Child { pid, status, is_released: false, _lifeline: None })
     }
 }
 
@@ -85,9 +92,36 @@ pub struct Child {
     pid: Pid,
     status: watch::Receiver<Status>,
     is_released: bool,
+    /// See [`Self::ending_with_this_process`].
+    _lifeline: Option<(PipeReader, PipeWriter)>,
 }
 
 impl Child {
+    /// Has the kernel kill the whole group when this process dies, however that comes about. A shell
+    /// script's children would otherwise run on, while the registry takes their jobs for lost.
+    ///
+    /// It holds both ends of a pipe. Whichever is closed first, the other then signals the group.
+    #[cfg(target_os = "linux")]
+    pub fn ending_with_this_process(mut self) -> io::Result<Self> {
+        use std::os::fd::AsRawFd;
+        const F_SETSIG: libc::c_int = 10;
+
+        let (reader, writer) = io::pipe()?;
+        let group = -self.pid.as_raw_pid();
+        let settings =
+            [(F_SETSIG, libc::SIGKILL), (libc::F_SETOWN, group), (libc::F_SETFL, libc::O_ASYNC)];
+        for end in [reader.as_raw_fd(), writer.as_raw_fd()] {
+            for (command, value) in settings {
+                // SAFETY: the descriptor is open, and these commands take a plain number.
+                if unsafe { libc::fcntl(end, command, value) } < 0 {
+                    return Err(io::Error::last_os_error());
+                }
+            }
+        }
+        self._lifeline = Some((reader, writer));
+        Ok(self)
+    }
+
     pub fn is_stopped(&self) -> bool {
         *self.status.borrow() == Status::Stopped
     }

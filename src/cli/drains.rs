@@ -1,10 +1,10 @@
 //! `livelist drain`, `undrain` and `hosts`.
 
 use clap::Args;
-use livelist::client::Error;
+use livelist::client::{Client, Error};
 use livelist::proto::{
-    DrainHostRequest, DrainRequest, HostDrain, ListHostDrainsRequest, UndrainHostRequest,
-    WaitResponse, admin_client::AdminClient, hosts_client::HostsClient,
+    DrainHostRequest, DrainRequest, HostDrain, ListHostDrainsRequest, PreviewDrainRequest,
+    UndrainHostRequest, WaitResponse, admin_client::AdminClient, hosts_client::HostsClient,
 };
 
 use super::{
@@ -45,7 +45,7 @@ impl Subject {
         }
     }
 
-    /// An address is unknown for a plainer reason if it names no host.
+    /// If an unknown address names no host, the error says so.
     fn explain(&self, error: Error) -> anyhow::Error {
         let unknown =
             matches!(&error, Error::Refused(status) if status.code() == tonic::Code::NotFound);
@@ -53,8 +53,22 @@ impl Subject {
         cause.unwrap_or(error.into())
     }
 
+    /// The drain has been made, so a failure here is no failure of the command.
+    async fn warn_of_dead_lists(&self, client: &Client) {
+        let DrainRequest { group, appname, address, .. } = self.request();
+        let host = self.host.clone().unwrap_or_default();
+        let request = PreviewDrainRequest { group, appname, address, host };
+        let preview = call!(client, AdminClient.preview_drain(request)).unwrap_or_default();
+        for app in preview.apps_left_with_dead {
+            tell(format_args!(
+                "warning: no instance is serving at any address that is left on the manual list of {app}"
+            ));
+        }
+    }
+
     pub async fn undrain(&self) -> anyhow::Result<()> {
-        let (client, words) = (self.remote.client().await?, ["undrained", "was not drained"]);
+        let client = self.remote.client().await?;
+        let words = ["undrained", "was not drained"];
         if let Some(host) = &self.host {
             let request = UndrainHostRequest { host: host.clone(), reason: self.reason.text() };
             let reply = call!(client, HostsClient.undrain_host(request))?;
@@ -91,7 +105,8 @@ impl Drain {
         if let Some(host) = &self.subject.host {
             return self.drain_host(host).await;
         }
-        let (remote, request) = (&self.subject.remote, self.subject.request());
+        let remote = &self.subject.remote;
+        let request = self.subject.request();
         let client = self.wait.client(remote).await?;
         let reply = match self.wait.limit() {
             Some(limit) => client.drain_and_wait(request.clone(), limit).await,
@@ -105,6 +120,7 @@ impl Drain {
         if reply.emptied {
             warn_of_emptied(&request.appname);
         }
+        self.subject.warn_of_dead_lists(&client).await;
         let shown = self.wait.add_to(serde_json::json!({ "changed": reply.changed }), &reply.wait);
         report(remote, shown, reply.changed, DRAINED, &request.address)?;
         self.wait.conclude(remote, reply.wait, &request.address)
@@ -113,7 +129,9 @@ impl Drain {
     async fn drain_host(&self, host: &str) -> anyhow::Result<()> {
         let Subject { remote, reason, .. } = &self.subject;
         let request = DrainHostRequest { host: host.into(), reason: reason.text(), wait_millis: 0 };
-        let reply = self.wait.client(remote).await?.drain_host(request, self.wait.limit()).await?;
+        let client = self.wait.client(remote).await?;
+        let reply = client.drain_host(request, self.wait.limit()).await?;
+        self.subject.warn_of_dead_lists(&client).await;
         reply.emptied_apps.iter().for_each(|app| warn_of_emptied(app));
         if !reply.near_hosts.is_empty() {
             let near = reply.near_hosts.join(" or ");

@@ -23,7 +23,7 @@ pub struct Events {
     /// Only this app
     app: Option<String>,
 
-    /// Only this address, or every address on this host
+    /// Only this address in any spelling, or every address on this host
     #[arg(long)]
     address: Option<String>,
 
@@ -54,7 +54,11 @@ pub fn why(event: &Event) -> String {
         }
         _ => format!(" {}", remark(&event.operator_reason, &event.token_name, &event.caller)),
     };
-    format!("{}{}", event.reason, detail.trim_end())
+    let settings = match &*event.settings {
+        "" => String::new(),
+        settings => format!(" ({settings})"),
+    };
+    format!("{}{settings}{}", event.reason, detail.trim_end())
 }
 
 pub fn event_row(event: Event) -> [String; 5] {
@@ -64,8 +68,8 @@ pub fn event_row(event: Event) -> [String; 5] {
 
 impl Events {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, text) =
-            (self.remote.client().await?, |text: &Option<String>| text.clone().unwrap_or_default());
+        let client = self.remote.client().await?;
+        let text = |text: &Option<String>| text.clone().unwrap_or_default();
         let request = ListEventsRequest {
             group: self.remote.group.clone(),
             appname: text(&self.app),
@@ -84,7 +88,8 @@ impl Events {
 
     async fn follow(&self, client: &Client, request: ListEventsRequest) -> anyhow::Result<()> {
         let mut stream = call!(client, AdminClient.watch_events(request))?;
-        let (mut silence, frozen) = (Duration::MAX, "the server has fallen silent");
+        let mut silence = Duration::MAX;
+        let frozen = "the server has fallen silent";
         while let Some(news) =
             timeout(silence, stream.message()).await.context(frozen)?.map_err(Error::Refused)?
         {

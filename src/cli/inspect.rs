@@ -9,7 +9,7 @@ use livelist::proto::{
 };
 
 use super::{
-    events::{event_row, why},
+    events::{self, event_row, why},
     lists::nothing_found,
     output::{json, pairs, remark, say, table, tell},
     remote::{Remote, call},
@@ -28,6 +28,9 @@ const INSTANCE_COLUMNS: [&str; 11] = [
     "LABELS",
     "WHY",
 ];
+
+/// Where the column of running jobs goes, which is after LISTED.
+const JOBS_COLUMN: usize = 4;
 
 #[derive(Args)]
 pub struct Instances {
@@ -50,6 +53,13 @@ fn instance_row(mut instance: Instance) -> [String; 11] {
             remark(&settings.operator_reason, &settings.token_name, &settings.caller)
         ));
         instance.labels.extend(settings.labels);
+    }
+    if instance.ejected_by > 0 {
+        let Instance { ejected_by, schedulers, .. } = instance;
+        why.push(format!("{ejected_by} of {schedulers} schedulers cannot use this address"));
+    }
+    if instance.admin_has_no_group {
+        why.push("the xxl-job admin has no group for this app".into());
     }
     why.retain(|text| !text.is_empty());
     let left = humantime::format_duration(Duration::from_secs(instance.millis_left.div_ceil(1000)));
@@ -76,17 +86,37 @@ fn instance_row(mut instance: Instance) -> [String; 11] {
     ]
 }
 
+/// It has a column for running jobs if the server can count those.
+fn instance_table(instances: Vec<Instance>) -> anyhow::Result<()> {
+    let has_jobs = instances.iter().any(|instance| instance.running_jobs.is_some());
+    let mut columns = INSTANCE_COLUMNS.to_vec();
+    if has_jobs {
+        columns.insert(JOBS_COLUMN, "JOBS");
+    }
+    let row = |instance: Instance| {
+        let jobs = instance.running_jobs.map(|count| count.to_string());
+        let mut cells = instance_row(instance).to_vec();
+        if has_jobs {
+            cells.insert(JOBS_COLUMN, jobs.unwrap_or_default());
+        }
+        cells
+    };
+    Ok(table(columns, instances.into_iter().map(row))?)
+}
+
 impl Instances {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, mut all) = (self.remote.client().await?, Vec::new());
-        let (group, appname) = (self.remote.group, self.app.unwrap_or_default());
+        let client = self.remote.client().await?;
+        let mut all = Vec::new();
+        let group = self.remote.group;
+        let appname = self.app.unwrap_or_default();
         let mut request = ListInstancesRequest { group, appname, ..Default::default() };
         loop {
             let page = call!(client, AdminClient.list_instances(request))?;
             if self.remote.json {
                 json(page.instances)?;
             } else {
-                all.extend(page.instances.into_iter().map(instance_row));
+                all.extend(page.instances);
             }
             request.page_token = page.next_page_token;
             if request.page_token.is_empty() {
@@ -94,7 +124,7 @@ impl Instances {
             }
         }
         if !all.is_empty() {
-            table(INSTANCE_COLUMNS, all)?;
+            instance_table(all)?;
         } else if !self.remote.json {
             nothing_found(&client, &request.group, request.appname.trim(), "instance").await;
         }
@@ -164,6 +194,12 @@ impl Find {
         let departure = |one: Event| {
             event_row(Event { appname: format!("{}/{}", one.group, one.appname), ..one })
         };
+        let mut exact = Vec::from_iter(found.departures.into_iter().map(departure));
+        let others = exact.split_off(exact.len().min(found.exact_departures as usize));
+        let other_total = found.departure_total - exact.len() as u32;
+        let others_heading =
+            if exact.is_empty() { "Recently left" } else { "Others that have left" };
+        section("Recently left", exact.len() as u32, events::COLUMNS, exact)?;
         let header = ["APP", "INSTANCES", "LISTED", "NOTE"];
         section("Apps", found.app_total, header, found.apps.into_iter().map(app_row).collect())?;
         section(
@@ -172,8 +208,7 @@ impl Find {
             INSTANCE_COLUMNS,
             found.instances.into_iter().map(instance).collect(),
         )?;
-        let departures = found.departures.into_iter().map(departure).collect();
-        Ok(section("Recently left", found.departure_total, super::events::COLUMNS, departures)?)
+        Ok(section(others_heading, other_total, events::COLUMNS, others)?)
     }
 }
 

@@ -1,20 +1,95 @@
 //! `livelist list`, and the flags that it shares with `watch`.
 
+use std::{collections::BTreeSet, time::Duration};
+
+use anyhow::ensure;
 use clap::Args;
 use livelist::{
-    client::{Client, Query},
+    client::{Client, Error, Query, Snapshot},
     proto::{
         AddressList, App, ListAppsRequest, ListGroupRequest, admin_client::AdminClient,
         registry_client::RegistryClient,
     },
 };
 use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     output::{json, pairs, table, tell},
     remote::{Remote, call},
-    values::{check_distinct, selector},
+    values::{check_distinct, selector, some_time},
 };
+
+/// `--wait` polls, since a watch would count as a scheduler and hold up other waits.
+const ASK_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Args)]
+pub struct List {
+    #[command(flatten)]
+    lists: Lists,
+
+    /// Exit with 1 unless the app has this many addresses [default with --wait: 1]
+    #[arg(long, value_name = "N", requires = "app")]
+    at_least: Option<usize>,
+
+    /// First wait for those addresses, and for a server that answers
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "45s", value_parser = some_time, requires = "app")]
+    wait: Option<Duration>,
+}
+
+/// All the pages of one answer.
+#[derive(Default)]
+struct Found {
+    lists: Vec<AddressList>,
+    is_stale: bool,
+}
+
+impl Found {
+    fn addresses(&self) -> usize {
+        self.lists.iter().map(|list| list.addresses.len()).sum()
+    }
+}
+
+impl List {
+    pub async fn run(self) -> anyhow::Result<()> {
+        self.lists.check()?;
+        let wanted = self.at_least.unwrap_or(self.wait.is_some().into());
+        let app = self.lists.app();
+        ensure!(wanted == 0 || !app.is_empty(), "--at-least and --wait need the name of an app");
+        let client = self.lists.remote.client().await?;
+        let found = match self.wait {
+            Some(limit) => self.wait_for(wanted, limit, &client).await?,
+            None => self.lists.fetch(&client).await?,
+        };
+        let count = found.addresses();
+        self.lists.show(found, &client).await?;
+        ensure!(count >= wanted, "{app} has {count} of the {wanted} addresses that were asked for");
+        Ok(())
+    }
+
+    /// Asks until the app has enough addresses. At the time limit, it returns the last answer.
+    async fn wait_for(
+        &self,
+        wanted: usize,
+        limit: Duration,
+        client: &Client,
+    ) -> Result<Found, Error> {
+        let deadline = Instant::now() + limit;
+        let mut last = self.lists.fetch(client).await;
+        let is_settled = |outcome: &Result<Found, Error>| match outcome {
+            Ok(found) => found.addresses() >= wanted,
+            Err(error) => error.is_final(),
+        };
+        let keep_asking = async {
+            while !is_settled(&last) {
+                sleep(ASK_EVERY).await;
+                last = self.lists.fetch(client).await;
+            }
+        };
+        let _ = timeout_at(deadline, keep_asking).await;
+        last
+    }
+}
 
 #[derive(Args)]
 pub struct Lists {
@@ -70,7 +145,8 @@ impl Lists {
     }
 
     async fn explain_empty_list(&self, client: &Client) {
-        let (group, app) = (&self.remote.group, self.app());
+        let group = &self.remote.group;
+        let app = self.app();
         let apps = apps_like(client, group, app).await;
         let has_instances = apps
             .iter()
@@ -84,9 +160,8 @@ impl Lists {
         }
     }
 
-    pub async fn list(&self) -> anyhow::Result<()> {
-        self.check()?;
-        let (client, mut lists, mut stale) = (self.remote.client().await?, Vec::new(), false);
+    async fn fetch(&self, client: &Client) -> Result<Found, Error> {
+        let mut found = Found::default();
         let mut request = ListGroupRequest {
             group: self.remote.group.clone(),
             appname: self.app().into(),
@@ -97,20 +172,23 @@ impl Lists {
         };
         loop {
             let page = call!(client, RegistryClient.list_group(request))?;
-            lists.extend(page.apps);
-            stale |= page.stale;
+            found.lists.extend(page.apps);
+            found.is_stale |= page.stale;
             request.page_token = page.next_page_token;
             if request.page_token.is_empty() {
-                break;
+                return Ok(found);
             }
         }
-        if stale {
+    }
+
+    async fn show(&self, Found { lists, is_stale }: Found, client: &Client) -> anyhow::Result<()> {
+        if is_stale {
             tell("warning: this replica is cut off from etcd, so these lists may be out of date");
         }
         if self.remote.json {
             json(lists.into_iter().map(|list| self.as_json(list)))?;
         } else if lists.iter().all(|list| list.addresses.is_empty()) {
-            self.explain_empty_list(&client).await;
+            self.explain_empty_list(client).await;
         } else if self.details {
             let endpoints =
                 lists.iter().flat_map(|list| list.endpoints.iter().map(move |one| (list, one)));
@@ -145,6 +223,33 @@ impl Lists {
         let query =
             self.prefer.iter().fold(query, |query, (name, value)| query.prefer(name, value));
         Ok(if self.details { query.details() } else { query })
+    }
+
+    /// One app's list, as a watch has it.
+    pub fn list_of(&self, lists: &Snapshot, app: &str) -> AddressList {
+        let endpoints = lists.endpoints(app).filter(|_| self.details);
+        AddressList {
+            group: self.remote.group.trim().to_uppercase(),
+            appname: app.into(),
+            addresses: lists.addresses(app).map(String::from).collect(),
+            revision: lists.revision(),
+            endpoints: endpoints.map(Into::into).collect(),
+        }
+    }
+
+    /// The apps that a watch is to show, now that it has `lists` in place of `seen`. It also tells when
+    /// the connection has come or gone.
+    pub fn news(&self, seen: &Snapshot, lists: &Snapshot) -> BTreeSet<String> {
+        match (seen.problem(), lists.problem()) {
+            (None, Some(problem)) => tell(format_args!("{problem}; still trying")),
+            (Some(_), None) => tell("connected"),
+            _ => {}
+        }
+        let mut apps = BTreeSet::from_iter(lists.changed_since(seen).map(String::from));
+        if lists.is_synced() && !seen.is_synced() && !self.app().is_empty() {
+            apps.insert(self.app().into());
+        }
+        apps
     }
 
     /// With details it has `endpoints` even if it is empty, so that no script need test for them.

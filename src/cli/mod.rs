@@ -1,5 +1,6 @@
 //! The commands and their help. Every command but `serve` goes through the client.
 
+mod applier;
 mod bootstrap;
 mod children;
 mod cluster;
@@ -54,8 +55,9 @@ pub enum Command {
     #[command(after_help = "Examples:
   livelist list
   livelist list billing --selector zone=east --json
-  livelist list billing --prefer zone=east --details")]
-    List(lists::Lists),
+  livelist list billing --prefer zone=east --details
+  livelist list billing --at-least 3 --wait=2m")]
+    List(lists::List),
 
     /// Show the address lists, and each one again when it changes
     #[command(after_help = "Examples:
@@ -145,6 +147,11 @@ Example:
   livelist unpin billing")]
     Unpin(steer::Unpin),
 
+    /// End the alert for an app that is meant to be gone
+    #[command(after_help = "Example:
+  livelist retire billing --reason 'merged into invoices'")]
+    Retire(steer::Retire),
+
     /// Write the instances, drains, settings and manual lists of every group as JSON Lines
     #[command(after_help = "Example:
   livelist export --output backup.jsonl")]
@@ -210,7 +217,7 @@ impl Command {
         match self {
             Self::Register(args) => return args.run().await,
             Self::Serve(args) => args.run().await?,
-            Self::List(args) => args.list().await?,
+            Self::List(args) => args.run().await?,
             Self::Watch(args) => args.run().await?,
             Self::Watchers(args) => args.run().await?,
             Self::Deregister(args) => args.run().await?,
@@ -225,12 +232,13 @@ impl Command {
             Self::Unset(args) => args.run().await?,
             Self::Pin(args) => args.run().await?,
             Self::Unpin(args) => args.run().await?,
+            Self::Retire(args) => args.run().await?,
             Self::Export(args) => args.run().await?,
             Self::Import(args) => args.run().await?,
             Self::Replicas(remote) => cluster::replicas(&remote).await?,
             Self::XdsBootstrap(args) => args.run()?,
             Self::Completions { shell } => {
-                // It panics if it cannot write, as into a closed pipe.
+                // clap_complete panics if it cannot write, as into a closed pipe, so it gets a buffer.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "livelist", &mut script);
                 std::io::stdout().write_all(&script)?;

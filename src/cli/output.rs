@@ -22,7 +22,7 @@ pub fn say(line: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", plain(&line.to_string()))
 }
 
-/// To stderr, where a failure has nowhere to be reported.
+/// Prints a line to stderr. A failure is ignored, since there is nowhere to report it.
 pub fn tell(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
 }
@@ -48,13 +48,15 @@ pub fn pairs(labels: &BTreeMap<String, String>) -> String {
     labels.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(",")
 }
 
-pub fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+pub fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> io::Result<()> {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
+    table.load_style(presets::NOTHING).set_header(Vec::from_iter(header));
+    table.add_rows(
+        rows.into_iter().map(|row| Vec::from_iter(row.into_iter().map(|cell| plain(&cell)))),
+    );
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     writeln!(io::stdout(), "{}", table.trim_fmt())
 }

@@ -44,7 +44,8 @@ impl Set {
         let Self { subject: Subject { app: appname, address, reason }, weight, label, remote } =
             self;
         check_distinct("--label", &label)?;
-        let (group, labels) = (remote.group.clone(), label.into_iter().collect());
+        let group = remote.group.clone();
+        let labels = label.into_iter().collect();
         let request = SetRequest { group, appname, address, weight, labels, reason: reason.text() };
         let changed = call!(remote.client().await?, AdminClient.set(request))?.changed;
         report_change(&remote, changed, ["set", "was set already"], &request.address)

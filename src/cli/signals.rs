@@ -40,7 +40,8 @@ fn was_ignored(number: i32) -> bool {
     IGNORED_AT_START.load(Relaxed) >> (number - 1) & 1 == 1
 }
 
-/// For a child between fork and exec. It makes only system calls.
+/// Ignores the signals that were ignored at the start. It makes only system calls, so a child may call
+/// it between fork and exec.
 pub fn ignore_as_at_start() {
     for number in (1..=64).filter(|number| was_ignored(*number)) {
         // SAFETY: ignoring a signal installs no handler.

@@ -1,4 +1,4 @@
-//! `livelist deregister`, `pin` and `unpin`, and what every command that makes one change shares.
+//! `livelist deregister`, `pin`, `unpin` and `retire`, and what every command that makes one change shares.
 
 use std::time::Duration;
 
@@ -6,18 +6,18 @@ use anyhow::ensure;
 use clap::Args;
 use livelist::client::Client;
 use livelist::proto::{
-    DeregisterRequest, PinRequest, UnpinRequest, WaitResponse, WaitResult,
+    DeregisterRequest, PinRequest, RetireRequest, UnpinRequest, WaitResponse, WaitResult,
     admin_client::AdminClient, registry_client::RegistryClient,
 };
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    output::{json, say},
+    output::{json, say, tell},
     remote::{Remote, call},
     split::check_one_registry,
     values::check_host,
-    watchers::{tally, why_not_done},
+    watchers::{given_up, tally, why_not_done},
 };
 
 /// Prints the reply as JSON, or else the first of `words` if something `changed`, and the second if not.
@@ -98,7 +98,10 @@ impl Wait {
         );
         if result.done && !remote.json {
             say(tally(&result))?;
-            say(format_args!("every watcher has let go of {subject}"))?;
+            match given_up(&result) {
+                Some(caveat) => say(format_args!("done with {subject}, but {caveat}"))?,
+                None => say(format_args!("every watcher has let go of {subject}"))?,
+            }
         }
         Ok(())
     }
@@ -136,7 +139,8 @@ impl Deregister {
                 ..WaitResponse::default()
             },
         };
-        // A stub may have registered such an address, which must then be removable.
+        // The check comes last, since a plain gRPC client may have registered an address with no host,
+        // and that must be removable.
         if !reply.changed {
             check_host(&address)?;
         }
@@ -193,5 +197,29 @@ impl Unpin {
         let changed = call!(remote.client().await?, AdminClient.unpin(request))?.changed;
         let words = ["unpinned", "had no manual list"];
         report_change(&remote, changed, words, &request.appname)
+    }
+}
+
+#[derive(Args)]
+pub struct Retire {
+    /// The app's name
+    app: String,
+
+    #[command(flatten)]
+    reason: Reason,
+
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Retire {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let Self { app: appname, reason, remote } = self;
+        let request = RetireRequest { group: remote.group.clone(), appname, reason: reason.text() };
+        let reply = call!(remote.client().await?, AdminClient.retire(request))?;
+        if !reply.was_known {
+            tell("warning: no app of this name has had an instance in the last hour");
+        }
+        report(&remote, reply, true, ["retired"; 2], &request.appname)
     }
 }

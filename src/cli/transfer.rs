@@ -82,7 +82,8 @@ struct Batch {
 
 fn parse(bytes: &[u8]) -> anyhow::Result<Vec<Batch>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let (mut batches, mut room) = (Vec::<Batch>::new(), 0_usize);
+    let mut batches = Vec::<Batch>::new();
+    let mut room = 0_usize;
     for (number, line) in
         (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
     {
@@ -118,7 +119,8 @@ fn check_subjects(batches: &[Batch]) -> anyhow::Result<()> {
     for (item, line) in batches.iter().flat_map(|batch| batch.items.iter().zip(&batch.lines)) {
         let group = item.group.trim().to_uppercase();
         let group = if group == "EXECUTOR" { String::new() } else { group };
-        let (kind, appname) = (item.kind.trim(), item.appname.trim());
+        let kind = item.kind.trim();
+        let appname = item.appname.trim();
         let subject = (kind, group, appname, item.address.trim(), item.host.trim().to_lowercase());
         let Some((earlier, first)) = seen.insert(subject, (item, line)) else { continue };
         let what = match kind {
@@ -167,7 +169,8 @@ impl Import {
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, file) = (self.remote.client().await?, self.file.display());
+        let client = self.remote.client().await?;
+        let file = self.file.display();
         let untouched = || format!("nothing was imported from {file}");
         let batches = parse(&self.read().with_context(|| format!("cannot read {file}"))?)
             .with_context(untouched)?;

@@ -18,13 +18,17 @@ pub fn selector(text: &str) -> Result<(String, String), &'static str> {
 
 /// Reads one `--label`.
 pub fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.into(), value.into()))
-        .ok_or("give it as NAME=VALUE")
+    let (name, value) = text.split_once('=').ok_or("give it as NAME=VALUE")?;
+    // Commands print several labels as `a=1, b=2`, and people paste that back.
+    if value.split(", ").skip(1).any(|part| part.contains('=')) {
+        return Err("this looks like several labels: repeat the flag for each");
+    }
+    Ok((name.into(), value.into()))
 }
 
 pub fn some_time(text: &str) -> anyhow::Result<Duration> {
-    let (span, day) = (humantime::parse_duration(text)?, Duration::from_secs(86_400));
+    let span = humantime::parse_duration(text)?;
+    let day = Duration::from_secs(86_400);
     ensure!((Duration::from_millis(10)..=day).contains(&span), "give from 10ms to 1day");
     Ok(span)
 }

@@ -1,11 +1,7 @@
 //! `livelist watch`, which prints each list or hands it to a command.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use clap::Args;
 use livelist::{
     client::{Query, Snapshot, View},
@@ -15,15 +11,16 @@ use tokio::{runtime::Handle, task::spawn_blocking, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    applier::Applier,
     children::Children,
     exec::Exec,
     lists::Lists,
-    output::{json, pairs, say, tell},
+    output::{json, pairs, say},
     signals::{STOPS, Signals},
     values::some_time,
 };
 
-/// For a confirming watch to tell the registry that it has ended.
+/// The time that a confirming watch gets to tell the registry that it has ended.
 const LEAVE_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
@@ -36,7 +33,7 @@ pub struct Watch {
     #[arg(long)]
     confirm: bool,
 
-    /// Run this shell command for the first list and each change, with the list as JSON on its standard input. The list is confirmed once it has exited with 0
+    /// Run this shell command for the first list and each change, with the list as JSON on its standard input. The list is confirmed once it has exited with 0. If it writes to file descriptor 3, the next run need not wait for that
     #[arg(long, value_name = "COMMAND", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     exec: Option<String>,
 
@@ -44,13 +41,18 @@ pub struct Watch {
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = some_time, requires = "exec")]
     exec_timeout: Duration,
 
+    /// Run it at most once in this time for changes that remove no address
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = some_time, requires = "exec")]
+    exec_every: Duration,
+
     #[command(flatten)]
     lists: Lists,
 }
 
 impl Watch {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, query) = (self.lists.remote.client().await?, self.lists.query()?);
+        let client = self.lists.remote.client().await?;
+        let query = self.lists.query()?;
         let query = self.name.clone().into_iter().fold(query, Query::name);
         if !self.confirm && self.exec.is_none() {
             return self.follow(client.watch(query), None).await;
@@ -59,8 +61,11 @@ impl Watch {
             Children::new().map(|children| Exec { command, limit: self.exec_timeout, children })
         };
         let exec = self.exec.clone().map(exec).transpose()?;
-        let (view, mut signals) = (client.watch_confirming(query), Signals::listen(STOPS)?);
-        let (shown, stop, runtime) = (view.clone(), CancellationToken::new(), Handle::current());
+        let view = client.watch_confirming(query);
+        let mut signals = Signals::listen(STOPS)?;
+        let shown = view.clone();
+        let stop = CancellationToken::new();
+        let runtime = Handle::current();
         let stopped = stop.clone();
         // Printing blocks while the reader does, and a signal must end the command all the same.
         let following = spawn_blocking(move || {
@@ -76,59 +81,17 @@ impl Watch {
     }
 
     async fn follow(&self, mut view: View, exec: Option<Exec>) -> anyhow::Result<()> {
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250));
-        let pauses = pauses.with_max_delay(Duration::from_secs(5)).without_max_times();
-        // An app whose run has failed stays due, since that run may have applied half of its list.
-        let (mut seen, mut due, mut retry) = (Snapshot::default(), BTreeSet::new(), pauses.build());
-        loop {
-            let pause = if due.is_empty() { None } else { retry.next() };
-            let lists = timeout(pause.unwrap_or(Duration::MAX), view.changed())
-                .await
-                .unwrap_or(Ok(view.current()))?;
-            match (seen.problem(), lists.problem()) {
-                (None, Some(problem)) => tell(format_args!("{problem}; still trying")),
-                (Some(_), None) => tell("connected"),
-                _ => {}
-            }
-            due.extend(lists.changed_since(&seen).map(String::from));
-            if lists.is_synced() && !seen.is_synced() && !self.lists.app().is_empty() {
-                due.insert(self.lists.app().into());
-            }
-            for app in std::mem::take(&mut due) {
-                let list = self.list_of(&lists, &app);
-                let Some(exec) = &exec else {
-                    self.show(list)?;
-                    continue;
-                };
-                if let Err(error) = exec.run(self.lists.as_json(list)).await {
-                    tell(format_args!("warning: {app}: {error:#}; trying again"));
-                    view.report_problem(&format!("{error:#}"));
-                    due.insert(app);
-                }
-            }
-            if due.is_empty() {
-                retry = pauses.build();
-                view.report_problem("");
-                view.confirm(&lists);
-            }
-            seen = lists;
+        if let Some(exec) = exec {
+            return Applier::new(view, &self.lists, exec, self.exec_every).run().await;
         }
-    }
-
-    fn list_of(&self, lists: &Snapshot, app: &str) -> AddressList {
-        let endpoints = lists.endpoints(app).filter(|_| self.lists.details);
-        AddressList {
-            group: self.lists.remote.group.trim().to_uppercase(),
-            appname: app.into(),
-            addresses: lists.addresses(app).map(String::from).collect(),
-            revision: lists.revision(),
-            endpoints: endpoints
-                .map(|one| Endpoint {
-                    address: one.address.into(),
-                    weight: one.weight,
-                    labels: one.labels.clone(),
-                })
-                .collect(),
+        let mut seen = Snapshot::default();
+        loop {
+            let lists = view.changed().await?;
+            for app in self.lists.news(&seen, &lists) {
+                self.show(self.lists.list_of(&lists, &app))?;
+            }
+            view.confirm(&lists);
+            seen = lists;
         }
     }
 

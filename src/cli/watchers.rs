@@ -38,13 +38,29 @@ fn lag(watcher: &Watcher) -> String {
 /// How the watchers that are done came to count as done.
 pub fn tally(result: &WaitResult) -> String {
     let WaitResult { watchers_confirmed: confirmed, watchers_assumed: assumed, .. } = result;
-    format!("watchers: {confirmed} confirmed, {assumed} assumed done")
+    let counts = format!("watchers: {confirmed} confirmed, {assumed} assumed done");
+    match result.not_seen.is_empty() {
+        true => counts,
+        false => format!("{counts}; not seen: {}", result.not_seen.join("; ")),
+    }
+}
+
+/// Says whom a wait has given up on, if anybody.
+pub fn given_up(result: &WaitResult) -> Option<String> {
+    let names = livelist::client::given_up(result);
+    (!names.is_empty()).then(|| {
+        format!("gave up on {}, which fell silent and may still send jobs", names.join(", "))
+    })
 }
 
 pub fn why_not_done(result: &WaitResult) -> String {
+    if result.lost_data {
+        return "the server has lost its data, and its watchers get half a timeout to come back"
+            .into();
+    }
     match &*result.still_listed {
-        "" if result.restarted => {
-            return "the server has just restarted, and its watchers may not be back".into();
+        "" if result.restarted && result.behind == 0 => {
+            return "the server has just started, and its watchers may not be back".into();
         }
         "" => {}
         "manual" => return "a manual list keeps it listed".into(),
@@ -62,12 +78,7 @@ pub fn why_not_done(result: &WaitResult) -> String {
         others if named.is_empty() => named.push(format!("{others} of its watchers")),
         others => named.push(format!("{others} more")),
     }
-    let sweep = if result.waiting_for_xxl_admin {
-        "; the xxl-job admin takes 35 s unless livelist can edit its database"
-    } else {
-        ""
-    };
-    format!("not done: {}{sweep}", named.join(", "))
+    format!("not done: {}", named.join(", "))
 }
 
 fn row(watcher: Watcher) -> [String; 7] {
@@ -82,8 +93,10 @@ fn row(watcher: Watcher) -> [String; 7] {
 
 impl Watchers {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (client, mut all) = (self.remote.client().await?, Vec::new());
-        let (group, appname) = (self.remote.group, self.app.unwrap_or_default());
+        let client = self.remote.client().await?;
+        let mut all = Vec::new();
+        let group = self.remote.group;
+        let appname = self.app.unwrap_or_default();
         let mut request = ListWatchersRequest { group, appname, ..Default::default() };
         loop {
             let page = call!(client, WatchersClient.list_watchers(request))?;

@@ -18,20 +18,29 @@ use super::{
     route::Picked,
 };
 use crate::proto::{
-    AttachRequest, AttachResponse, KeepAliveRequest, RegisterRequest, RenewRequest,
+    AttachResponse, KeepAliveRequest, RegisterRequest, RenewRequest, StoreMark,
     liveness_client::LivenessClient,
 };
 
 /// What the server's last reply said of why schedulers do not get the address.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Standing {
     pub drained: bool,
     pub off_manual_list: bool,
+    pub unhealthy: bool,
+}
+
+/// What a server has said when it took the instance.
+#[derive(Clone, Copy)]
+pub struct Answer {
+    pub standing: Standing,
+    /// The time between heartbeats or renewals.
+    pub period: Duration,
+    pub mark: Option<StoreMark>,
 }
 
 pub enum News {
-    /// With the time between renewals.
-    Registered(Standing, Duration),
+    Registered(Answer),
     /// Time to try another way. The stream may still be good.
     Trouble(Status),
     Ended(Status),
@@ -51,8 +60,9 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub async fn run(self, request: AttachRequest, patience: Duration) {
-        let Err(status) = self.attach(request, patience).await;
+    /// `first` is the first request, but for its instance and our end of the connection.
+    pub async fn run(self, first: KeepAliveRequest, patience: Duration) {
+        let Err(status) = self.attach(first, patience).await;
         self.tell(News::Ended(status)).await;
     }
 
@@ -72,12 +82,13 @@ impl Attempt {
 
     async fn attach(
         &self,
-        request: AttachRequest,
+        first: KeepAliveRequest,
         patience: Duration,
     ) -> Result<Infallible, Status> {
-        let (pace, over) = (watch::Sender::new(None), CancellationToken::new());
+        let pace = watch::Sender::new(None);
+        let over = CancellationToken::new();
         let _ends_the_requests = over.clone().drop_guard();
-        let requests = self.requests(request, pace.subscribe()).take_until(over.cancelled_owned());
+        let requests = self.requests(first, pace.subscribe()).take_until(over.cancelled_owned());
         let opening = async {
             let mut stream = LivenessClient::new(self.picked.connection.clone())
                 .keep_alive(requests)
@@ -87,64 +98,61 @@ impl Attempt {
             Ok::<_, Status>((stream, first))
         };
         let (mut stream, mut message) = self.expect(patience, opening).await?;
-        pace.send_replace(Some(message));
         loop {
-            let AttachResponse { drained, off_manual_list, pulse_millis, renew_millis, .. } =
-                message;
-            self.tell(News::Registered(
-                Standing { drained, off_manual_list },
-                millis(renew_millis),
-            ))
-            .await;
-            let next = self.expect(silence_limit(pulse_millis), stream.message()).await;
+            pace.send_replace(Some(message));
+            let AttachResponse { drained, off_manual_list, unhealthy, mark, .. } = message;
+            let standing = Standing { drained, off_manual_list, unhealthy };
+            let period = millis(message.renew_millis);
+            self.tell(News::Registered(Answer { standing, period, mark })).await;
+            let next = self.expect(silence_limit(message.pulse_millis), stream.message()).await;
             message = next?.ok_or_else(stream_ended)?;
         }
     }
 
-    /// The first is made only when the connection asks for it, since it states our end of that. The
-    /// others follow at the `pace` of the first answer, and at once for a change of status or weight.
+    /// The stream's requests. The first is built only once the connection exists, since it states our
+    /// socket's address.
     fn requests(
         &self,
-        request: AttachRequest,
-        pace: watch::Receiver<Option<AttachResponse>>,
+        mut first: KeepAliveRequest,
+        answers: watch::Receiver<Option<AttachResponse>>,
     ) -> impl Stream<Item = KeepAliveRequest> + use<> {
-        let (mut instance, local) = (self.instance.clone(), self.picked.local.clone());
-        let request =
-            AttachRequest { instance: Some(instance.borrow_and_update().clone()), ..request };
+        let mut instance = self.instance.clone();
+        first.attach.get_or_insert_default().instance = Some(instance.borrow_and_update().clone());
+        let local = self.picked.local.clone();
         let first = async move {
-            KeepAliveRequest {
-                attach: Some(AttachRequest { local_address: local.text(), ..request }),
-                renew: None,
-            }
+            first.attach.get_or_insert_default().local_address = local.text();
+            first
         };
-        let later = stream::unfold(
-            (instance, pace, Instant::now()),
-            async |(mut instance, mut pace, renewed_at)| {
-                let first = (*pace.wait_for(Option::is_some).await.ok()?)?;
-                let (pulse, period) = (millis(first.pulse_millis), millis(first.renew_millis));
-                let is_due = tokio::select! {
-                    () = sleep(pulse) => renewed_at.elapsed() + pulse > period,
-                    Ok(()) = instance.changed() => true,
-                };
-                let renew = is_due.then(|| {
-                    let RegisterRequest {
-                        group,
-                        appname,
-                        address,
-                        instance_id,
-                        status,
-                        weight,
-                        ..
-                    } = instance.borrow_and_update().clone();
-                    RenewRequest { group, appname, address, instance_id, status, weight }
-                });
-                Some((
-                    KeepAliveRequest { attach: None, renew },
-                    (instance, pace, if is_due { Instant::now() } else { renewed_at }),
-                ))
-            },
-        );
+        let pulses = Pulses { instance, answers, renewed_at: Instant::now() };
+        let later = stream::unfold(pulses, async |mut pulses| Some((pulses.next().await?, pulses)));
         stream::once(first).chain(later)
+    }
+}
+
+/// The requests after the first. They come at the pace that the latest answer tells, and at once for
+/// a change of status or weight.
+struct Pulses {
+    instance: watch::Receiver<RegisterRequest>,
+    answers: watch::Receiver<Option<AttachResponse>>,
+    renewed_at: Instant,
+}
+
+impl Pulses {
+    async fn next(&mut self) -> Option<KeepAliveRequest> {
+        let latest = (*self.answers.wait_for(Option::is_some).await.ok()?)?;
+        let pulse = millis(latest.pulse_millis);
+        let renews = tokio::select! {
+            () = sleep(pulse) => self.renewed_at.elapsed() + pulse > millis(latest.renew_millis),
+            Ok(()) = self.instance.changed() => true,
+        };
+        if !renews {
+            return Some(KeepAliveRequest::default());
+        }
+        self.renewed_at = Instant::now();
+        let RegisterRequest { group, appname, address, instance_id, status, weight, .. } =
+            self.instance.borrow_and_update().clone();
+        let renew = RenewRequest { group, appname, address, instance_id, status, weight };
+        Some(KeepAliveRequest { renew: Some(renew), ..Default::default() })
     }
 }
 

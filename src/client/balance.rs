@@ -1,16 +1,6 @@
 //! The ways of choosing an address from a list. Each follows the weights.
 
-use std::collections::HashMap;
-
 use super::list::{Endpoint, List};
-
-/// Where picking in turn has come to.
-#[derive(Default, Clone)]
-pub struct Turn {
-    last: String,
-    /// How often it has come round to the start of the list.
-    round: u64,
-}
 
 /// 64-bit FNV-1a of the key, a zero byte and the address, mixed by the last step of SplitMix64.
 /// It must never change: schedulers of every release and language have to agree.
@@ -24,60 +14,132 @@ fn score(key: &[u8], address: &str) -> u64 {
     hash ^ hash >> 31
 }
 
-impl Turn {
-    /// Once round the list, from the address after the last. Out of as many rounds as the heaviest
-    /// weight, an endpoint takes part in as many as its own. Its address decides in which.
-    fn lap<'a>(&self, list: &'a List) -> impl Iterator<Item = (Endpoint<'a>, u64)> {
-        let (heaviest, round) = (u64::from(list.heaviest()), self.round);
-        let rest = list.after(&self.last).map(move |one| (one, round));
-        rest.chain(list.endpoints().map(move |one| (one, round + 1))).take(list.len()).filter(
-            move |(one, round)| {
-                let weight = u64::from(one.weight);
-                weight == heaviest
-                    || (score(b"", one.address) % heaviest + round % heaviest * weight) % heaviest
-                        < weight
-            },
-        )
-    }
+/// An address's place in the order of turns.
+struct Seat {
+    weight: u32,
+    address: String,
+    /// The place of the first address that is heavier.
+    heavier_from: usize,
+}
 
-    fn go_to(&mut self, (one, round): (Endpoint, u64)) -> String {
-        (self.last, self.round) = (one.address.into(), round);
-        self.last.clone()
-    }
+/// Goes round a list, lightest address first. Out of as many rounds as the heaviest weight, an address
+/// takes part in as many as its own. Those of one weight are skipped together, in one step.
+#[derive(Default)]
+pub struct Turns {
+    seats: Vec<Seat>,
+    /// The place to look at next. It is None until the first turn.
+    place: Option<usize>,
+    round: u64,
+}
 
-    pub fn next(&mut self, list: &List) -> Option<String> {
-        let next = self.lap(list).next()?;
-        Some(self.go_to(next))
-    }
-
-    /// The one of the next lap that has the fewest `picks` for its weight.
-    pub fn least_busy(&mut self, list: &List, picks: &HashMap<String, usize>) -> Option<String> {
-        let load = |one: &Endpoint| {
-            picks.get(one.address).map_or(0.0, |picks| *picks as f64 / f64::from(one.weight))
+impl Turns {
+    /// It goes on from the address that had the last turn.
+    pub fn follow(&mut self, list: &List) {
+        let mut order = Vec::from_iter(list.endpoints().map(|one| (one.weight, one.address)));
+        order.sort_by_key(|(weight, _)| *weight);
+        let last = self.place.and_then(|place| self.seats.get(place.checked_sub(1)?));
+        self.place =
+            last.map(|last| order.partition_point(|one| *one <= (last.weight, &*last.address)));
+        let seat = |&(weight, address): &(u32, &str)| Seat {
+            weight,
+            address: address.into(),
+            heavier_from: order.partition_point(|(other, _)| *other <= weight),
         };
-        let idle = self.lap(list).find(|(one, _)| !picks.contains_key(one.address));
-        let next =
-            idle.or_else(|| self.lap(list).min_by(|a, b| load(&a.0).total_cmp(&load(&b.0))))?;
-        Some(self.go_to(next))
+        self.seats = order.iter().map(seat).collect();
+    }
+
+    /// A first turn is drawn by weight, so that schedulers which each send one job spread them.
+    fn draw(&mut self) -> usize {
+        self.round = fastrand::u32(..).into();
+        let total: u64 = self.seats.iter().map(|seat| u64::from(seat.weight)).sum();
+        let mut left = fastrand::u64(..total);
+        let is_drawn = |seat: &Seat| match left.checked_sub(seat.weight.into()) {
+            Some(rest) => {
+                left = rest;
+                false
+            }
+            None => true,
+        };
+        self.seats.iter().position(is_drawn).unwrap_or_default()
+    }
+
+    fn first_from(&mut self, mut place: usize) -> usize {
+        let heaviest = self.seats.last().map_or(1, |seat| u64::from(seat.weight));
+        loop {
+            if place == self.seats.len() {
+                place = 0;
+                self.round += 1;
+            }
+            let weight = u64::from(self.seats[place].weight);
+            if self.round % heaviest * weight % heaviest < weight {
+                return place;
+            }
+            place = self.seats[place].heavier_from;
+        }
+    }
+
+    fn next_seat(&mut self, is_allowed: &impl Fn(&str) -> bool) -> Option<usize> {
+        for _ in 0..self.seats.len() {
+            let place = match self.place {
+                Some(place) => self.first_from(place),
+                None => self.draw(),
+            };
+            self.place = Some(place + 1);
+            if is_allowed(&self.seats[place].address) {
+                return Some(place);
+            }
+        }
+        // Only addresses of low weight are allowed now, and their turn may be many rounds away.
+        self.seats.iter().rposition(|seat| is_allowed(&seat.address))
+    }
+
+    pub fn next(&mut self, is_allowed: impl Fn(&str) -> bool) -> Option<&str> {
+        let place = self.next_seat(&is_allowed)?;
+        Some(&self.seats[place].address)
+    }
+
+    /// The next in turn if that is idle. Otherwise the one that would have the fewest picks for its weight.
+    pub fn least_busy(
+        &mut self,
+        is_allowed: impl Fn(&str) -> bool,
+        picks_of: impl Fn(&str) -> usize,
+    ) -> Option<&str> {
+        let place = self.next_seat(&is_allowed)?;
+        let mut best = &self.seats[place];
+        if picks_of(&best.address) > 0 {
+            let load = |seat: &Seat| (picks_of(&seat.address) + 1) as f64 / f64::from(seat.weight);
+            for seat in self.seats.iter().filter(|seat| is_allowed(&seat.address)) {
+                if load(seat) < load(best) {
+                    best = seat;
+                }
+            }
+        }
+        Some(&best.address)
     }
 }
 
 /// Weighted rendezvous hashing.
-pub fn by_key(list: &List, key: &[u8]) -> Option<String> {
+pub fn by_key<'a>(
+    list: &'a List,
+    key: &[u8],
+    is_allowed: impl Fn(&str) -> bool,
+) -> Option<&'a str> {
     let rank = |one: &Endpoint| {
         let score = score(key, one.address);
         if list.has_equal_weights() {
             return score;
         }
         let fraction = ((score >> 12) as f64 + 0.5) / (1_u64 << 52) as f64;
-        // The bits of positive numbers are in their order.
+        // Positive floats sort in the same order as their bits.
         (f64::from(one.weight) / -fraction.ln()).to_bits()
     };
-    list.endpoints().max_by_key(rank).map(|one| one.address.into())
+    list.endpoints().filter(|one| is_allowed(one.address)).max_by_key(rank).map(|one| one.address)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashMap;
+
     use super::*;
     use crate::proto;
 
@@ -86,9 +148,12 @@ mod tests {
     }
 
     fn list(weights: &[u32]) -> List {
-        let (mut list, endpoint) = (List::default(), |(n, weight): (usize, &u32)| {
-            proto::Endpoint { address: address(n), weight: *weight, ..Default::default() }
-        });
+        let mut list = List::default();
+        let endpoint = |(n, weight): (usize, &u32)| proto::Endpoint {
+            address: address(n),
+            weight: *weight,
+            ..Default::default()
+        };
         list.add(Vec::new(), weights.iter().enumerate().map(endpoint).collect());
         list
     }
@@ -106,19 +171,45 @@ mod tests {
         assert_eq!(score(b"customer-17", "http://10.0.0.7:9999/"), 0xce8fe501552b53e4);
     }
 
+    fn turns(weights: &[u32]) -> Turns {
+        let mut turns = Turns::default();
+        turns.follow(&list(weights));
+        turns
+    }
+
     #[test]
     fn turns_follow_the_weights_exactly() {
-        let (list, mut turn) = (list(&[300, 100, 1, 299]), Turn::default());
-        assert_eq!(shares(700, |_| turn.next(&list)), [300, 100, 1, 299]);
-        assert_eq!(shares(700, |_| turn.least_busy(&list, &HashMap::new())), [300, 100, 1, 299]);
+        let mut turns = turns(&[300, 100, 1, 299]);
+        turns.next(|_| true);
+        assert_eq!(shares(700, |_| turns.next(|_| true).map(Into::into)), [300, 100, 1, 299]);
+        let idle = |_| turns.least_busy(|_| true, |_| 0).map(Into::into);
+        assert_eq!(shares(700, idle), [300, 100, 1, 299]);
+    }
+
+    #[test]
+    fn first_turns_spread_by_weight() {
+        fastrand::seed(1);
+        let first = |_| turns(&[300, 100, 100]).next(|_| true).map(Into::into);
+        let found: [_; 3] = shares(5000, first);
+        assert!(found[0].abs_diff(3000) < 150 && found[1].abs_diff(1000) < 150, "{found:?}");
+    }
+
+    #[test]
+    fn a_light_address_is_found_if_no_other_is_allowed() {
+        let mut turns = turns(&[10_000, 1]);
+        assert_eq!(shares(9, |_| turns.next(|one| one == address(1)).map(Into::into)), [0, 9]);
+        assert_eq!(turns.next(|_| false), None);
     }
 
     #[test]
     fn jobs_that_never_end_pile_up_by_weight() {
-        let (list, mut turn, mut picks) = (list(&[300, 100]), Turn::default(), HashMap::new());
+        let mut turns = turns(&[300, 100]);
+        let mut picks = HashMap::<String, usize>::new();
         let pick = |_| {
-            turn.least_busy(&list, &picks)
-                .inspect(|one| *picks.entry(one.clone()).or_default() += 1)
+            let picks_of = |one: &str| picks.get(one).copied().unwrap_or_default();
+            let chosen = turns.least_busy(|_| true, picks_of)?.to_owned();
+            *picks.entry(chosen.clone()).or_default() += 1;
+            Some(chosen)
         };
         assert!(shares::<2>(400, pick)[0].abs_diff(300) <= 3);
     }
@@ -127,7 +218,7 @@ mod tests {
     fn keys_spread_by_weight_and_move_only_to_an_address_that_has_gained() {
         let lists = [list(&[100; 3]), list(&[100; 4]), list(&[100, 100, 100, 700])];
         let owners = |key: usize| {
-            lists.each_ref().map(|list| by_key(list, key.to_string().as_bytes()).unwrap())
+            lists.each_ref().map(|list| by_key(list, key.to_string().as_bytes(), |_| true).unwrap())
         };
         assert!(
             (0..2000)
@@ -135,7 +226,7 @@ mod tests {
                 .all(|all| all.windows(2).all(|pair| pair[0] == pair[1] || pair[1] == address(3)))
         );
         for (which, wanted) in [(1, [2500; 4]), (2, [1000, 1000, 1000, 7000])] {
-            let found: [_; 4] = shares(10_000, |key| Some(owners(key)[which].clone()));
+            let found: [_; 4] = shares(10_000, |key| Some(owners(key)[which].into()));
             assert!(
                 found.iter().zip(wanted).all(|(found, wanted)| found.abs_diff(wanted) < 150),
                 "{found:?}"

@@ -50,7 +50,8 @@ impl Builder {
             (None, None) => None,
             _ => return Err(Error::Settings("set LIVELIST_CERT and LIVELIST_KEY together".into())),
         };
-        let (token, authority_file) = (variable("TOKEN"), variable("CA").map(Into::into));
+        let token = variable("TOKEN");
+        let authority_file = variable("CA").map(Into::into);
         Ok(Self {
             token,
             authority_file,

@@ -85,7 +85,8 @@ fn wrong(server: &str, error: &anyhow::Error) -> Error {
 
 impl Dialer {
     fn pems(&self) -> Pems {
-        let (read, given) = (self.files.current(), self.given.clone());
+        let read = self.files.current();
+        let given = self.given.clone();
         Pems {
             authority: read.authority.or(given.authority),
             identity: read.identity.or(given.identity),
@@ -95,7 +96,16 @@ impl Dialer {
     /// Checks one entry of the list of servers.
     pub fn server(&self, name: &str) -> Result<Server, Error> {
         let endpoint = self.endpoint(name).map_err(|error| wrong(name, &error))?;
-        let (uri, https) = (endpoint.uri(), endpoint.uri().scheme_str() == Some("https"));
+        let uri = endpoint.uri();
+        let https = endpoint.uri().scheme_str() == Some("https");
+        // A port that is no number would be taken for none.
+        let after_host =
+            uri.authority().and_then(|authority| authority.as_str().rsplit_once(uri.host()?));
+        if uri.port_u16().is_none() && after_host.is_some_and(|(_, rest)| !rest.is_empty()) {
+            return Err(Error::Settings(format!(
+                "give a server as HOST:PORT, with a port from 1 to 65535, not {name:?}"
+            )));
+        }
         let port = uri.port_u16().unwrap_or(if https { 443 } else { 80 });
         let resolver = Resolver::new(uri.host().unwrap_or_default(), port).into();
         Ok(Server { name: name.into(), resolver })

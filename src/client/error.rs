@@ -28,7 +28,7 @@ pub enum Error {
 
 impl Error {
     pub(super) fn of(server: &str, status: Status) -> Self {
-        // Only a status made on this side has a source.
+        // A status has a source only if it was made by our own transport, and not by a server.
         match std::iter::successors(status.source(), |&error| error.source()).last() {
             Some(cause) => Self::Unreachable { server: server.into(), cause: cause.to_string() },
             None => Self::Refused(status),
@@ -49,6 +49,22 @@ impl Error {
             Code::InvalidArgument | Code::FailedPrecondition => true,
             Code::Unauthenticated | Code::PermissionDenied | Code::NotFound => ours,
             _ => false,
+        }
+    }
+
+    /// Whether livelist has refused the token.
+    pub(super) fn is_denial(&self) -> bool {
+        let Self::Refused(status) = self else { return false };
+        self.is_final() && matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+    }
+
+    /// A token that has worked may well be restored, so its refusal is not final.
+    pub(super) fn after_it_has_worked(self) -> Self {
+        match &self {
+            Self::Refused(status) if self.is_denial() => {
+                Self::Refused(Status::new(status.code(), status.message()))
+            }
+            _ => self,
         }
     }
 

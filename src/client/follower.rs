@@ -16,6 +16,7 @@ use super::{
     last_known::ListFile,
     retry::{CALL_TIMEOUT, Pauses, patience, silence_limit, stream_ended, within},
     route::{Picked, Route},
+    vigil::Vigil,
 };
 use crate::proto::{
     FollowRequest, WatchGroupRequest, WatchGroupResponse, watchers_client::WatchersClient,
@@ -32,16 +33,52 @@ const STALE_LISTS_AFTER: Duration = Duration::from_secs(3);
 pub struct State {
     pub snapshot: Snapshot,
     pub refused: bool,
+    pub vigil: Arc<Vigil>,
 }
 
-/// Puts the lists of a file in use, if there are no others by the time that it is allowed.
+impl State {
+    /// The lists, marked as stale if they have missed their pulses.
+    pub fn current(&self) -> Snapshot {
+        let mut lists = self.snapshot.clone();
+        if self.vigil.is_doubted() {
+            lists.stale = true;
+            lists.problem.get_or_insert_with(|| Error::Refused(missed_pulses()));
+        }
+        lists
+    }
+}
+
+/// What a message says of the server that has sent it.
+enum Kind {
+    Current,
+    /// It has lost its data, and is worth waiting for.
+    HeldBack,
+    /// It is cut off from etcd, and another may do better.
+    CutOff,
+}
+
+impl Kind {
+    fn of(is_stale: bool, gathered: &Snapshot) -> Self {
+        match (is_stale, &gathered.epoch) {
+            (false, _) => Self::Current,
+            (true, None) => Self::HeldBack,
+            (true, Some(_)) => Self::CutOff,
+        }
+    }
+}
+
+fn missed_pulses() -> Status {
+    Status::unavailable("no pulse has come from the server in time")
+}
+
+/// Falls back to the last-known file's lists, if no server has sent any in time.
 async fn fall_back(state: &watch::Sender<State>, last_known: Option<Snapshot>) -> Infallible {
     if let Some(mut lists) = last_known {
         sleep(STALE_LISTS_AFTER).await;
         state.send_if_modified(|State { snapshot, .. }| {
             let silence = Error::Refused(Status::unavailable("no server has answered"));
-            (lists.stale, lists.problem) =
-                (true, Some(snapshot.problem.clone().unwrap_or(silence)));
+            lists.stale = true;
+            lists.problem = Some(snapshot.problem.clone().unwrap_or(silence));
             let has_none = !snapshot.synced;
             if has_none {
                 *snapshot = lists;
@@ -94,14 +131,17 @@ impl Follower {
 
     /// Ends when the watch is refused for good, or the last view or pick has been dropped.
     pub async fn run(mut self) {
-        let (state, confirms) = (self.state.clone(), self.in_flight.is_some());
+        let state = self.state.clone();
+        let confirms = self.in_flight.is_some();
         let last_known = self.last_known.clone();
+        let route = self.route.clone();
         let mut following = std::pin::pin!(self.keep_following());
         tokio::select! {
             never = fall_back(&state, last_known) => match never {},
             () = &mut following => {}
-            () = state.closed() => if confirms {
-                let _ = timeout(LEAVE_WITHIN, following).await;
+            // A program with many pickers must not wait for a frozen server with each.
+            () = state.closed() => if confirms && !route.is_lost() && timeout(LEAVE_WITHIN, following).await.is_err() {
+                route.fell_silent();
             }
         }
     }
@@ -111,11 +151,11 @@ impl Follower {
             self.attempt += 1;
             let picked = self.route.pick_for_stream();
             let Err(status) = self.follow(&picked).await;
+            self.state.borrow().vigil.lost();
             if self.state.is_closed() {
                 return;
             }
-            let error = self.route.failed(&picked, status);
-            tracing::debug!(%error, "the watch has ended");
+            let error = self.route.stream_failed(&picked, status, self.counted_until.is_some());
             self.state.send_if_modified(|state| {
                 state.refused = error.is_final();
                 state.snapshot.problem.replace(error).is_none() || state.refused
@@ -127,10 +167,12 @@ impl Follower {
     /// Makes the request, given our end of the connection. It says where our lists came from, if we
     /// have any to lose.
     fn request(&self) -> impl FnOnce(String) -> WatchGroupRequest + use<> {
-        let (mut request, lists) = (self.request.clone(), &self.state.borrow().snapshot);
+        let mut request = self.request.clone();
+        let lists = &self.state.borrow().snapshot;
         let lists = self.last_known.as_ref().filter(|_| !lists.synced).unwrap_or(lists);
         if let Some(epoch) = lists.epoch.as_deref().filter(|_| lists.apps().next().is_some()) {
-            (request.last_epoch, request.last_revision) = (epoch.into(), lists.revision());
+            request.last_epoch = epoch.into();
+            request.last_revision = lists.revision();
         }
         move |local_address| WatchGroupRequest { local_address, ..request }
     }
@@ -141,8 +183,10 @@ impl Follower {
         to: &Picked,
         in_flight: &Arc<InFlight>,
     ) -> impl Stream<Item = FollowRequest> + use<> {
-        let (request, local, watcher_id, attempt) =
-            (self.request(), to.local.clone(), self.id, self.attempt);
+        let request = self.request();
+        let local = to.local.clone();
+        let watcher_id = self.id;
+        let attempt = self.attempt;
         let first = async move {
             FollowRequest {
                 watch: Some(request(local.text())),
@@ -182,13 +226,16 @@ impl Follower {
     async fn follow(&mut self, to: &Picked) -> Result<Infallible, Status> {
         let over = CancellationToken::new();
         let _ends_the_requests = over.clone().drop_guard();
-        let mut stream = within(patience(self.counted_until), self.open(to, over)).await?;
+        let mut stream = within(patience(self.counted_until), self.open(to, over.clone())).await?;
         // Built apart, so that readers never see part of an initial state.
-        let (mut next, mut silence, mut received) = (Snapshot::default(), None, 0);
+        let mut next = Snapshot::default();
+        let mut silence = None;
+        let mut received = 0;
         loop {
             // The first message may have to wait its turn behind other readers.
             let limit = silence.unwrap_or(6 * CALL_TIMEOUT);
-            let message = within(limit, stream.message()).await?.ok_or_else(stream_ended)?;
+            let message = over.run_until_cancelled(within(limit, stream.message())).await;
+            let message = message.ok_or_else(missed_pulses)??.ok_or_else(stream_ended)?;
             received += 1;
             let silence = *silence.get_or_insert(silence_limit(message.pulse_millis));
             let stale = message.stale;
@@ -196,17 +243,35 @@ impl Follower {
                 && message.deltas.is_empty()
                 && message.synced == next.synced;
             next.apply(message);
-            if stale && next.epoch.is_none() {
-                self.set_stale(
-                    "the server has lost its data, and waits for executors to return",
-                    None,
-                );
-            } else if stale && (next.synced || self.state.borrow().snapshot.synced) {
-                return Err(self.cut_off(next));
+            match Kind::of(stale, &next) {
+                Kind::HeldBack => {
+                    self.set_stale(
+                        "the server has lost its data, and waits for executors to return",
+                        None,
+                    );
+                }
+                // With no lists of its own, it first gathers those of the replica.
+                Kind::CutOff if next.synced || self.state.borrow().snapshot.synced => {
+                    return Err(self.cut_off(next));
+                }
+                Kind::Current if received == 1 => self.route.answered(),
+                Kind::CutOff | Kind::Current => {}
             }
-            if next.synced && !is_pulse {
-                next.mark = (self.attempt, received);
-                self.state.send_modify(|state| state.snapshot = next.clone());
+            let has_lists = next.synced && !is_pulse;
+            next.mark = if has_lists { (self.attempt, received) } else { next.mark };
+            let mut is_in_time = true;
+            self.state.send_if_modified(|state| {
+                is_in_time = !next.synced || state.vigil.heard(silence, &over);
+                if has_lists && is_in_time {
+                    state.snapshot = next.clone();
+                }
+                has_lists && is_in_time
+            });
+            if !is_in_time {
+                return Err(missed_pulses());
+            }
+            if has_lists {
+                self.in_flight.iter().for_each(|in_flight| in_flight.follow(&next));
                 self.to_save.iter().for_each(|file| drop(file.send_replace(next.clone())));
                 self.pauses = Pauses::new();
             }

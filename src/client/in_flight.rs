@@ -3,25 +3,23 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 
-use super::{Snapshot, balance::Turn};
+use super::{Snapshot, chooser::Chooser};
 use crate::{
     limits,
     proto::{FollowRequest, HeldAddress},
 };
 
-/// What is kept of one app while it is being picked from.
-#[derive(Default)]
-pub struct Jobs {
-    /// The number of live picks of each address that has any.
-    pub picks: HashMap<String, usize>,
-    pub turn: Turn,
-}
-
 #[derive(Default)]
 pub struct InFlight {
-    apps: Mutex<HashMap<String, Jobs>>,
+    /// Of the apps that have been picked from.
+    apps: Mutex<HashMap<String, Chooser>>,
+    /// Tells of each pick that is released.
+    pub released: Notify,
     /// The mark of the last lists that the program has confirmed, if it does that itself.
     confirmed: Option<Mutex<(u64, u64)>>,
     problem: Mutex<String>,
@@ -59,50 +57,62 @@ impl InFlight {
         self.tell();
     }
 
-    /// Counts a pick of each address that `choose` gives. That must read the lists only once it is
-    /// called, so that no report can fall between the reading and the counting.
-    pub fn take(
+    /// Lends an app's chooser. The lists are read only under its lock, so that no report can fall
+    /// between the reading and the counting of a pick.
+    pub fn with_chooser<T>(
         &self,
         appname: &str,
-        choose: impl FnOnce(&mut Jobs) -> Vec<String>,
-    ) -> Vec<String> {
+        lists: impl FnOnce() -> Snapshot,
+        work: impl FnOnce(&mut Chooser, &Snapshot) -> T,
+    ) -> T {
         let mut apps = self.apps.lock();
-        let (appname, mut jobs) =
-            apps.remove_entry(appname).unwrap_or_else(|| (appname.into(), Jobs::default()));
-        let addresses = choose(&mut jobs);
-        addresses.iter().for_each(|address| *jobs.picks.entry(address.clone()).or_default() += 1);
-        apps.extend((!jobs.picks.is_empty()).then_some((appname, jobs)));
-        addresses
+        let lists = lists();
+        let (appname, mut chooser) =
+            apps.remove_entry(appname).unwrap_or_else(|| (appname.into(), Chooser::default()));
+        chooser.follow(lists.list(&appname), Instant::now());
+        let result = work(&mut chooser, &lists);
+        if !chooser.is_unused() {
+            apps.insert(appname, chooser);
+        }
+        result
     }
 
-    /// True when that was the last pick of the address.
-    pub fn release(&self, appname: &str, address: &str) -> bool {
-        let mut apps = self.apps.lock();
-        let Some(Jobs { picks, .. }) = apps.get_mut(appname) else { return false };
-        let Some(count) = picks.get_mut(address) else { return false };
-        *count -= 1;
-        *count == 0 && picks.remove(address).is_some()
+    /// Shows the choosers each state of the lists, so that they notice an address that leaves and returns.
+    pub fn follow(&self, lists: &Snapshot) {
+        follow_all(&mut self.apps.lock(), lists);
     }
 
     /// The report for the stream numbered `attempt`. None while there is too much in hand to tell.
     pub fn report(&self, attempt: u64, lists: impl FnOnce() -> Snapshot) -> Option<FollowRequest> {
         let mut apps = self.apps.lock();
-        let (lists, mut held) = (lists(), Vec::new());
-        apps.retain(|appname, jobs| {
-            let list = lists.list(appname);
-            let removed = jobs.picks.keys().filter(|a| list.is_none_or(|list| !list.contains(a)));
-            held.extend(
-                removed.map(|a| HeldAddress { appname: appname.clone(), address: a.clone() }),
-            );
-            list.is_some() || !jobs.picks.is_empty()
-        });
+        let lists = lists();
+        follow_all(&mut apps, &lists);
+        let mut held = Vec::new();
+        let mut ejected = Vec::new();
+        for (appname, chooser) in apps.iter() {
+            let named = |address: &String| HeldAddress {
+                appname: appname.clone(),
+                address: address.clone(),
+            };
+            held.extend(chooser.picks.keys().filter(|one| !chooser.is_listed(one)).map(named));
+            ejected.extend(chooser.ejected(Instant::now()).map(named));
+        }
+        ejected.truncate(limits::EJECTED);
         let (stream, applied) = self.confirmed.as_ref().map_or(lists.mark, |mark| *mark.lock());
         let applied = if stream == attempt { applied } else { 0 };
         (held.len() <= limits::BATCH).then(|| FollowRequest {
             applied,
             held,
+            ejected,
             problem: self.problem.lock().clone(),
             ..Default::default()
         })
     }
+}
+
+fn follow_all(apps: &mut HashMap<String, Chooser>, lists: &Snapshot) {
+    apps.retain(|appname, chooser| {
+        chooser.follow(lists.list(appname), Instant::now());
+        !chooser.is_unused()
+    });
 }

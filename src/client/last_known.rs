@@ -12,6 +12,8 @@ use crate::{
     proto::{AddressList, Endpoint, WatchGroupRequest, WatchGroupResponse},
 };
 
+const EPOCH_BYTES: usize = 64;
+
 /// It is in the file so that no other view takes the lists for its own.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Query {
@@ -30,6 +32,9 @@ struct Saved {
     revision: String,
     /// The weight of each address of each app.
     lists: BTreeMap<String, BTreeMap<String, u32>>,
+    /// The same for the labels, of the addresses that have any.
+    #[serde(default)]
+    labels: BTreeMap<String, BTreeMap<String, BTreeMap<String, String>>>,
 }
 
 pub struct ListFile {
@@ -52,19 +57,22 @@ impl ListFile {
     }
 
     fn parse(&self, text: &str) -> anyhow::Result<Snapshot> {
-        let Saved { query, epoch, revision, lists } =
+        let Saved { query, epoch, revision, lists, mut labels } =
             serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
         ensure!(query == self.query, "it is another query's");
+        ensure!(epoch.len() <= EPOCH_BYTES, "its epoch is too long");
         let is_right = |(address, weight): (&String, &u32)| {
             !address.is_empty() && (1..=limits::WEIGHT).contains(weight)
         };
         ensure!(lists.values().flatten().all(is_right), "an address or a weight is wrong");
-        let (revision, mut snapshot) = (revision.parse()?, Snapshot::default());
-        let list = |(appname, weights): (_, BTreeMap<_, _>)| {
+        let revision = revision.parse()?;
+        let mut snapshot = Snapshot::default();
+        let list = |(appname, weights): (String, BTreeMap<String, u32>)| {
+            let mut labels = labels.remove(&appname).unwrap_or_default();
             let endpoints = weights.into_iter().map(|(address, weight)| Endpoint {
+                labels: labels.remove(&address).unwrap_or_default(),
                 address,
                 weight,
-                ..Default::default()
             });
             AddressList { appname, revision, endpoints: endpoints.collect(), ..Default::default() }
         };
@@ -92,11 +100,16 @@ impl ListFile {
     fn save(&self, lists: &Snapshot) {
         let weights =
             |app| lists.endpoints(app).map(|one| (one.address.into(), one.weight)).collect();
+        let labels = |app| {
+            let labelled = lists.endpoints(app).filter(|one| !one.labels.is_empty());
+            labelled.map(|one| (one.address.into(), one.labels.clone())).collect()
+        };
         let saved = Saved {
             query: self.query.clone(),
             epoch: lists.epoch.as_deref().unwrap_or_default().into(),
             revision: lists.revision().to_string(),
             lists: lists.apps().map(|app| (app.into(), weights(app))).collect(),
+            labels: lists.apps().map(|app| (app.into(), labels(app))).collect(),
         };
         let draft = self.path.with_added_extension(format!("{:x}", fastrand::u64(..)));
         let written =
@@ -109,10 +122,12 @@ impl ListFile {
 
     /// Saves what is sent to the result. While it is busy, it skips to the newest.
     pub fn keep_saving(self) -> watch::Sender<Snapshot> {
-        let ((sender, mut lists), file) = (watch::channel(Snapshot::default()), Arc::new(self));
+        let (sender, mut lists) = watch::channel(Snapshot::default());
+        let file = Arc::new(self);
         tokio::spawn(async move {
             while lists.changed().await.is_ok() {
-                let (file, lists) = (file.clone(), lists.borrow_and_update().clone());
+                let file = file.clone();
+                let lists = lists.borrow_and_update().clone();
                 let _ = spawn_blocking(move || file.save(&lists)).await;
             }
         });

@@ -1,6 +1,6 @@
 //! One app's list, as a view holds it.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use imbl::OrdMap;
 
@@ -14,8 +14,21 @@ pub struct Endpoint<'a> {
     pub address: &'a str,
     /// It is 100 unless the view is a picker's, or has asked for [details](super::Query::details).
     pub weight: u32,
-    /// There are none unless the view has asked for details.
+    /// It is empty unless the view is a picker's, or has asked for details.
     pub labels: &'a BTreeMap<String, String>,
+}
+
+impl From<Endpoint<'_>> for proto::Endpoint {
+    fn from(Endpoint { address, weight, labels }: Endpoint) -> Self {
+        Self { address: address.into(), weight, labels: labels.clone() }
+    }
+}
+
+/// With the default weight, and no labels.
+impl From<&str> for proto::Endpoint {
+    fn from(address: &str) -> Self {
+        Self { address: address.into(), weight: DEFAULT_WEIGHT, labels: BTreeMap::new() }
+    }
 }
 
 /// An address's place in its list, for splitting one job among all of an app's executors.
@@ -31,7 +44,7 @@ pub struct Shard {
 }
 
 /// None stands for the default weight, and no labels.
-type Attributes = Option<Arc<proto::Endpoint>>;
+pub type Attributes = Option<Arc<proto::Endpoint>>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct List {
@@ -40,7 +53,7 @@ pub struct List {
     weights: OrdMap<u32, usize>,
 }
 
-fn endpoint<'a>((address, attributes): (&'a String, &'a Attributes)) -> Endpoint<'a> {
+pub fn endpoint<'a>(address: &'a str, attributes: &'a Attributes) -> Endpoint<'a> {
     static NO_LABELS: BTreeMap<String, String> = BTreeMap::new();
     let (weight, labels) =
         attributes.as_ref().map_or((DEFAULT_WEIGHT, &NO_LABELS), |own| (own.weight, &own.labels));
@@ -57,15 +70,16 @@ impl List {
     }
 
     pub fn endpoints(&self) -> impl Iterator<Item = Endpoint<'_>> {
-        self.endpoints.iter().map(endpoint)
+        self.endpoints.iter().map(|(address, attributes)| endpoint(address, attributes))
     }
 
-    pub fn after(&self, address: &str) -> impl Iterator<Item = Endpoint<'_>> {
-        self.endpoints.range::<_, str>((Bound::Excluded(address), Bound::Unbounded)).map(endpoint)
+    pub fn attributes(&self, address: &str) -> Attributes {
+        self.endpoints.get(address).cloned().flatten()
     }
 
-    pub fn heaviest(&self) -> u32 {
-        self.weights.get_max().map_or(DEFAULT_WEIGHT, |(weight, _)| *weight)
+    /// True for two clones of one state, which it tells without comparing them.
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        self.endpoints.ptr_eq(&other.endpoints)
     }
 
     pub fn has_equal_weights(&self) -> bool {
@@ -89,7 +103,7 @@ impl List {
         });
         for (address, attributes) in plain.chain(own) {
             self.remove(&address);
-            *self.weights.entry(endpoint((&address, &attributes)).weight).or_default() += 1;
+            *self.weights.entry(endpoint(&address, &attributes).weight).or_default() += 1;
             self.endpoints.insert(address, attributes);
         }
     }

@@ -21,13 +21,10 @@
 //! ```no_run
 //! use livelist::client::{Client, Query};
 //!
-//! # async fn run() -> Result<(), livelist::client::Error> {
-//! # async fn send_job(_: &str) {}
+//! # async fn run() -> anyhow::Result<()> {
+//! # async fn send_job(_: String) -> std::io::Result<()> { Ok(()) }
 //! let picker = Client::new("127.0.0.1:50051")?.picker(Query::app("billing"));
-//! picker.view().synced().await?;
-//! if let Some(pick) = picker.least_busy("billing") {
-//!     send_job(pick.address()).await;
-//! }
+//! picker.run("billing", |address| send_job(address)).await?;
 //! # Ok(())
 //! # }
 //! ```
@@ -49,8 +46,11 @@
 mod attempt;
 mod balance;
 mod builder;
+mod checks;
+mod chooser;
 mod dial;
 mod error;
+mod executor;
 mod follower;
 mod in_flight;
 mod keeper;
@@ -61,8 +61,11 @@ mod registration;
 mod resolver;
 mod retry;
 mod route;
+mod run;
 mod snapshot;
+mod status;
 mod view;
+mod vigil;
 mod waits;
 mod warm_up;
 
@@ -73,13 +76,17 @@ use tonic::Status;
 
 pub use self::{
     builder::Builder,
+    chooser::Counts,
     dial::{Bearer, Connection},
     error::Error,
+    executor::Executor,
     list::{Endpoint, Shard},
     picker::{Pick, Picker},
-    registration::{Executor, Registration},
+    registration::Registration,
+    run::{Run, RunError, TryAnother},
     snapshot::Snapshot,
     view::{Query, View},
+    waits::given_up,
 };
 use self::{
     retry::{CALL_TIMEOUT, within},
@@ -165,7 +172,8 @@ impl Client {
     where
         F: Future<Output = Result<tonic::Response<T>, Status>>,
     {
-        let (mut attempts, started) = (0, Instant::now());
+        let mut attempts = 0;
+        let started = Instant::now();
         loop {
             let picked = self.route.pick_for_call();
             let limit = extra.saturating_sub(started.elapsed()).saturating_add(CALL_TIMEOUT);

@@ -1,94 +1,35 @@
 //! Keeps one executor registered.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Client, Error,
+    attempt::Answer,
+    checks::{Checks, host_name, local_port},
+    executor::Executor,
     keeper::{Keeper, State},
+    retry::Pauses,
+    status::Status,
+    waits::given_up,
     warm_up,
 };
 use crate::proto::{
-    AttachRequest, DeregisterRequest, RegisterRequest, WaitResult, registry_client::RegistryClient,
+    AttachRequest, DeregisterRequest, KeepAliveRequest, RegisterRequest, WaitResponse, WaitResult,
+    registry_client::RegistryClient,
 };
 
-/// What to register.
-#[derive(Debug, Clone)]
-#[must_use]
-pub struct Executor {
-    request: RegisterRequest,
-    grace_seconds: Option<u32>,
-    only_if_vacant: bool,
-    warm_up: Duration,
-}
-
-fn whole_seconds(span: Duration) -> u32 {
-    span.as_millis().div_ceil(1000).try_into().unwrap_or(u32::MAX)
-}
-
-impl Executor {
-    /// An instance of `appname` in the client's group, which is `EXECUTOR` by default.
-    pub fn new(appname: impl Into<String>, address: impl Into<String>) -> Self {
-        let (group, appname, address) = (String::new(), appname.into(), address.into());
-        Self {
-            request: RegisterRequest { group, appname, address, ..Default::default() },
-            grace_seconds: None,
-            only_if_vacant: false,
-            warm_up: Duration::ZERO,
-        }
-    }
-
-    /// Registers in another group.
-    pub fn group(mut self, group: impl Into<String>) -> Self {
-        self.request.group = group.into();
-        self
-    }
-
-    /// Adds a label, by which schedulers can select.
-    pub fn label(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.request.labels.insert(name.into(), value.into());
-        self
-    }
-
-    /// Its share of the app's jobs, in proportion to the others': from 1 to 10,000, and 100 by default.
-    pub fn weight(mut self, weight: u32) -> Self {
-        self.request.weight = Some(weight);
-        self
-    }
-
-    /// Starts with a tenth of its weight, and reaches all of it in five steps over this time.
-    pub fn warm_up(self, warm_up: Duration) -> Self {
-        Self { warm_up, ..self }
-    }
-
-    /// Silence after which the instance is dropped, in place of the server's default.
-    /// It is rounded up to whole seconds.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.request.ttl_seconds = whole_seconds(timeout);
-        self
-    }
-
-    /// How long an attached instance stays listed after its connection closes, in place of the
-    /// server's default. It is rounded up to whole seconds.
-    pub fn grace(self, grace: Duration) -> Self {
-        Self { grace_seconds: Some(whole_seconds(grace)), ..self }
-    }
-
-    /// Names this run of the executor, in place of a random id. The registry refuses an id for one
-    /// timeout after it has deregistered.
-    pub fn id(mut self, id: impl Into<String>) -> Self {
-        self.request.instance_id = id.into();
-        self
-    }
-
-    /// Makes [`Client::attach`] leave the address to another process that has it. The
-    /// registration is then refused as if it had been replaced.
-    pub fn only_if_vacant(self) -> Self {
-        Self { only_if_vacant: true, ..self }
-    }
-}
+/// Long enough for a server's restart, and short enough for a program's exit.
+const RETRY_DEREGISTER_FOR: Duration = Duration::from_secs(3);
+/// The extra time for an answer to arrive, after the server's wait has ended.
+const SLACK: Duration = Duration::from_millis(1500);
+/// A stop that takes longer says whom it is waiting for.
+const QUIET_WAIT: Duration = Duration::from_secs(1);
 
 /// Keeps an executor registered for as long as it lives.
 ///
@@ -98,17 +39,22 @@ impl Executor {
 pub struct Registration {
     client: Client,
     leave: DeregisterRequest,
-    instance: watch::Sender<RegisterRequest>,
+    status: Arc<Status>,
     attached: bool,
     state: watch::Receiver<State>,
+    last_answer: watch::Receiver<Option<Answer>>,
     task: AbortOnDropHandle<()>,
     _warming_up: AbortOnDropHandle<Option<()>>,
 }
 
 impl Client {
     /// Keeps `executor` registered by an open stream, so that a crash takes it out at once,
-    /// and by renewals, so that a freeze takes it out at its timeout.
+    /// and by pulses, so that a freeze takes it off the list within seconds.
     /// It returns without waiting, and keeps trying until a server answers.
+    ///
+    /// An address on this machine is listed only while its port accepts. The processes of one machine that
+    /// attach one address hold it together. A wrong argument is the registration's
+    /// [problem](Registration::problem) at once.
     pub fn attach(&self, executor: Executor) -> Registration {
         self.keep(executor, true)
     }
@@ -126,29 +72,63 @@ impl Client {
             executor.request.instance_id = format!("{:016x}", fastrand::u64(..));
         }
         let RegisterRequest { group, appname, address, instance_id, .. } = executor.request.clone();
-        let (sender, state) = watch::channel(State::Trying(None));
-        let Executor { request, grace_seconds, only_if_vacant, warm_up } = executor;
-        let instance = watch::Sender::new(RegisterRequest { status: "serving".into(), ..request });
-        let warming_up = tokio::spawn(warm_up::begin(instance.clone(), state.clone(), warm_up));
-        let keeper = Keeper::new(self.route.clone(), sender, instance.subscribe());
-        let task = match attached {
-            true => tokio::spawn(keeper.attach(AttachRequest {
-                grace_seconds,
-                only_if_vacant,
+        let mistake = executor.mistake().map(|form| State::Refused(Error::Settings(form.into())));
+        let is_refused = mistake.is_some();
+        let (sender, state) = watch::channel(mistake.unwrap_or(State::Trying(None)));
+        let is_programs_own = attached && !executor.is_wrapper;
+        let port = local_port(&address).filter(|_| is_programs_own);
+        let mut checks = Checks::new(address.clone(), port, executor.health_check);
+        let first = KeepAliveRequest {
+            attach: Some(AttachRequest {
+                grace_seconds: executor.grace_seconds,
+                only_if_vacant: executor.only_if_vacant,
+                machine: if is_programs_own { host_name() } else { String::new() },
                 ..Default::default()
-            })),
-            false => tokio::spawn(keeper.beat()),
+            }),
+            suspect_after_seconds: executor.suspect_after_seconds,
+            ..Default::default()
         };
+        let instance = watch::Sender::new(executor.request);
+        let warming_up =
+            tokio::spawn(warm_up::begin(instance.clone(), state.clone(), executor.warm_up));
+        let keeper = Keeper::new(self.route.clone(), sender, instance.subscribe());
+        let last_answer = keeper.last_answer();
+        let status = Arc::new(Status::new(instance));
+        let checked = status.clone();
+        let task = tokio::spawn(async move {
+            let mut check = async || {
+                let passes = checks.as_mut()?.next().await;
+                checked.change(|grounds| grounds.passes_checks = passes);
+                Some(())
+            };
+            if is_refused {
+                return;
+            }
+            check().await;
+            let checking = async {
+                while check().await.is_some() {}
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = keeper.keep(attached.then_some(first), executor.runs_the_jobs) => {}
+                () = checking => {}
+            }
+        });
         Registration {
             client: self.clone(),
             leave: DeregisterRequest { group, appname, address, instance_id, ..Default::default() },
-            instance,
+            status,
             attached,
             state,
+            last_answer,
             task: AbortOnDropHandle::new(task),
             _warming_up: AbortOnDropHandle::new(warming_up),
         }
     }
+}
+
+fn no_answer() -> Error {
+    Error::Refused(tonic::Status::unavailable("no server has answered in time"))
 }
 
 impl std::fmt::Debug for Registration {
@@ -160,6 +140,11 @@ impl std::fmt::Debug for Registration {
 }
 
 impl Registration {
+    /// The request that would remove the instance. It has the instance's id.
+    pub fn deregister_request(&self) -> DeregisterRequest {
+        self.leave.clone()
+    }
+
     /// Whether the last word from a server was that the instance is registered.
     pub fn is_registered(&self) -> bool {
         matches!(*self.state.borrow(), State::Registered(_))
@@ -175,6 +160,12 @@ impl Registration {
         matches!(*self.state.borrow(), State::Registered(standing) if standing.off_manual_list)
     }
 
+    /// Whether the last word was that it is unhealthy. That follows [`Self::set_healthy`] once the
+    /// registry has taken the change.
+    pub fn is_unhealthy(&self) -> bool {
+        matches!(*self.state.borrow(), State::Registered(standing) if standing.unhealthy)
+    }
+
     /// Why it is not registered just now, once an attempt has failed.
     pub fn problem(&self) -> Option<Error> {
         match self.state.borrow().clone() {
@@ -184,7 +175,8 @@ impl Registration {
         }
     }
 
-    /// Waits until it registers, starts failing to, or is put on or off the list by an operator.
+    /// Waits until it registers, starts failing to, or is put on or off the list by an operator or
+    /// by its health.
     /// A refusal for good is the error.
     pub async fn changed(&mut self) -> Result<(), Error> {
         let open = self.state.changed().await.is_ok();
@@ -216,31 +208,95 @@ impl Registration {
     /// An unhealthy instance stays registered, and is off the list. This returns at once, and the
     /// registry is told as soon as it can be reached.
     pub fn set_healthy(&self, healthy: bool) {
-        self.set_status(if healthy { "serving" } else { "unhealthy" });
+        self.status.change(|grounds| grounds.is_healthy = healthy);
     }
 
-    fn set_status(&self, status: &str) {
-        self.instance.send_if_modified(|instance| {
-            instance.status != "stopping"
-                && std::mem::replace(&mut instance.status, status.into()) != status
-        });
+    /// Resolves when its stream fails or is back. A call that is open by then may be at a frozen server.
+    async fn reconnection(&self) {
+        let was_registered = self.is_registered();
+        let has_turned = |state: &State| match state {
+            State::Registered(_) => !was_registered,
+            State::Trying(_) => was_registered,
+            State::Refused(_) => false,
+        };
+        if self.state.clone().wait_for(has_turned).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// Repeats `call` until a server answers it, for up to `limit`, and gives it the time that is left.
+    /// No scheduler has an instance that was never registered, so for that it is made only once.
+    async fn insist<T, F>(&self, limit: Duration, call: impl Fn(Duration) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let started = Instant::now();
+        let left = || limit.saturating_sub(started.elapsed());
+        let mut pauses = Pauses::new();
+        loop {
+            let result = tokio::select! {
+                result = timeout(left() + SLACK, call(left())) => result.unwrap_or_else(|_| Err(no_answer())),
+                () = self.reconnection(), if !left().is_zero() => continue,
+            };
+            let may_pass =
+                result.as_ref().is_err_and(|error| !error.is_final() || error.is_denial());
+            if !may_pass || self.last_answer.borrow().is_none() || left().is_zero() {
+                return result;
+            }
+            sleep(pauses.next(None).min(left())).await;
+        }
     }
 
     /// Takes the instance off the list for good, and waits up to `limit` until every scheduler has let
-    /// go of its address. It stays registered as stopping, so call [`Self::deregister`] once its jobs are
-    /// done.
+    /// go of its address. While no server answers, it keeps trying. The instance stays registered as
+    /// stopping, so call [`Self::deregister`] once its jobs are done.
     pub async fn stop_and_wait(&self, limit: Duration) -> Result<WaitResult, Error> {
-        self.set_status("stopping");
-        Ok(self.client.stop_and_wait(self.leave.clone(), limit).await?.wait.unwrap_or_default())
+        self.status.change(|grounds| grounds.is_stopping = true);
+        let last_mark = self.last_answer.borrow().and_then(|answer| answer.mark);
+        let stop = |left| self.client.stop_and_wait(self.leave.clone(), last_mark, left);
+        self.wait(limit, stop).await
     }
 
-    /// Removes the instance, unless a successor has taken its address.
+    async fn wait<F>(
+        &self,
+        limit: Duration,
+        call: impl Fn(Duration) -> F,
+    ) -> Result<WaitResult, Error>
+    where
+        F: Future<Output = Result<WaitResponse, Error>>,
+    {
+        let started = Instant::now();
+        let address = &self.leave.address;
+        let mut result =
+            self.insist(limit, |left| call(left.min(QUIET_WAIT))).await?.wait.unwrap_or_default();
+        let left = limit.saturating_sub(started.elapsed());
+        if !result.done && result.still_listed.is_empty() && !left.is_zero() {
+            let names = result
+                .watchers
+                .iter()
+                .map(|one| if one.name.is_empty() { &one.origin } else { &one.name });
+            let names =
+                Vec::from_iter(names.chain(&result.silent_replicas).map(String::as_str)).join(", ");
+            let whom =
+                if names.is_empty() { "the registry to know its schedulers" } else { &names };
+            tracing::info!("the stop of {address} is waiting for {whom}");
+            result = self.insist(left, call).await?.wait.unwrap_or_default();
+        }
+        if result.watchers_given_up > 0 {
+            let names = given_up(&result).join(", ");
+            tracing::warn!("the wait for {address} gave up on {names}, which may still send jobs");
+        }
+        Ok(result)
+    }
+
+    /// Removes the instance, unless a successor has taken its address. It keeps trying for 3 s.
     pub async fn deregister(self) -> Result<(), Error> {
         self.stop_beating();
         let leave = &self.leave;
-        self.client
-            .call(|to| async { RegistryClient::new(to).deregister(leave.clone()).await })
-            .await?;
+        let call = |to| async { RegistryClient::new(to).deregister(leave.clone()).await };
+        let leaving = self.insist(RETRY_DEREGISTER_FOR, |_| self.client.call(call));
+        timeout(RETRY_DEREGISTER_FOR, leaving).await.map_err(|_| no_answer())??;
+        tracing::info!("{} has stopped", leave.address);
         Ok(())
     }
 
@@ -256,16 +312,13 @@ impl Registration {
         self.deregister().await
     }
 
-    /// Removes the instance, and waits up to `limit` until every scheduler has let go of its
-    /// address. Once the result is `done`, no more jobs will come.
+    /// Removes the instance, and waits as [`Self::stop_and_wait`] does. Once the result is `done`, no
+    /// more jobs will come, except from those that it has [given up](given_up) on.
     pub async fn deregister_and_wait(self, limit: Duration) -> Result<WaitResult, Error> {
         self.stop_beating();
-        Ok(self
-            .client
-            .deregister_and_wait(self.leave.clone(), limit)
-            .await?
-            .wait
-            .unwrap_or_default())
+        let last_mark = self.last_answer.borrow().and_then(|answer| answer.mark);
+        let leave = |left| self.client.deregister_showing(self.leave.clone(), last_mark, left);
+        self.wait(limit, leave).await
     }
 
     /// A stream stays open until the end, or the departure would be recorded as a crash. The

@@ -59,7 +59,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn many_attempts_fit_before_a_deadline_and_they_slow_down_after_it() {
         let deadline = Instant::now() + Duration::from_secs(60);
-        let (mut pauses, mut attempts) = (Pauses::new(), 0);
+        let mut pauses = Pauses::new();
+        let mut attempts = 0;
         assert_eq!(patience(Some(deadline)), CALL_TIMEOUT);
         while Instant::now() <= deadline {
             tokio::time::sleep(patience(Some(deadline))).await;

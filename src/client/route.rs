@@ -2,7 +2,10 @@
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -70,7 +73,8 @@ impl Picked {
         Ask: prost::Message + 'static,
         Reply: prost::Message + Default + 'static,
     {
-        let (mut grpc, local) = (Grpc::new(self.connection.clone()), self.local.clone());
+        let mut grpc = Grpc::new(self.connection.clone());
+        let local = self.local.clone();
         let request = Request::new(stream::once(async move { request(local.text()) }));
         grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
         let path = PathAndQuery::from_static(path);
@@ -80,8 +84,11 @@ impl Picked {
 
 pub struct Route {
     dialer: Dialer,
-    /// With a turn that counts up through the ways, around and around.
+    /// The ways to the servers, and a counter that selects the current one in rotation.
     ways: Mutex<(usize, Vec<Way>)>,
+    /// When the client was made, which the server takes as the start of the process.
+    pub made_at: Instant,
+    is_lost: AtomicBool,
 }
 
 impl Route {
@@ -96,7 +103,13 @@ impl Route {
             return Err(Error::Settings("no server is given: name one as HOST:PORT".into()));
         }
         // Clients that are all given the same replicas spread over them.
-        Ok(Self { dialer, ways: Mutex::new((fastrand::usize(..ways.len()), ways)) })
+        let turn = fastrand::usize(..ways.len());
+        Ok(Self {
+            dialer,
+            ways: Mutex::new((turn, ways)),
+            made_at: Instant::now(),
+            is_lost: false.into(),
+        })
     }
 
     pub fn servers(&self) -> usize {
@@ -170,6 +183,33 @@ impl Route {
         }
     }
 
+    /// Handles the failure of a stream that will be opened again. It logs only the first of several in
+    /// a row.
+    pub fn stream_failed(&self, picked: &Picked, status: Status, has_worked: bool) -> Error {
+        let error = self.failed(picked, status);
+        let error = if has_worked { error.after_it_has_worked() } else { error };
+        if !error.is_final() && !self.is_lost.swap(true, Relaxed) {
+            tracing::warn!("cannot use the registry, and will keep trying: {error}");
+        }
+        error
+    }
+
+    /// A new stream has had its first answer.
+    pub fn answered(&self) {
+        if self.is_lost.swap(false, Relaxed) {
+            tracing::warn!("the registry answers again");
+        }
+    }
+
+    pub fn fell_silent(&self) {
+        self.is_lost.store(true, Relaxed);
+    }
+
+    /// Whether the last stream to be opened or to end has failed.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost.load(Relaxed)
+    }
+
     /// Words a failure, and moves on if another server or connection may do better.
     pub fn failed(&self, picked: &Picked, status: Status) -> Error {
         let (turn, ways) = &mut *self.ways.lock();
@@ -177,7 +217,8 @@ impl Route {
         let error = self.dialer.explain(Error::of(&ways[index].server.name, status));
         // Of all who saw this server fail, only the first moves on.
         if !error.is_final() && *turn == picked.turn {
-            (ways[index].failed, *turn) = (true, turn.wrapping_add(1));
+            ways[index].failed = true;
+            *turn = turn.wrapping_add(1);
         }
         error
     }

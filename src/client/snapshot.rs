@@ -71,7 +71,8 @@ impl Snapshot {
 
     /// Whether a server has answered, since changes stopped, that its own lists are no better: it is
     /// cut off from its cluster, or has lost its data and is waiting for the executors to come back.
-    /// Lists from a [last-known file](super::Query::last_known) are stale too.
+    /// Lists from a [last-known file](super::Query::last_known) are stale too, and so are those of a view
+    /// that has missed its pulses, as when its process was suspended.
     pub fn is_stale(&self) -> bool {
         self.stale
     }
@@ -130,7 +131,8 @@ mod tests {
         fn deltas_rebuild_the_lists_and_older_snapshots_stay_as_they_were(
             rounds in prop::collection::vec(prop::collection::btree_set(("[a-z]{2}", "[ab]"), 0..60), 1..20),
         ) {
-            let (mut snapshot, mut model) = (Snapshot::default(), BTreeSet::new());
+            let mut snapshot = Snapshot::default();
+            let mut model = BTreeSet::new();
             let pairs = |lists: &Snapshot| -> BTreeSet<(String, String)> {
                 lists.apps().flat_map(|app| lists.addresses(app).map(|address| (app.into(), address.into()))).collect()
             };

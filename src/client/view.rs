@@ -10,17 +10,17 @@ use super::{
     follower::{Follower, State},
     in_flight::InFlight,
     last_known::ListFile,
+    vigil::Vigil,
 };
 use crate::{limits, proto::WatchGroupRequest};
 
 /// The program and its host, as far as they make a valid name.
 fn default_name() -> String {
     let program = std::env::current_exe().unwrap_or_default();
-    let host = rustix::system::uname();
     let name = format!(
         "{}@{}",
         program.file_name().unwrap_or_default().display(),
-        host.nodename().to_string_lossy()
+        super::checks::host_name()
     );
     name[..name.floor_char_boundary(limits::NAME_BYTES)].replace(char::is_control, "?")
 }
@@ -29,9 +29,10 @@ fn default_name() -> String {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Query {
-    request: WatchGroupRequest,
-    /// A label that was asked to have two values.
-    contradiction: Option<String>,
+    pub(super) request: WatchGroupRequest,
+    /// What is wrong with it.
+    pub(super) mistake: Option<String>,
+    pub(super) max_picks: usize,
     last_known: Option<PathBuf>,
 }
 
@@ -45,7 +46,7 @@ impl Query {
             name: default_name(),
             ..Default::default()
         };
-        Self { request, contradiction: None, last_known: None }
+        Self { request, mistake: None, max_picks: usize::MAX, last_known: None }
     }
 
     /// Every app of that group, those that appear later included.
@@ -68,16 +69,16 @@ impl Query {
     /// Keeps only the instances that carry this label. A watch that asks for two values of one
     /// label is refused.
     pub fn select(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.contradiction =
-            add_label(&mut self.request.selector, name.into(), value.into()).or(self.contradiction);
+        self.mistake =
+            add_label(&mut self.request.selector, name.into(), value.into()).or(self.mistake);
         self
     }
 
     /// Keeps only the instances that carry this label too, for as long as the app has any. While it has
     /// none, the list falls back to the others.
     pub fn prefer(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.contradiction =
-            add_label(&mut self.request.prefer, name.into(), value.into()).or(self.contradiction);
+        self.mistake =
+            add_label(&mut self.request.prefer, name.into(), value.into()).or(self.mistake);
         self
     }
 
@@ -87,21 +88,27 @@ impl Query {
         self
     }
 
-    /// Keeps the addresses and weights in a file. If no server has sent any 3 s after the start, the view
+    /// Keeps the lists in a file. If no server has sent any 3 s after the start, the view
     /// takes those, marked as [stale](Snapshot::is_stale). A damaged file is logged and ignored.
     pub fn last_known(self, file: impl Into<PathBuf>) -> Self {
         Self { last_known: Some(file.into()), ..self }
     }
 
-    pub(super) fn with_weights(mut self) -> Self {
-        self.request.weights = true;
-        self
+    /// The most picks that a picker holds of one address at once. At that cap a pick gives None, and
+    /// [`Picker::run`](super::Picker::run) waits.
+    pub fn max_picks(mut self, cap: usize) -> Self {
+        if cap == 0 {
+            self.mistake = Some("max_picks must be a whole number from 1, not 0".into());
+        }
+        Self { max_picks: cap, ..self }
     }
 }
 
-/// Returns the name if it had another value.
+/// Returns the mistake if the label had another value.
 fn add_label(labels: &mut BTreeMap<String, String>, name: String, value: String) -> Option<String> {
-    labels.insert(name.clone(), value.clone()).filter(|old| *old != value).map(|_| name)
+    let old = labels.insert(name.clone(), value.clone())?;
+    (old != value)
+        .then(|| format!("the query selects the label {name:?} twice, and a label has one value"))
 }
 
 /// Lists that stay current for as long as a clone of this lives, and stay put through an outage.
@@ -110,8 +117,11 @@ fn add_label(labels: &mut BTreeMap<String, String>, name: String, value: String)
 pub struct View {
     state: watch::Receiver<State>,
     pub(super) in_flight: Option<Arc<InFlight>>,
+    pub(super) vigil: Arc<Vigil>,
     /// Cancelled when the watch has ended.
     ended: CancellationToken,
+    /// Lists that are fixed have no task, so this keeps their channel open.
+    _fixed: Option<watch::Sender<State>>,
 }
 
 impl Client {
@@ -134,19 +144,22 @@ impl Client {
         }
         let file = query.last_known.map(|path| ListFile::new(path, &query.request));
         let (sender, state) = watch::channel(State::default());
-        if let Some(name) = query.contradiction {
-            let cause =
-                format!("the query selects the label {name:?} twice, and a label has one value");
+        if let Some(cause) = query.mistake {
             sender.send_modify(|state| {
-                (state.snapshot.problem, state.refused) = (Some(Error::Settings(cause)), true)
+                state.snapshot.problem = Some(Error::Settings(cause));
+                state.refused = true;
             });
         }
         let follower =
             Follower::new(self.route.clone(), query.request, sender, in_flight.clone(), file);
         let ended = CancellationToken::new();
         let until_ended = ended.clone().drop_guard();
-        tokio::spawn(async move { (follower.run().await, until_ended) });
-        View { state, in_flight, ended }
+        tokio::spawn(async move {
+            follower.run().await;
+            drop(until_ended);
+        });
+        let vigil = state.borrow().vigil.clone();
+        View { state, in_flight, vigil, ended, _fixed: None }
     }
 }
 
@@ -157,9 +170,22 @@ impl std::fmt::Debug for View {
 }
 
 impl View {
+    pub(super) fn fixed(snapshot: Snapshot) -> Self {
+        let (sender, state) = watch::channel(State { snapshot, ..State::default() });
+        let ended = CancellationToken::new();
+        ended.cancel();
+        Self { state, in_flight: None, vigil: Arc::default(), ended, _fixed: Some(sender) }
+    }
+
+    /// The refusal that has ended the watch.
+    pub(super) fn refusal(&self) -> Option<Error> {
+        let state = self.state.borrow();
+        state.snapshot.problem().filter(|_| state.refused).cloned()
+    }
+
     /// The lists as they stand. It neither waits nor copies them.
     pub fn current(&self) -> Snapshot {
-        self.state.borrow().snapshot.clone()
+        self.state.borrow().current()
     }
 
     /// Waits until a list changes, or the connection comes or goes. A caller that is slow gets
@@ -169,7 +195,7 @@ impl View {
         let state = self.state.borrow_and_update();
         match state.snapshot.problem() {
             Some(refusal) if state.refused => Err(refusal.clone()),
-            _ if open => Ok(state.snapshot.clone()),
+            _ if open => Ok(state.current()),
             _ => Err(Error::Settings("the client's runtime has stopped".into())),
         }
     }

@@ -8,8 +8,8 @@ use tonic::{Response, Status};
 use super::{Client, Connection, Error};
 use crate::proto::{
     DeregisterAndWaitRequest, DeregisterRequest, DrainAndWaitRequest, DrainHostRequest,
-    DrainHostResponse, DrainRequest, StopAndWaitRequest, WaitResponse, hosts_client::HostsClient,
-    watchers_client::WatchersClient,
+    DrainHostResponse, DrainRequest, StopAndWaitRequest, StoreMark, WaitResponse, WaitResult,
+    hosts_client::HostsClient, watchers_client::WatchersClient,
 };
 
 impl Client {
@@ -49,9 +49,21 @@ impl Client {
         instance: DeregisterRequest,
         limit: Duration,
     ) -> Result<WaitResponse, Error> {
+        self.deregister_showing(instance, None, limit).await
+    }
+
+    pub(super) async fn deregister_showing(
+        &self,
+        instance: DeregisterRequest,
+        last_mark: Option<StoreMark>,
+        limit: Duration,
+    ) -> Result<WaitResponse, Error> {
         self.call_and_wait(limit, |to, wait_millis| {
-            let request =
-                DeregisterAndWaitRequest { instance: Some(instance.clone()), wait_millis };
+            let request = DeregisterAndWaitRequest {
+                instance: Some(instance.clone()),
+                wait_millis,
+                last_mark,
+            };
             async { WatchersClient::new(to).deregister_and_wait(request).await }
         })
         .await
@@ -60,11 +72,13 @@ impl Client {
     pub(super) async fn stop_and_wait(
         &self,
         instance: DeregisterRequest,
+        last_mark: Option<StoreMark>,
         limit: Duration,
     ) -> Result<WaitResponse, Error> {
         self.call_and_wait(limit, |to, wait_millis| {
             let DeregisterRequest { group, appname, address, instance_id, .. } = instance.clone();
-            let request = StopAndWaitRequest { group, appname, address, instance_id, wait_millis };
+            let request =
+                StopAndWaitRequest { group, appname, address, instance_id, wait_millis, last_mark };
             async { WatchersClient::new(to).stop_and_wait(request).await }
         })
         .await
@@ -82,4 +96,13 @@ impl Client {
         })
         .await
     }
+}
+
+/// Whom a wait has given up on: schedulers that fell silent in the last hour, and never said that they had
+/// let go. Those that it does not name stand together as the last entry, such as "3 unnamed".
+pub fn given_up(result: &WaitResult) -> Vec<String> {
+    let mut names = result.given_up_names.clone();
+    let unnamed = (result.watchers_given_up as usize).saturating_sub(names.len());
+    names.extend((unnamed > 0).then(|| format!("{unnamed} unnamed")));
+    names
 }

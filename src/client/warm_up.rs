@@ -46,11 +46,11 @@ mod tests {
     async fn the_weight_rises_from_a_tenth_once_the_instance_is_listed() {
         let request =
             RegisterRequest { weight: Some(300), status: "serving".into(), ..Default::default() };
-        let (instance, state) =
-            (watch::Sender::new(request), watch::Sender::new(State::Trying(None)));
+        let instance = watch::Sender::new(request);
+        let state = watch::Sender::new(State::Trying(None));
         tokio::spawn(begin(instance.clone(), state.subscribe(), Duration::from_secs(60)));
         sleep(Duration::from_secs(500)).await;
-        state.send_replace(State::Registered(Standing { drained: false, off_manual_list: false }));
+        state.send_replace(State::Registered(Standing::default()));
         for weight in [30, 30, 84, 138, 192, 246, 300, 300] {
             assert_eq!(instance.borrow().weight, Some(weight));
             sleep(Duration::from_millis(11_900)).await;

@@ -3,7 +3,7 @@
 //! Such a write changes no instance's key, so it cannot make a guarded delete fail. Two safeguards
 //! take the place of that:
 //!
-//! 1. An instance is deleted only after a write has marked it as a suspect, and only by a replica
+//! 1. An instance is deleted only after a write has condemned it, and only by a replica
 //!    that has seen the mark. That replica has also seen every heartbeat before the mark.
 //! 2. A heartbeat counts only if its record is still the same when the write comes back. So one
 //!    that comes after a mark is committed like any change, which makes the delete fail.
@@ -45,7 +45,7 @@ type Call = (Vec<u64>, oneshot::Sender<Result<(), Error>>);
 
 pub struct Heartbeats {
     queue: mpsc::Sender<Call>,
-    /// Until [`Self::run`] takes it.
+    /// The queue's receiver, until [`Self::run`] takes it.
     calls: Mutex<Option<mpsc::Receiver<Call>>>,
     /// A record up to this version may be from another epoch or format, whose servers did not keep the
     /// safeguards. Its next heartbeat therefore writes its key.
@@ -65,7 +65,7 @@ impl Heartbeats {
     /// The version of an instance's record, if its next heartbeat may go in bulk.
     fn version(&self, state: &State, key: &InstanceKey) -> Option<u64> {
         let slot = state.catalog.instance(key)?;
-        let is_plain = slot.value.record.mark != Mark::Suspect && !slot.value.record.silent;
+        let is_plain = slot.value.record.mark != Mark::Condemned && !slot.value.record.silent;
         (is_plain && slot.version > self.bulk_after.load(Relaxed)).then_some(slot.version)
     }
 
@@ -112,7 +112,8 @@ impl Heartbeats {
     /// Writes what is queued. It runs beside the committer, so that the living never wait behind joins
     /// or a mass expiry.
     pub fn run(&self, store: Arc<dyn Store>, metrics: Arc<Metrics>) -> impl Future + use<> {
-        let (calls, mut next_write) = (self.calls.lock().take(), Instant::now());
+        let calls = self.calls.lock().take();
+        let mut next_write = Instant::now();
         async move {
             let Some(mut calls) = calls else { return };
             while let Some((mut numbers, reply)) = calls.recv().await {

@@ -1,9 +1,12 @@
-//! The messages of `messages.proto`, and a watcher as they carry it.
+//! The messages of `messages.proto`, and watchers and ejections as they carry those.
 
 use std::time::Duration;
 
 pub use self::presence::PeerMessage;
-use crate::model::{AppKey, Field, Labels, WatcherInfo};
+use crate::{
+    model::{AppKey, Field, InstanceKey, Labels, WatcherInfo},
+    registry::ejections::Ejected,
+};
 
 tonic::include_proto!("livelist.peers");
 
@@ -50,5 +53,18 @@ impl From<WatcherValue> for WatcherInfo {
             holding: value.holding as usize,
             server: value.replica,
         }
+    }
+}
+
+impl From<(InstanceKey, Ejected)> for Ejection {
+    fn from((key, Ejected { by, of }): (InstanceKey, Ejected)) -> Self {
+        Self { instance: key.as_str().into(), by, of }
+    }
+}
+
+impl Ejection {
+    pub fn decode(&self) -> Option<(InstanceKey, Ejected)> {
+        let key = InstanceKey::parse(&self.instance).ok()?;
+        Some((key, Ejected { by: self.by, of: self.of }))
     }
 }

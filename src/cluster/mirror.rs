@@ -1,12 +1,18 @@
 //! What the store tells a replica: a load, each revision, and the start and end of an outage.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{
     heartbeats::Heartbeats,
-    messages::{Arrival, PeerMessage, Presence},
+    messages::{Arrival, Ejection, PeerMessage, Presence},
     outage,
     peers::Peers,
     proposals::Proposals,
@@ -17,6 +23,7 @@ use crate::{
         SharedState,
         clock::Time,
         state::{Freshness, Load, State},
+        suspects::time_to_return,
     },
 };
 
@@ -33,6 +40,8 @@ pub struct Mirror {
     pub(super) proposals: Mutex<Proposals>,
     /// When the store was last heard from, before any outage that is going on.
     heard_at: Mutex<Time>,
+    /// False for a replica that has only started, which has had no outage to recover from.
+    has_lost_contact: AtomicBool,
 }
 
 impl Mirror {
@@ -40,11 +49,19 @@ impl Mirror {
     pub async fn finish_publishing(&self) {
         self.shared.in_steps(|state, _| state.publish_some()).await;
     }
+
     pub fn new(shared: Arc<SharedState>, name: &str) -> Arc<Self> {
         let peers = Arc::new(Peers::new(name, shared.settings.dead_timeout));
         let heartbeats = Arc::new(Heartbeats::new());
         let proposals = Mutex::new(Proposals::new(peers.clone(), heartbeats.clone()));
-        Arc::new(Self { shared, peers, heartbeats, proposals, heard_at: Mutex::default() })
+        Arc::new(Self {
+            shared,
+            peers,
+            heartbeats,
+            proposals,
+            heard_at: Mutex::default(),
+            has_lost_contact: false.into(),
+        })
     }
 
     /// Builds a state from all that the store holds, beside the one in use. It blocks.
@@ -77,10 +94,7 @@ impl Mirror {
             self.shared.write(|State { catalog, settings, .. }, now| {
                 for number in numbers {
                     catalog.for_each_numbered(*number, |mut lease| {
-                        lease.renew(
-                            now.time + settings.timeout(lease.record().ttl_seconds),
-                            now.wall,
-                        );
+                        lease.renew(now.time + settings.timeout(lease.record().ttl_seconds), now);
                     });
                 }
             });
@@ -94,7 +108,9 @@ impl Mirror {
             let arrivals = state.watchers.take_arrivals(ARRIVALS_PER_WRITE);
             (streams, arrivals.map(|(watcher, stream)| Arrival { watcher, stream }).collect())
         });
-        Presence { peer_message, streams, arrivals, ..self.peers.presence() }
+        let ejections = self.shared.write(|state, now| state.ejections.share(now.time));
+        let ejections = ejections.into_iter().map(Into::into).collect();
+        Presence { peer_message, streams, arrivals, ejections, ..self.peers.presence() }
     }
 
     /// Takes what some replica added to a write, once that write has been applied.
@@ -102,11 +118,22 @@ impl Mirror {
         for Arrival { watcher, stream } in &presence.arrivals {
             self.shared.write(|state, _| state.watchers.supersede(*watcher, *stream));
         }
+        if presence.from != self.peers.id && !presence.ejections.is_empty() {
+            let counts = presence.ejections.iter().filter_map(Ejection::decode).collect();
+            self.shared.write(|state, now| state.ejections.hear(presence.from, counts, now.time));
+        }
         self.peers.hear(presence);
+        let answering = self.peers.answering();
+        self.shared.write(|state, now| {
+            if state.servers.update(answering, now.time) {
+                state.catalog.judge_all_again();
+            }
+        });
     }
 
     /// The mirror may fall behind from now until [`Self::resume`].
     pub fn lost_contact(&self) {
+        self.has_lost_contact.store(true, Relaxed);
         self.shared.write(|state, _| state.freshness = Freshness::Interrupted);
     }
 
@@ -123,9 +150,12 @@ impl Mirror {
         }
         let since = *self.heard_at.lock();
         outage::repay(&self.shared, since, extra_time).await;
+        self.shared.write(|state, now| state.pace.excuse_until(now.time + time_to_return(state)));
         self.set_freshness(|now| {
             *self.heard_at.lock() = now;
-            Freshness::Current { recovered_at: now + RECOVERY }
+            let recovery =
+                if self.has_lost_contact.load(Relaxed) { RECOVERY } else { Duration::ZERO };
+            Freshness::Current { recovered_at: now + recovery }
         });
     }
 

@@ -63,7 +63,8 @@ struct Replica {
 
 /// Starts a registry on a `mirror` that `store` has loaded.
 pub fn start(mirror: Arc<Mirror>, store: Arc<dyn Store>) -> Registry {
-    let (shared, peers) = (mirror.shared.clone(), mirror.peers.clone());
+    let shared = mirror.shared.clone();
+    let peers = mirror.peers.clone();
     let watchers =
         Arc::new(AllWatchers { local: LocalWatchers(shared.clone()), store: store.clone(), peers });
     let replica = Arc::new(Replica { mirror: mirror.clone(), store: store.clone() });

@@ -47,11 +47,12 @@ pub async fn repay(shared: &SharedState, since: Time, extra_time: Duration) {
     let mut start = 0;
     shared
         .in_steps(|state, now| {
-            let (numbers, now) = (start..start + DEADLINES_PER_HOLD, now.time);
+            let numbers = start..start + DEADLINES_PER_HOLD;
+            let now = now.time;
             start = numbers.end;
             state.catalog.extend_deadlines(numbers, |key, record, deadline| {
                 let timeout = state.settings.timeout(record.ttl_seconds);
-                match state.sessions.attached(key, record, deadline) {
+                match state.sessions.attached(key, record, deadline, &state.proxies) {
                     // Its deadline says when the other replicas need a renewal.
                     Some(Attached::Open) => deadline,
                     _ => {

@@ -27,6 +27,9 @@ const MISSED_FOR: Duration = Duration::from_secs(3600);
 const ALL_WRITE_WITHIN: Duration = Duration::from_secs(1);
 /// One that has missed three writes is lost, as far as its Attach streams go.
 const LOST_AFTER: Duration = Duration::from_millis(1500);
+/// A replica that is cut off still takes pulses for up to this long, until it notices and ends its
+/// streams.
+const STREAMS_END_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Peer {
@@ -38,14 +41,22 @@ pub struct Peer {
     pub heard_at: Instant,
     /// It has said goodbye, and counts until its watchers have had time to move.
     pub stopped: bool,
-    /// Operators need not miss it: another with its name has been heard since, or others saw it stop.
+    /// It is not shown as lost, because another with its name has been heard since, or others saw it
+    /// stop.
     excused: bool,
 }
 
 impl Peer {
     fn new(id: u64, name: String, heard_at: Instant) -> Self {
-        let (version, streams, stopped, excused) = Default::default();
-        Self { id, name, version, streams, heard_at, stopped, excused }
+        Self {
+            id,
+            name,
+            version: String::new(),
+            streams: 0,
+            heard_at,
+            stopped: false,
+            excused: false,
+        }
     }
 }
 
@@ -73,10 +84,23 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(name: &str, timeout: Duration) -> Self {
-        let ((others, lost, left, changed), now) = (Default::default(), Instant::now());
-        let known = Mutex::new(Known { others, lost, left, connected_at: now, echoed_at: now });
+        let now = Instant::now();
+        let known = Mutex::new(Known {
+            others: BTreeMap::new(),
+            lost: VecDeque::new(),
+            left: VecDeque::new(),
+            connected_at: now,
+            echoed_at: now,
+        });
         let messages = broadcast::Sender::new(UNREAD_MESSAGES);
-        Self { id: fastrand::u64(2..), name: name.into(), timeout, known, changed, messages }
+        Self {
+            id: fastrand::u64(2..),
+            name: name.into(),
+            timeout,
+            known,
+            changed: watch::Sender::new(()),
+            messages,
+        }
     }
 
     /// This replica, as the others see it, but for its streams.
@@ -92,13 +116,37 @@ impl Peers {
         self.with_watchers().into_iter().filter(|peer| !peer.stopped).collect()
     }
 
-    /// The others as operators are shown them: with those that are lost, and without the earlier runs of
-    /// a replica that has restarted.
+    /// The other replicas as operators see them. This includes the lost ones, and a restarted replica's
+    /// earlier run for as long as waits count that.
     pub fn roll(&self) -> Vec<Peer> {
+        let mut all = self.others();
+        all.retain(|peer| {
+            !peer.excused || peer.heard_at.elapsed() < LOST_AFTER || self.is_earlier_run(peer)
+        });
+        all.extend(self.known.lock().lost.iter().cloned());
+        all
+    }
+
+    /// The names of those that waits have given up on, and that are not back.
+    pub fn lost(&self) -> Vec<String> {
+        self.known.lock().lost.iter().map(|peer| peer.name.clone()).collect()
+    }
+
+    /// Whether this peer has been succeeded by a restart under the same name. Two running replicas that
+    /// share a name do not count.
+    pub fn is_earlier_run(&self, peer: &Peer) -> bool {
         let known = self.known.lock();
-        let all = known.others.values().chain(&known.lost).filter(|peer| !peer.stopped);
-        let is_shown = |peer: &&Peer| !peer.excused || peer.heard_at.elapsed() < LOST_AFTER;
-        all.filter(is_shown).cloned().collect()
+        let is_later_run = |other: &Peer| other.name == peer.name && other.heard_at > peer.heard_at;
+        peer.heard_at.elapsed() >= LOST_AFTER
+            && (self.name == peer.name || known.others.values().any(is_later_run))
+    }
+
+    /// What a wait calls one that does not answer.
+    pub fn label(&self, peer: &Peer) -> String {
+        match self.is_earlier_run(peer) {
+            true => format!("{}'s earlier run", peer.name),
+            false => peer.name.clone(),
+        }
     }
 
     /// Whether this replica's clients could move to another. One with its own name is an earlier run
@@ -110,6 +158,14 @@ impl Peers {
     /// The others, and those that have just stopped and whose watchers are on their way.
     pub fn with_watchers(&self) -> Vec<Peer> {
         self.known.lock().others.values().cloned().collect()
+    }
+
+    /// The ids of those that answer for their own streams, each with how long it has been silent.
+    pub fn answering(&self) -> Vec<(u64, Duration)> {
+        let known = self.known.lock();
+        let running = known.others.values().filter(|peer| !peer.stopped);
+        let silences = running.map(|peer| (peer.id, peer.heard_at.elapsed()));
+        silences.filter(|(_, silence)| *silence < STREAMS_END_WITHIN).collect()
     }
 
     /// Whether one of the others whose id is `wanted` is still writing.
@@ -143,7 +199,8 @@ impl Peers {
             millis_ago: peer.heard_at.elapsed().as_millis() as u64,
             gone: peer.stopped || peer.excused,
         };
-        let (Peer { name, version, .. }, known) = (self.own(), self.known.lock());
+        let Peer { name, version, .. } = self.own();
+        let known = self.known.lock();
         let others = known.lost.iter().chain(known.others.values()).map(sighting).collect();
         Presence { from: self.id, name, version, others, ..Presence::default() }
     }
@@ -154,9 +211,11 @@ impl Peers {
         let now = Instant::now();
         self.update(|known| {
             known.connected_at = now;
-            // Any may have said goodbye meanwhile, so only those that `last` names are to be missed.
+            // Any replica may have stopped cleanly meanwhile, so only those that `last` names can be
+            // reported as lost.
             for peer in known.others.values_mut().filter(|peer| !peer.stopped) {
-                (peer.heard_at, peer.excused) = (now, last.is_some());
+                peer.heard_at = now;
+                peer.excused = last.is_some();
             }
             known.lost.clear();
             for Sighting { id, name, millis_ago, gone } in
@@ -192,12 +251,15 @@ impl Peers {
             known.lost.retain(|peer| peer.name != name && now - peer.heard_at < MISSED_FOR);
             known.others.values_mut().for_each(|peer| peer.excused |= peer.name == name);
             let Some(peer) = self.add(known, from, name, now) else { return };
-            (peer.version, peer.streams, peer.excused) = (version, streams, false);
+            peer.version = version;
+            peer.streams = streams;
+            peer.excused = false;
             match peer_message {
                 Some(PeerMessage::Goodbye(Goodbye { linger_millis })) => {
                     // It is forgotten as a silent one is, when its time to linger is up.
                     let silence = self.timeout.saturating_sub(Duration::from_millis(linger_millis));
-                    (peer.heard_at, peer.stopped) = (ago(silence), true);
+                    peer.heard_at = ago(silence);
+                    peer.stopped = true;
                     known.others.retain(|id, _| *id != from || linger_millis > 0);
                     known.left.push_front(from);
                     known.left.truncate(PEERS);

@@ -13,7 +13,7 @@ use indexmap::IndexSet;
 
 use super::{heartbeats::Heartbeats, peers::Peers};
 use crate::{
-    model::{Claims, Departure, Entry, EventKind, InstanceKey, Key, Mark, Record, Txn, Via, Write},
+    model::{Departure, Entry, EventKind, InstanceKey, Key, Mark, Record, Txn, Via, Write},
     registry::{
         Error,
         batch::{self, Batch, Job},
@@ -44,8 +44,13 @@ pub struct Proposals {
 
 impl Proposals {
     pub fn new(peers: Arc<Peers>, heartbeats: Arc<Heartbeats>) -> Self {
-        let (due, attached, retry_at) = Default::default();
-        Self { peers, heartbeats, due, attached, retry_at }
+        Self {
+            peers,
+            heartbeats,
+            due: IndexSet::default(),
+            attached: IndexSet::default(),
+            retry_at: Time::default(),
+        }
     }
 
     /// Applies one revision that has come through the watch. True if anything is now to be proposed.
@@ -56,22 +61,22 @@ impl Proposals {
         writes: Vec<Write>,
         now: Now,
     ) -> bool {
-        let mut suspects = Vec::new();
+        let mut condemned = Vec::new();
         for write in &writes {
             match write {
                 // Another replica has done what this one was about to propose.
                 Write::Delete(key) => drop(self.due.swap_remove(key)),
-                Write::Put(Entry::Instance(key, record)) if record.mark == Mark::Suspect => {
-                    suspects.push(Key::Instance(key.clone()));
+                Write::Put(Entry::Instance(key, record)) if record.mark == Mark::Condemned => {
+                    condemned.push(Key::Instance(key.clone()));
                 }
                 _ => {}
             }
         }
-        state.apply(writes, revision, now.time);
+        state.apply(writes, revision, now);
         state.catalog.set_revision(revision);
         // These are the pages of old events that the journal has dropped.
         self.due.extend(state.journal.take_changed().into_iter().map(Key::Events));
-        suspects.into_iter().for_each(|key| self.on_timer(state, key, now));
+        condemned.into_iter().for_each(|key| self.on_timer(state, key, now));
         !self.due.is_empty() || !self.attached.is_empty()
     }
 
@@ -86,7 +91,8 @@ impl Proposals {
         }
         let timer = match (self.proposal(state, &key, now), &key) {
             (Due::NotBefore(timer), _) => timer,
-            // It gets a timer when its turn comes. One now would fire again and again in a mass expiry.
+            // Its next timer is set when it leaves the queue. A timer set now would keep firing during
+            // a mass expiry.
             (Due::Now(_), Key::Instance(instance)) => {
                 let queue =
                     if state.sessions.has(instance) { &mut self.attached } else { &mut self.due };
@@ -98,7 +104,7 @@ impl Proposals {
                 now.time + PROPOSE_AGAIN
             }
         };
-        state.catalog.set_timer(&key, timer);
+        state.set_timer(&key, timer);
     }
 
     /// All replicas find the same things due. In a random order, they seldom do the same one.
@@ -121,7 +127,9 @@ impl Proposals {
         let drafts = batch::draft(backlog, state, now);
         let may_propose = self.retry_at <= now.time && state.is_current();
         let room = if may_propose { batch::housekeeping_room(drafts.len()) } else { 0 };
-        let (mut housekeeping, mut later, attached) = (Vec::new(), Vec::new(), self.attached.len());
+        let mut housekeeping = Vec::new();
+        let mut later = Vec::new();
+        let attached = self.attached.len();
         let mut subjects: HashSet<_> = drafts.keys().cloned().collect();
         for _ in 0..room {
             let Some(key) = self.next() else { break };
@@ -133,13 +141,12 @@ impl Proposals {
             let timer = match self.proposal(state, &key, now) {
                 Due::NotBefore(timer) => timer,
                 Due::Now(writes) => {
-                    let guard =
-                        state.catalog.entry(&key).map(|(_, version)| (key.clone(), version));
+                    let guard = state.entry(&key).map(|(_, version)| (key.clone(), version));
                     housekeeping.push(Txn { guards: guard.into_iter().collect(), writes });
                     now.time + PROPOSE_AGAIN
                 }
             };
-            state.catalog.set_timer(&key, timer);
+            state.set_timer(&key, timer);
         }
         self.due.extend(later);
         // In a mass expiry, proposals share transactions, so that their events share a page. One that
@@ -161,8 +168,8 @@ impl Proposals {
     fn proposal(&self, state: &State, key: &Key, now: Now) -> Due {
         match (key, due(state, key, now)) {
             (Key::Events(_), _) => Due::Now(vec![Write::Delete(key.clone())]),
-            (Key::Instance(key), Due::Now(departure)) => {
-                Due::Now(mark_before(state, key, &departure).map_or(departure, |mark| vec![mark]))
+            (Key::Instance(key), Due::Now(writes)) => {
+                Due::Now(mark_before(state, key, &writes).map_or(writes, |mark| vec![mark]))
             }
             (Key::Instance(key), Due::NotBefore(timer)) => {
                 match self.for_streams(state, key, now) {
@@ -182,10 +189,11 @@ impl Proposals {
         let old = &slot.value.record;
         let claims = match state.sessions.corrected_sessions(key, old) {
             Some(sessions) => {
-                let claims = Claims::new(old.claims.replaced(), &sessions);
-                // The end of a stream is no sign of life, and only a mark is written without being one.
+                let claims = old.claims.with_sessions(&sessions);
+                // The end of a stream must not count as a heartbeat, and a write avoids that only if it
+                // carries a mark.
                 if state.attached(key) != Some(Attached::Open) {
-                    let record = Record { mark: Mark::Suspect, claims, ..old.clone() };
+                    let record = Record { mark: Mark::Condemned, claims, ..old.clone() };
                     return Some(Due::Now(vec![Write::Put(Entry::Instance(key.clone(), record))]));
                 }
                 claims
@@ -198,7 +206,7 @@ impl Proposals {
                     Attached::Closing(_) | Attached::Renewing => return None,
                 }
                 let renew_at = slot.deadline - state.timeout(old) * 2 / 3;
-                if now.time < renew_at && old.mark != Mark::Suspect {
+                if now.time < renew_at && old.mark != Mark::Condemned {
                     return Some(Due::NotBefore(renew_at));
                 }
                 if self.heartbeats.beat_for(state, key) {
@@ -218,14 +226,15 @@ impl Proposals {
     }
 }
 
-/// The write that marks an instance as a suspect, if that must come before its `departure`. A crash
+/// The write that condemns an instance, if `writes` are a departure that needs one first. A crash
 /// needs none: a renewal does not undo it, and any other heartbeat writes the record.
-fn mark_before(state: &State, key: &InstanceKey, departure: &[Write]) -> Option<Write> {
+fn mark_before(state: &State, key: &InstanceKey, writes: &[Write]) -> Option<Write> {
     let record = state.catalog.record(key)?;
-    let crashed = departure.first()?.event()?.kind == EventKind::Left(Departure::Disconnected)
-        && !record.claims.sessions().is_empty();
-    let suspect = || Entry::Instance(key.clone(), Record { mark: Mark::Suspect, ..record.clone() });
-    (record.mark != Mark::Suspect && !crashed).then(|| Write::Put(suspect()))
+    let EventKind::Left(why) = writes.first()?.event()?.kind else { return None };
+    let crashed = why == Departure::Disconnected && !record.claims.sessions().is_empty();
+    let condemned = Record { mark: Mark::Condemned, ..record.clone() };
+    (record.mark != Mark::Condemned && !crashed)
+        .then(|| Write::Put(Entry::Instance(key.clone(), condemned)))
 }
 
 /// One transaction that does the work of all, with their events first and so on one page.

@@ -21,7 +21,7 @@ use crate::{
     model::{Awaited, Host, InstanceKey, Scope, Tally, WatcherInfo},
     registry::{
         LocalWatchers,
-        waits::{Pass, WatcherCursor, WatcherPage, WatcherSet},
+        waits::{Pass, Unsure, WatcherCursor, WatcherPage, WatcherSet},
     },
 };
 
@@ -52,9 +52,15 @@ async fn reply_to(id: u64, messages: &mut Receiver<(u64, PeerMessage)>) -> (u64,
 
 fn add(Pass { result, took_time }: &mut Pass, reply: Reply) {
     *took_time |= reply.took_time;
+    result.unsure = result.unsure.max(match (reply.lost_its_data, reply.just_started) {
+        (true, _) => Some(Unsure::LostItsData),
+        (false, true) => Some(Unsure::JustStarted),
+        (false, false) => None,
+    });
     result.behind += reply.behind as usize;
     result.done.confirmed.add(reply.confirmed as usize, reply.confirmed_names);
     result.done.assumed.add(reply.assumed as usize, reply.assumed_names);
+    result.done.not_seen.extend(reply.not_seen);
     result.watchers.extend(reply.watchers.into_iter().map(Into::into));
 }
 
@@ -67,6 +73,11 @@ impl WatcherSet for AllWatchers {
             self.ask_others(awaited, newcomers_only, deadline)
         );
         add(&mut pass, own);
+        let lost = self.peers.lost();
+        pass.result
+            .done
+            .given_up
+            .add(lost.len(), lost.iter().map(|name| format!("replica {name}")));
         pass
     }
 
@@ -82,7 +93,8 @@ impl WatcherSet for AllWatchers {
         left.retain(|peer| peer.id >= first);
         left.sort_by_key(|peer| peer.id);
         let Some(peer) = left.first() else { return WatcherPage::default() };
-        let (id, mut messages) = (fastrand::u64(..), self.peers.messages());
+        let id = fastrand::u64(..);
+        let mut messages = self.peers.messages();
         let question = PeerMessage::Watchers(WatchersQuestion {
             id,
             replica: peer.id,
@@ -96,12 +108,17 @@ impl WatcherSet for AllWatchers {
         });
         let reply = if peer.id == self.peers.id {
             self.reply(question).await
+        } else if self.local.0.read(|state, _| state.is_stale()) {
+            // A replica that is cut off would wait for the reply in vain.
+            None
         } else {
-            let ask =
-                async { (self.store.post(question).await, reply_to(id, &mut messages).await.1).1 };
+            let ask = async {
+                self.store.post(question).await;
+                reply_to(id, &mut messages).await.1
+            };
             timeout(PAGE_WITHIN, ask).await.ok()
         };
-        let silent_server = if reply.is_none() { peer.name.clone() } else { String::new() };
+        let silent_server = if reply.is_none() { self.peers.label(peer) } else { String::new() };
         let Reply { watchers, next, .. } = reply.unwrap_or_default();
         let next =
             next.map(|next| (peer.id, next as usize)).or(left.get(1).map(|later| (later.id, 0)));
@@ -117,11 +134,14 @@ impl AllWatchers {
     /// Has every other replica make a pass, and adds their replies up.
     async fn ask_others(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass {
         // A question that goes out late still gets the time for its reply.
-        let (deadline, mut ask_at) = (deadline.max(Instant::now()), Instant::now());
-        let (id, mut messages, mut changes) =
-            (fastrand::u64(..), self.peers.messages(), self.peers.changes());
-        let (mut asked, mut replies, mut sending) =
-            (HashSet::new(), HashMap::new(), FuturesUnordered::new());
+        let deadline = deadline.max(Instant::now());
+        let mut ask_at = Instant::now();
+        let id = fastrand::u64(..);
+        let mut messages = self.peers.messages();
+        let mut changes = self.peers.changes();
+        let mut asked = HashSet::new();
+        let mut replies = HashMap::new();
+        let mut sending = FuturesUnordered::new();
         loop {
             let mut silent = self.peers.with_watchers();
             silent.retain(|peer| !replies.contains_key(&peer.id));
@@ -130,7 +150,9 @@ impl AllWatchers {
                 // The watchers of a replica that went without an answer may have moved to one that gave it.
                 let took_time = asked.iter().any(|id| !replies.contains_key(id));
                 let mut pass = Pass { took_time, ..Pass::default() };
-                pass.result.silent_servers.extend(silent.into_iter().map(|peer| peer.name));
+                pass.result
+                    .silent_servers
+                    .extend(silent.into_iter().map(|peer| self.peers.label(&peer)));
                 replies.into_values().for_each(|reply| add(&mut pass, reply));
                 return pass;
             }
@@ -156,8 +178,9 @@ impl AllWatchers {
 
     /// Answers the other replicas' questions for ever.
     pub async fn answer(self: Arc<Self>) {
-        let (mut messages, mut open, mut answering) =
-            (self.peers.messages(), HashSet::new(), FuturesUnordered::new());
+        let mut messages = self.peers.messages();
+        let mut open = HashSet::new();
+        let mut answering = FuturesUnordered::new();
         loop {
             let question = tokio::select! {
                 message = messages.recv() => message.map(|(_, message)| message),
@@ -212,15 +235,18 @@ impl AllWatchers {
 
     async fn own_pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Reply {
         let Pass { result, took_time } = self.local.pass(awaited, newcomers_only, deadline).await;
-        let Tally { confirmed, assumed } = result.done;
+        let Tally { confirmed, assumed, not_seen, .. } = result.done;
         Reply {
             watchers: self.encode(result.watchers),
             took_time,
+            just_started: result.unsure == Some(Unsure::JustStarted),
+            lost_its_data: result.unsure == Some(Unsure::LostItsData),
             behind: result.behind as u64,
             confirmed: confirmed.count as u64,
             confirmed_names: confirmed.names,
             assumed: assumed.count as u64,
             assumed_names: assumed.names,
+            not_seen: not_seen.into_iter().collect(),
             ..Reply::default()
         }
     }

@@ -36,8 +36,8 @@ impl ClusterService {
         caller.grant.permit_all(Right::Read)?;
         let Some(peers) = &self.peers else { return Ok(ListReplicasResponse::default()) };
         let counts = self.registry.inspect().counts();
-        let (is_current, timeout) =
-            (self.registry.is_current(), self.registry.settings().dead_timeout);
+        let is_current = self.registry.is_current();
+        let timeout = self.registry.settings().dead_timeout;
         let mut replicas = vec![Replica {
             streams: (counts.attached + counts.watchers) as u32,
             ..replica(peers.own(), if self.registry.is_stale() { "cut off" } else { "serving" })
@@ -45,13 +45,14 @@ impl ClusterService {
         for peer in peers.roll() {
             let state = match peer.heard_at.elapsed() {
                 _ if !is_current => "unknown",
+                _ if peers.is_earlier_run(&peer) => "earlier run",
                 silence if silence < SILENT_AFTER => "serving",
                 silence if silence < timeout => "silent",
                 _ => "lost",
             };
             replicas.push(replica(peer, state));
         }
-        replicas.sort_by(|a, b| a.name.cmp(&b.name));
+        replicas.sort_by(|a, b| (&a.name, a.silent_millis).cmp(&(&b.name, b.silent_millis)));
         Ok(ListReplicasResponse { replicas, storage_format: FORMAT })
     }
 }

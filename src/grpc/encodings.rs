@@ -45,8 +45,10 @@ impl Encodings {
         if let Some(encoded) = self.cache.get(&list.name, list.stamp) {
             return encoded;
         }
-        let (is_short, cache, list, encoder) =
-            (list.endpoints.len() <= SHORT, self.cache.clone(), list.clone(), encoder());
+        let is_short = list.endpoints.len() <= SHORT;
+        let cache = self.cache.clone();
+        let list = list.clone();
+        let encoder = encoder();
         let make = move || cache.get_or_make(&list.name, list.stamp, || encode(&list, encoder));
         if is_short { make() } else { Box::pin(self.queue.run(make)).await }
     }

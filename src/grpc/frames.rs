@@ -132,12 +132,12 @@ impl Frames {
         Ok(Framed(pieces.filter(|piece| !piece.is_empty()).collect()))
     }
 
-    /// Only a stream's first message has `pulse_millis`.
+    /// Frames one message for a watcher. Only a stream's first message has `pulse_millis`.
     pub fn update(
         self: &Arc<Self>,
         update: Update,
         pulse_millis: u32,
-    ) -> impl Future<Output = Result<Framed, Error>> + use<> {
+    ) -> impl Future<Output = Result<Framed, Error>> + Unpin + use<> {
         if let Some((last, framed)) = &*self.last.lock()
             && *last == update
             && pulse_millis == 0

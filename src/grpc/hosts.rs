@@ -37,7 +37,8 @@ impl HostService {
         caller: Caller,
         request: DrainHostRequest,
     ) -> Result<DrainHostResponse, Status> {
-        let (host, limit) = (Host::new(&request.host)?, limit(request.wait_millis)?);
+        let host = Host::new(&request.host)?;
+        let limit = limit(request.wait_millis)?;
         let changed =
             self.change(&caller, Command::DrainHost(host.clone()), &request.reason).await?;
         let keys = self.registry.inspect().on_host(&host).await;

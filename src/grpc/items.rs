@@ -3,18 +3,20 @@
 use crate::{
     model::{
         AppKey, Drain, Entry, Field, Host, InstanceId, Invalid, Labels, ManualList, Overrides,
-        Record, Registration, Remark, Scope, Status, Via, WallTime, Weight, seconds,
+        Patience, Record, Registration, Remark, Scope, Status, Via, WallTime, Weight, seconds,
     },
     proto::Item,
 };
 
 fn item(kind: &str, app: &AppKey, address: &str) -> Item {
-    let (group, appname) = (app.group().into(), app.appname().into());
+    let group = app.group().into();
+    let appname = app.appname().into();
     Item { kind: kind.into(), group, appname, address: address.into(), ..Item::default() }
 }
 
 fn with_remark(remark: &Remark, item: Item) -> Item {
-    let (reason, token_name) = (remark.reason().into(), remark.token_name().into());
+    let reason = remark.reason().into();
+    let token_name = remark.token_name().into();
     Item { reason, token_name, caller: remark.caller().into(), ..item }
 }
 
@@ -31,6 +33,7 @@ pub fn to_item(entry: Entry) -> Option<Item> {
             labels: record.labels.to_map(),
             weight: record.weight.unless_default(),
             ttl_seconds: record.ttl_seconds,
+            suspect_after_seconds: record.patience.stored(),
             status: if record.status == Status::Serving { "" } else { record.status.into() }.into(),
             instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
             registered_at: record.registered_at.text(),
@@ -54,7 +57,7 @@ pub fn to_item(entry: Entry) -> Option<Item> {
                 Item { kind: "host-drain".into(), host: host.to_string(), ..Item::default() };
             Some(with_remark(&drain.remark, item))
         }
-        Entry::Tombstone(..) | Entry::Events(..) => None,
+        Entry::Tombstone(..) | Entry::Watcher(..) | Entry::Events(..) => None,
     }
 }
 
@@ -67,6 +70,7 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
                 labels: Labels::new(Field::Labels, &item.labels)?,
                 weight: Weight::new(item.weight)?.unwrap_or_default(),
                 ttl_seconds: seconds(Field::TtlSeconds, item.ttl_seconds)?,
+                patience: Patience::from_stored(item.suspect_after_seconds)?,
                 id: InstanceId::new(&item.instance_id)?,
                 status: Status::parse(&item.status)?.unwrap_or_default(),
                 ..Registration::new(app()?.instance(&item.address)?, Via::Import, None)
@@ -79,8 +83,8 @@ pub fn to_entry(item: &Item) -> Result<Entry, Invalid> {
         }
         "drain" => Ok(Entry::Drain(app()?.instance(&item.address)?, drain()?)),
         "settings" => {
-            let (weight, labels) =
-                (Weight::new(item.weight)?, Labels::new(Field::Labels, &item.labels)?);
+            let weight = Weight::new(item.weight)?;
+            let labels = Labels::new(Field::Labels, &item.labels)?;
             Ok(Entry::Overrides(
                 app()?.instance(&item.address)?,
                 Overrides::new(weight, labels, remark(item)?)?,

@@ -12,6 +12,7 @@ mod health;
 mod hosts;
 mod items;
 mod linger;
+mod marks;
 mod open;
 mod pages;
 mod path;
@@ -45,8 +46,7 @@ use tonic::{Code, Status, body::Body};
 #[cfg(test)]
 pub use self::encodings::{Encoder, Encodings};
 pub use self::{
-    admin::Listener, health::Health, path::has_forwarding_header, request::Caller,
-    routes::Services, status::code_name,
+    admin::Listener, health::Health, path::has_forwarding_header, request::Caller, routes::Services,
 };
 use self::{
     admin::{BackupService, ReadService, SteeringService},
@@ -68,6 +68,7 @@ use crate::{
     auth::{Auth, Grant},
     cluster::Peers,
     metrics::Metrics,
+    model::AdminView,
     net::{Calls, Io, Peer, Protocol, STREAMS_PER_CONNECTION, SinceLastRead, TrustedProxies},
     registry::Registry,
 };
@@ -80,6 +81,8 @@ pub struct Settings {
     pub listener: Listener,
     /// None on a server that is no replica.
     pub peers: Option<Arc<Peers>>,
+    /// None without an xxl-job admin.
+    pub admin: Option<Arc<dyn AdminView>>,
 }
 
 pub struct Grpc {
@@ -105,7 +108,7 @@ impl Grpc {
         let streams = Streams::new(settings.max_streams, registry.notices().clone());
         let Settings { attach_grace, ping_interval, .. } = *settings;
         // See `Peer::ended_it`.
-        let recently = (ping_interval / 2).min(Duration::from_secs(1));
+        let reset_window = (ping_interval / 2).min(Duration::from_secs(1));
         let frames = Arc::<Frames>::default();
         let instances =
             Arc::new(RegistryService { registry: registry.clone(), frames: frames.clone() });
@@ -115,27 +118,29 @@ impl Grpc {
             attaching: AttachService {
                 instances: instances.clone(),
                 streams: streams.clone(),
+                admin: settings.admin.clone(),
                 default_grace: attach_grace,
-                recently,
+                reset_window,
             },
             reads: ReadService {
                 registry: registry.clone(),
                 streams: streams.clone(),
                 listener: settings.listener,
+                admin: settings.admin.clone(),
             },
             steering: steering.clone(),
             backup: BackupService::new(registry.clone(), streams.clone()),
-            watching: WatchService::new(registry.clone(), streams.clone(), frames, recently),
+            watching: WatchService::new(registry.clone(), streams.clone(), frames, reset_window),
             xds: XdsService {
                 registry: registry.clone(),
                 streams: streams.clone(),
                 metrics: metrics.clone(),
                 encodings: Default::default(),
-                recently,
+                reset_window,
             },
             hosts: HostService { registry: registry.clone(), streams: streams.clone() },
             waiting: WaitService { registry: registry.clone(), streams, instances, steering },
-            search: SearchService(registry.clone()),
+            search: SearchService { registry: registry.clone(), admin: settings.admin.clone() },
             cluster: ClusterService { registry: registry.clone(), peers: settings.peers.clone() },
         };
         Self {
@@ -168,7 +173,7 @@ impl Grpc {
         let started = Instant::now();
         let result = self.call(rpc, request, peer).await;
         let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
-        self.metrics.call(rpc.into(), code_name(code), started.elapsed());
+        self.metrics.call(rpc.into(), code, started.elapsed());
         result
     }
 
@@ -186,8 +191,8 @@ impl Grpc {
         peer: Arc<Peer>,
     ) -> Result<http::Response<Body>, Status> {
         let (http::request::Parts { headers, .. }, body) = request.into_parts();
-        let (origin, deadline) =
-            (self.proxies.origin(peer.ip, &headers), request::deadline(&headers));
+        let origin = self.proxies.origin(peer.ip, &headers);
+        let deadline = request::deadline(&headers);
         let (grant, budget) = match rpc {
             Rpc::StreamAggregatedResources => {
                 (self.auth.bearer(&headers).ok(), &self.large_xds_requests)
@@ -219,7 +224,8 @@ impl hyper::service::Service<http::Request<Incoming>> for Session {
     type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
 
     fn call(&self, request: http::Request<Incoming>) -> Self::Future {
-        let (grpc, peer) = (self.0.clone(), self.1.clone());
+        let grpc = self.0.clone();
+        let peer = self.1.clone();
         Box::pin(async move {
             Ok(grpc
                 .answer(request, peer)

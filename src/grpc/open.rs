@@ -85,6 +85,10 @@ impl Open {
             return Err(Status::unimplemented("no such method"));
         };
         // The body keeps the place for as long as the stream lasts.
-        Ok(response.map(|body| Body::new(body.map_err(move |status| (&place, status).1))))
+        let keep_place = move |status| {
+            let _kept = &place;
+            status
+        };
+        Ok(response.map(|body| Body::new(body.map_err(keep_place))))
     }
 }

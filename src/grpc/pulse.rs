@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 const LONGEST: Duration = Duration::from_secs(10);
 
-/// The time between pulses, on a stream about instances that have this `timeout`. A client that
+/// The longest time between pulses, on a stream about instances that have this `timeout`. A client that
 /// misses them has most of the timeout left to find another replica.
 pub fn period(timeout: Duration) -> Duration {
     (timeout / 9).clamp(Duration::from_secs(1), LONGEST).min(timeout / 3)
@@ -24,7 +24,8 @@ pub fn pulsed<T, E>(
     mut messages: impl Stream<Item = Result<T, E>> + Unpin,
     period: Option<Duration>,
 ) -> impl Stream<Item = Result<Spoken<T>, E>> + Unpin {
-    let (mut timer, mut spoke_at) = (None, None);
+    let mut timer = None;
+    let mut spoke_at = None;
     stream::poll_fn(move |cx| {
         if let Poll::Ready(message) = messages.poll_next_unpin(cx) {
             spoke_at = period.map(|_| Instant::now());

@@ -17,7 +17,7 @@ use crate::{
         Registration, Renewal, Scope, Standing, Via, Weight, limits, seconds,
     },
     proto::*,
-    registry::{Command, Error, Outcome, Registry},
+    registry::{Command, Death, Error, Outcome, Registry},
 };
 
 pub struct RegistryService {
@@ -26,7 +26,7 @@ pub struct RegistryService {
 }
 
 impl RegistryService {
-    pub fn timeout(&self, request: &RegisterRequest) -> Duration {
+    fn timeout(&self, request: &RegisterRequest) -> Duration {
         self.registry.settings().timeout(request.ttl_seconds)
     }
 
@@ -123,8 +123,8 @@ impl RegistryService {
     ) -> Result<RenewResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
         caller.grant.permit_instance(Right::Register, &key)?;
-        let (id, status) =
-            (InstanceId::new(&request.instance_id)?, model::Status::parse(&request.status)?);
+        let id = InstanceId::new(&request.instance_id)?;
+        let status = model::Status::parse(&request.status)?;
         let renewal =
             Renewal { key: key.clone(), id, status, weight: Weight::new(request.weight)? };
         self.registry.change(Command::Renew(renewal)).await?;
@@ -145,7 +145,13 @@ impl RegistryService {
             (_, true) => Departure::Unhealthy,
             _ => Departure::Deregistered,
         };
-        let command = Command::Deregister(key, InstanceId::new(&request.instance_id)?, why);
+        let id = InstanceId::new(&request.instance_id)?;
+        if let Some(millis) = request.exited_after_millis {
+            let id =
+                id.clone().ok_or(Field::InstanceId.breaks("must name the process that exited"))?;
+            self.registry.tell_of(Death::by_exit(key.clone(), id, Duration::from_millis(millis)));
+        }
+        let command = Command::Deregister(key, id, why);
         let outcome = self.registry.change_with(command, caller.remark("")?).await?;
         Ok(DeregisterResponse { removed: outcome == Outcome::Removed })
     }
@@ -164,12 +170,13 @@ impl RegistryService {
         )?;
         let after = resume_after(&scope, &request.page_token)?;
         let max_apps = page_size(request.page_size, usize::MAX, usize::MAX);
-        let page = self.registry.list(scope, after, max_apps).await?;
         let seen = LastSeen::new(&request.last_epoch, request.last_revision);
+        let held_back = self.registry.holds_back(seen.as_ref(), &scope).await;
+        let page = self.registry.list(scope, after, max_apps).await?;
         let rest = ListGroupResponse {
             apps: Vec::new(),
             next_page_token: page.resume_after.as_ref().map_or("", AppKey::as_str).into(),
-            stale: page.as_of.stale || self.registry.holds_back(seen.as_ref()),
+            stale: page.as_of.stale || held_back,
             epoch: page.as_of.epoch.to_string(),
         };
         Ok(self.frames.lists(&page.lists, page.as_of.revision, &rest).await?)

@@ -88,7 +88,8 @@ impl<T: Into<Framed>> http_body::Body for Reply<T> {
                 None => break drop(trailers.insert(Status::GRPC_STATUS, 0.into())),
             }
         }
-        (self.later, self.ended) = (None, true);
+        self.later = None;
+        self.ended = true;
         Poll::Ready(Some(Ok(Frame::trailers(trailers))))
     }
 }

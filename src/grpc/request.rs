@@ -13,7 +13,10 @@ use tokio::{
 };
 use tonic::{Status, body::Body, metadata::MetadataValue};
 
-use super::{path::Path, reply::PREFIX};
+use super::{
+    path::{Ends, Path},
+    reply::PREFIX,
+};
 use crate::{
     auth::Grant,
     model::{Invalid, Remark, Scope, limits},
@@ -37,9 +40,12 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn path(&self, local_address: &str) -> Result<Path, Invalid> {
-        Path::of((self.peer.ip, self.peer.port).into(), self.forwarded, local_address)
+    pub fn path(&self, local_address: &str, server_address: &str) -> Result<Path, Invalid> {
+        let ends =
+            Ends { client: (self.peer.ip, self.peer.port).into(), server: self.peer.reached };
+        Path::of(ends, self.forwarded, local_address, server_address)
     }
+
     pub fn remark(&self, reason: &str) -> Result<Remark, Invalid> {
         Remark::new(reason, &self.grant.name(), Some(self.origin))
     }

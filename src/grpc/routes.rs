@@ -142,6 +142,8 @@ routes! {
         Unset => unary(steering.unset),
         Pin => unary(steering.pin),
         Unpin => unary(steering.unpin),
+        Retire => unary(steering.retire),
+        PreviewDrain => unary(steering.preview_drain),
         Export => streaming(backup.export),
         Import => unary(backup.import),
     }

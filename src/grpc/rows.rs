@@ -2,7 +2,7 @@
 
 use super::xds;
 use crate::{
-    model::{self, InstanceId, InstanceKey, Overrides, Weight},
+    model::{self, AdminView, InstanceId, InstanceKey, Overrides, Weight},
     notices,
     proto::{App, Event, Instance, Notice, Period, Settings},
     registry::{self, AppSummary, Details},
@@ -31,6 +31,15 @@ fn settings(Overrides { weight, labels, remark, .. }: Overrides) -> Settings {
     }
 }
 
+pub fn instance_beside_admin(details: Details, admin: Option<&dyn AdminView>) -> Instance {
+    let Some(admin) = admin else { return instance(details) };
+    Instance {
+        running_jobs: admin.running_on(&details.key).map(|count| count as u32),
+        admin_has_no_group: admin.has_no_group_for(&details.key),
+        ..instance(details)
+    }
+}
+
 pub fn instance(details: Details) -> Instance {
     let known = Instance {
         group: details.key.group().into(),
@@ -45,6 +54,8 @@ pub fn instance(details: Details) -> Instance {
         drained_host: details.drained_host.map(|host| host.to_string()).unwrap_or_default(),
         drained_alone: details.drained_alone,
         overdue: details.overdue,
+        ejected_by: details.ejected.unwrap_or_default().by,
+        schedulers: details.ejected.unwrap_or_default().of,
         share: details.share,
         weight: details.attributes.weight.get(),
         settings: details.overrides.map(settings),
@@ -61,13 +72,15 @@ pub fn instance(details: Details) -> Instance {
         status: <&str>::from(record.status).into(),
         via: <&str>::from(record.via).into(),
         peer: record.peer.map(|ip| ip.to_string()).unwrap_or_default(),
+        workers: record.holders().len() as u32,
         instance_id: record.id.as_ref().map_or("", InstanceId::as_str).into(),
         ..known
     }
 }
 
 pub fn event(event: &model::Event) -> Event {
-    let ((group, appname, address), (kind, reason)) = (event.names(), event.words());
+    let (group, appname, address) = event.names();
+    let (kind, reason) = event.words();
     Event {
         time: event.time.text(),
         group: group.into(),
@@ -80,14 +93,15 @@ pub fn event(event: &model::Event) -> Event {
         operator_reason: event.remark.reason().into(),
         token_name: event.remark.token_name().into(),
         caller: event.remark.caller().into(),
+        settings: event.settings.as_deref().unwrap_or_default().into(),
     }
 }
 
 pub fn period(period: registry::Period) -> Period {
-    let registry::Period { start, length, joins, crashes, drains } = period;
+    let registry::Period { start, length, joins, stops, crashes, drains } = period;
     let [listed, least, most] =
         length.map_or([None; 3], |it| [it.at_end, it.least, it.most].map(Some));
-    Period { time: start.text(), listed, least, most, joins, crashes, drains }
+    Period { time: start.text(), listed, least, most, joins, stops, crashes, drains }
 }
 
 pub fn notice(notices::Notice { kind, subject, cause }: notices::Notice) -> Notice {

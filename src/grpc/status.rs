@@ -33,10 +33,14 @@ impl From<Error> for Status {
             Error::Invalid(_) => Code::InvalidArgument,
             Error::Unknown(_) | Error::NotRegistered => Code::NotFound,
             Error::Full(_) | Error::TooManyDetails(_) => Code::ResourceExhausted,
-            Error::Deregistered | Error::Replaced => Code::FailedPrecondition,
+            Error::Deregistered
+            | Error::Replaced
+            | Error::HasInstances(..)
+            | Error::HasManualList(_) => Code::FailedPrecondition,
             Error::Behind | Error::Reattached | Error::Reloaded | Error::Contended => Code::Aborted,
             Error::Lapsed
             | Error::Unproven
+            | Error::Repaced
             | Error::Stale
             | Error::ShuttingDown
             | Error::Store(_) => Code::Unavailable,
@@ -59,27 +63,4 @@ impl From<Denied> for Status {
         };
         Self::new(code, denied.to_string())
     }
-}
-
-/// The name that gRPC's specification gives a code.
-pub fn code_name(code: Code) -> &'static str {
-    [
-        "OK",
-        "CANCELLED",
-        "UNKNOWN",
-        "INVALID_ARGUMENT",
-        "DEADLINE_EXCEEDED",
-        "NOT_FOUND",
-        "ALREADY_EXISTS",
-        "PERMISSION_DENIED",
-        "RESOURCE_EXHAUSTED",
-        "FAILED_PRECONDITION",
-        "ABORTED",
-        "OUT_OF_RANGE",
-        "UNIMPLEMENTED",
-        "INTERNAL",
-        "UNAVAILABLE",
-        "DATA_LOSS",
-        "UNAUTHENTICATED",
-    ][code as usize]
 }

@@ -86,7 +86,16 @@ impl Place {
         self,
         items: impl Stream<Item = Result<T, Error>> + Send + Unpin + 'static,
     ) -> Messages<T> {
-        let (mut over, mut woken) = (Box::pin(self.grant.over()), Waker::noop().clone());
+        self.fill_unboxed(items).boxed()
+    }
+
+    /// For a caller that wraps the stream further. Each box is a cache miss for each message.
+    pub fn fill_unboxed<T, S: Stream<Item = Result<T, Error>> + Unpin>(
+        self,
+        items: S,
+    ) -> impl Stream<Item = Result<T, Status>> + Unpin + use<T, S> {
+        let mut over = Box::pin(self.grant.over());
+        let mut woken = Waker::noop().clone();
         let mut deadline = self.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         let mut open = Some((self, items));
         stream::poll_fn(move |cx| {
@@ -108,6 +117,5 @@ impl Place {
             }
             Poll::Ready(item)
         })
-        .boxed()
     }
 }

@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use tonic::Status;
 
-use super::{admin::SteeringService, registry::RegistryService, request::Caller, streams::Streams};
+use super::{
+    admin::SteeringService, marks, registry::RegistryService, request::Caller, streams::Streams,
+};
 use crate::{
     auth::Right,
     model::{
@@ -14,7 +16,7 @@ use crate::{
         ChangeResponse, DeregisterAndWaitRequest, DrainAndWaitRequest, StopAndWaitRequest,
         WaitRequest, WaitResponse, WaitResult, Watcher,
     },
-    registry::{Command, Outcome, Registry, Waited},
+    registry::{Command, Outcome, Registry, Unsure, Waited},
 };
 
 /// It is long enough for an xxl-job admin's sweep.
@@ -64,8 +66,12 @@ pub async fn run_wait(
         confirmed_names: waited.done.confirmed.names,
         watchers_assumed: waited.done.assumed.count as u32,
         assumed_names: waited.done.assumed.names,
-        restarted: waited.restarted,
-        waiting_for_xxl_admin: waited.watchers.iter().any(crate::xxl::is_admin),
+        watchers_given_up: waited.done.given_up.count as u32,
+        given_up_names: waited.done.given_up.names,
+        not_seen: waited.done.not_seen.into_iter().collect(),
+        restarted: waited.unsure.is_some(),
+        lost_data: waited.unsure == Some(Unsure::LostItsData),
+        waiting_for_xxl_admin: waited.watchers.iter().any(WatcherInfo::is_xxl_admin),
         still_listed: waited.still_listed.map_or("", Into::into).into(),
         behind: (waited.behind + waited.silent_servers.len()) as u32,
         watchers: waited.watchers.into_iter().map(watcher).collect(),
@@ -86,12 +92,15 @@ impl WaitService {
         caller: Caller,
         request: DeregisterAndWaitRequest,
     ) -> Result<WaitResponse, Status> {
-        let (instance, limit) = (request.instance.unwrap_or_default(), limit(request.wait_millis)?);
+        let instance = request.instance.unwrap_or_default();
+        let limit = limit(request.wait_millis)?;
         let key = InstanceKey::new(&instance.group, &instance.appname, &instance.address)?;
+        let id = InstanceId::new(&instance.instance_id)?;
         let changed = self.instances.deregister(caller.clone(), instance).await?.removed;
+        marks::show(&self.registry, request.last_mark).await;
         Ok(WaitResponse {
             changed,
-            wait: Some(self.wait_for(&caller, &key, limit).await?),
+            wait: Some(self.wait_to_leave(&caller, &key, &id, limit).await?),
             emptied: false,
         })
     }
@@ -102,11 +111,15 @@ impl WaitService {
         request: StopAndWaitRequest,
     ) -> Result<WaitResponse, Status> {
         let key = InstanceKey::new(&request.group, &request.appname, &request.address)?;
-        let (id, limit) = (InstanceId::new(&request.instance_id)?, limit(request.wait_millis)?);
+        let id = InstanceId::new(&request.instance_id)?;
+        let limit = limit(request.wait_millis)?;
         caller.grant.permit_instance(Right::Register, &key)?;
-        let outcome =
-            self.registry.change_with(Command::Stop(key.clone(), id), caller.remark("")?).await?;
-        let wait = Some(self.wait_for(&caller, &key, limit).await?);
+        marks::show(&self.registry, request.last_mark).await;
+        let outcome = self
+            .registry
+            .change_with(Command::Stop(key.clone(), id.clone()), caller.remark("")?)
+            .await?;
+        let wait = Some(self.wait_to_leave(&caller, &key, &id, limit).await?);
         Ok(WaitResponse { changed: outcome != Outcome::Unchanged, wait, emptied: false })
     }
 
@@ -115,7 +128,8 @@ impl WaitService {
         caller: Caller,
         request: DrainAndWaitRequest,
     ) -> Result<WaitResponse, Status> {
-        let (instance, limit) = (request.instance.unwrap_or_default(), limit(request.wait_millis)?);
+        let instance = request.instance.unwrap_or_default();
+        let limit = limit(request.wait_millis)?;
         let key = InstanceKey::new(
             Scope::group_or_default(&instance.group),
             &instance.appname,
@@ -132,23 +146,36 @@ impl WaitService {
 
     pub async fn wait(&self, caller: Caller, request: WaitRequest) -> Result<WaitResult, Status> {
         let WaitRequest { group, appname, address, host, wait_millis } = request;
-        let (awaited, limit) = (
-            if host.is_empty() {
-                let key = InstanceKey::new(Scope::group_or_default(&group), &appname, &address)?;
-                caller.grant.permit_instance(Right::Read, &key)?;
-                Awaited::Address(key)
-            } else {
-                Field::Address.check(address.is_empty(), "must not be given beside a host")?;
-                caller.grant.permit_all(Right::Read)?;
-                Awaited::Host(Host::new(&host)?)
-            },
-            limit(wait_millis)?,
-        );
+        let awaited = if host.is_empty() {
+            let key = InstanceKey::new(Scope::group_or_default(&group), &appname, &address)?;
+            caller.grant.permit_instance(Right::Read, &key)?;
+            Awaited::Address(key)
+        } else {
+            Field::Address.check(address.is_empty(), "must not be given beside a host")?;
+            caller.grant.permit_all(Right::Read)?;
+            Awaited::Host(Host::new(&host)?)
+        };
+        let limit = limit(wait_millis)?;
         // The change may have been made at another replica.
         if !self.registry.inspect().catch_up().await {
             return Err(Status::unavailable("this replica is cut off from etcd"));
         }
         run_wait(&self.streams, &caller, self.registry.waits().wait(&awaited, limit)).await
+    }
+
+    /// A worker may go at once while another serves at its address.
+    async fn wait_to_leave(
+        &self,
+        caller: &Caller,
+        key: &InstanceKey,
+        id: &Option<InstanceId>,
+        limit: Duration,
+    ) -> Result<WaitResult, Status> {
+        let result = self.wait_for(caller, key, limit).await?;
+        Ok(match self.registry.is_served_by_others(key, id) {
+            true => WaitResult { done: true, ..WaitResult::default() },
+            false => result,
+        })
     }
 
     async fn wait_for(
@@ -162,11 +189,14 @@ impl WaitService {
             run_wait(&self.streams, caller, self.registry.waits().wait(&awaited, limit)).await?;
         Ok(match caller.grant.permit_instance(Right::Read, key) {
             Ok(()) => result,
-            Err(_) => {
-                let (watchers, silent_replicas, confirmed_names, assumed_names) =
-                    Default::default();
-                WaitResult { watchers, silent_replicas, confirmed_names, assumed_names, ..result }
-            }
+            Err(_) => WaitResult {
+                watchers: Vec::new(),
+                silent_replicas: Vec::new(),
+                confirmed_names: Vec::new(),
+                assumed_names: Vec::new(),
+                given_up_names: Vec::new(),
+                ..result
+            },
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
@@ -11,6 +11,7 @@ use super::{
     frames::Frames,
     linger::Linger,
     pages::{pair_in_token, token_of_pair},
+    path::Path,
     pulse::{self, Spoken, pulsed},
     registry::narrowed,
     reply::{Framed, Messages},
@@ -20,17 +21,17 @@ use super::{
 };
 use crate::{
     auth::Right,
-    model::{Field, InstanceKey, LastSeen, limits, watcher_name, watcher_problem},
+    model::{Field, InstanceKey, Invalid, LastSeen, limits, watcher_name, watcher_problem},
     proto::*,
-    registry::{Form, Profile, Registry, Reporter, Watch},
+    registry::{Ejector, Form, Profile, Registry, Reporter, Watch},
 };
 
 pub struct WatchService {
     registry: Arc<Registry>,
     streams: Streams,
     frames: Arc<Frames>,
-    /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
-    recently: Duration,
+    /// A stream that is dropped this soon after a read from its connection was reset by the client.
+    reset_window: Duration,
 }
 
 fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Status> {
@@ -46,25 +47,35 @@ fn profile(caller: &Caller, request: &WatchGroupRequest) -> Result<Profile, Stat
     })
 }
 
+fn keys<Keys: FromIterator<InstanceKey>>(
+    field: Field,
+    max: usize,
+    group: &str,
+    addresses: &[HeldAddress],
+) -> Result<Keys, Invalid> {
+    field.check(addresses.len() <= max, format_args!("must hold at most {max} entries"))?;
+    addresses.iter().map(|one| InstanceKey::new(group, &one.appname, &one.address)).collect()
+}
+
 /// Passes reports on until the client sends no more. True if it has said that it is leaving.
 async fn take_reports(
     requests: &mut Requests,
     reporter: &Reporter,
+    mut ejector: Ejector,
     group: &str,
 ) -> Result<bool, Status> {
     let mut last_problem = String::new();
-    while let Some(FollowRequest { applied, held, leaving, problem, .. }) = requests.next().await? {
-        if leaving {
+    while let Some(report) = requests.next::<FollowRequest>().await? {
+        if report.leaving {
             return Ok(true);
         }
-        if problem != last_problem {
-            reporter.set_problem(&watcher_problem(&problem)?);
-            last_problem = problem;
+        if report.problem != last_problem {
+            reporter.set_problem(&watcher_problem(&report.problem)?);
+            last_problem = report.problem;
         }
-        let max = limits::BATCH;
-        Field::Held.check(held.len() <= max, format_args!("must hold at most {max} entries"))?;
-        let keys = held.iter().map(|held| InstanceKey::new(group, &held.appname, &held.address));
-        reporter.report(applied, &keys.collect::<Result<Vec<_>, _>>()?);
+        let held: Vec<_> = keys(Field::Held, limits::BATCH, group, &report.held)?;
+        reporter.report(report.applied, &held);
+        ejector.report(keys(Field::Ejected, limits::EJECTED, group, &report.ejected)?);
     }
     Ok(false)
 }
@@ -74,15 +85,22 @@ impl WatchService {
         registry: Arc<Registry>,
         streams: Streams,
         frames: Arc<Frames>,
-        recently: Duration,
+        reset_window: Duration,
     ) -> Self {
-        Self { registry, streams, frames, recently }
+        Self { registry, streams, frames, reset_window }
     }
 
-    fn messages(&self, watch: Watch, pulses: bool, place: Place) -> Messages<Framed> {
+    fn messages(
+        &self,
+        watch: Watch,
+        pulses: bool,
+        place: Place,
+    ) -> impl Stream<Item = Result<Framed, Status>> + Unpin + use<> {
         let reporter = watch.reporter();
-        let period = pulses.then(|| pulse::period(self.registry.settings().dead_timeout));
-        let (frames, mut untold) = (self.frames.clone(), period);
+        let longest = pulse::period(self.registry.settings().dead_timeout);
+        let period = pulses.then(|| self.registry.pace().min(longest));
+        let frames = self.frames.clone();
+        let mut untold = period;
         let messages = watch.converted(move |update| {
             let pulse_millis = untold.take().unwrap_or_default().as_millis() as u32;
             let flags = (update.synced, update.stale);
@@ -90,9 +108,10 @@ impl WatchService {
                 .update(update, pulse_millis)
                 .map(move |framed| framed.map(|framed| (framed, flags)))
         });
-        let (mut synced, mut stale) = (false, false);
-        let messages = Box::pin(messages.map(Result::flatten));
-        place.fill(pulsed(messages, period).map_ok(move |spoken| match spoken {
+        let mut synced = false;
+        let mut stale = false;
+        let messages = messages.map(Result::flatten);
+        place.fill_unboxed(pulsed(messages, period).map_ok(move |spoken| match spoken {
             Spoken::Message((framed, flags)) => {
                 (synced, stale) = flags;
                 framed
@@ -109,11 +128,18 @@ impl WatchService {
         caller: Caller,
         request: WatchGroupRequest,
     ) -> Result<Messages<Framed>, Status> {
-        let (profile, path) = (profile(&caller, &request)?, caller.path(&request.local_address)?);
+        let profile = profile(&caller, &request)?;
+        let path = caller.path(&request.local_address, &request.server_address)?;
         let place = self.streams.admit(&caller)?;
         caller.peer.watches(self.registry.settings().dead_timeout);
         let watch = self.registry.watch(profile).await;
-        let linger = Linger::new(watch.reporter(), place.room(), (caller, path), self.recently);
+        let linger = Linger::new(
+            &self.registry,
+            watch.reporter(),
+            place.room(),
+            (caller, path),
+            self.reset_window,
+        );
         Ok(linger.around(self.messages(watch, request.pulses, place)).boxed())
     }
 
@@ -123,27 +149,42 @@ impl WatchService {
         (first, mut requests): (FollowRequest, Requests),
     ) -> Result<Messages<Framed>, Status> {
         let request = first.watch.unwrap_or_default();
-        let succession = (first.watcher_id != 0).then_some((first.watcher_id, first.attempt));
+        // A watcher with no id cannot be recognised when it reconnects. It gets a random one, since it
+        // must still be stored.
+        let number = if first.watcher_id == 0 { fastrand::u64(1..) } else { first.watcher_id };
+        let succession = Some((number, first.attempt));
         let profile = Profile { confirms: true, succession, ..profile(&caller, &request)? };
-        let (group, path) = (profile.scope.group.clone(), caller.path(&request.local_address)?);
+        let group = profile.scope.group.clone();
+        let path = caller.path(&request.local_address, &request.server_address)?;
         let place = self.streams.admit(&caller)?;
         let watch = self.registry.watch(profile).await;
         let reporter = watch.reporter();
-        let linger = Linger::new(reporter.clone(), place.room(), (caller, path), self.recently);
+        let ejector = watch.ejector();
+        let mut linger = Linger::new(
+            &self.registry,
+            reporter.clone(),
+            place.room(),
+            (caller, path),
+            self.reset_window,
+        );
+        // A proxy that adds no header closes the stream too, when it goes down.
+        if path == Path::Unknown {
+            linger.distrust_its_end();
+        }
         let linger = Arc::new(Mutex::new(linger));
 
         // Reports are read by a task of their own, so that they count while the stream is stalled.
         let of_reports = linger.clone();
         let reports = tokio::spawn(async move {
-            if !take_reports(&mut requests, &reporter, &group).await? {
+            if !take_reports(&mut requests, &reporter, ejector, &group).await? {
                 std::future::pending::<()>().await;
             }
             of_reports.lock().leave();
             Ok::<_, Status>(())
         });
         let messages = self.messages(watch, request.pulses, place);
-        let messages = messages.inspect_err(move |_| linger.lock().ended_by_server());
-        let state = (messages, AbortOnDropHandle::new(reports));
+        let messages = messages.inspect_err(move |_| linger.lock().distrust_its_end());
+        let state = (messages.boxed(), AbortOnDropHandle::new(reports));
         let messages = stream::unfold(state, async |(mut messages, mut reports)| {
             let next = tokio::select! {
                 message = messages.next() => message?,
@@ -163,10 +204,8 @@ impl WatchService {
         let scope = (!request.all_groups)
             .then(|| caller.scope(&request.group, &request.appname))
             .transpose()?;
-        let (visible, cursor) = (
-            (scope.as_ref(), &caller.grant.apps),
-            pair_in_token(&request.page_token)?.unwrap_or_default(),
-        );
+        let visible = (scope.as_ref(), &caller.grant.apps);
+        let cursor = pair_in_token(&request.page_token)?.unwrap_or_default();
         let page = self.registry.waits().watchers(visible, request.only_lagging, cursor).await;
         Ok(ListWatchersResponse {
             next_page_token: token_of_pair(page.next),

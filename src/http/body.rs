@@ -11,7 +11,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes, Refusal> {
     read_body_if(body, limit, |_| Ok(())).await
 }
 
-/// As [`read_body`], and `admit` is asked before so many more bytes are kept.
+/// Like [`read_body`], but asks `admit` with a number of bytes before it keeps them.
 pub async fn read_body_if<E: From<Refusal>>(
     mut body: Body,
     limit: usize,

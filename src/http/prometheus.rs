@@ -36,11 +36,15 @@ pub async fn metrics(
     let (lengths, left_out) = app.registry.inspect().list_lengths(app.app_series).await;
     let text = app.metrics.render(
         &lengths,
+        &app.registry.inspect().retired().await,
         &[
             ("apps_without_series", "Apps past --max-app-series", left_out),
             ("instances", "Registered instances", counts.instances),
             ("instances_unhealthy", "Those of them that fail their checks", counts.unhealthy),
             ("instances_stopping", "Those of them that are finishing their jobs", counts.stopping),
+            ("instances_suspect", "Those of them whose pulses have stopped", counts.suspect),
+            ("instances_spared", "The suspects that a silent majority keeps listed", counts.spared),
+            ("addresses_ejected", "Addresses that some scheduler has ejected", counts.ejected),
             ("apps", "Known apps", counts.apps),
             ("drains", "Drained addresses", counts.drains),
             ("host_drains", "Drained hosts", counts.host_drains),
@@ -77,7 +81,8 @@ pub async fn discovery(
 ) -> Result<impl IntoResponse, Refusal> {
     let scope = app.auth.bearer(&headers)?.narrow(Scope::new(&wanted.group, &wanted.app)?)?;
     let pages = stream::unfold(Some(None), move |after| {
-        let (app, scope) = (app.clone(), scope.clone());
+        let app = app.clone();
+        let scope = scope.clone();
         async move {
             let (rows, last) = app
                 .registry

@@ -7,7 +7,7 @@ use axum::{
 };
 use tonic::{Code, Status};
 
-use crate::{auth::Denied, grpc::code_name, model::Invalid, registry};
+use crate::{auth::Denied, metrics::code_name, model::Invalid, registry};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -74,6 +74,7 @@ impl Refusal {
             (_, Code::Unauthenticated) => StatusCode::UNAUTHORIZED,
             (_, Code::PermissionDenied) => StatusCode::FORBIDDEN,
             (_, Code::NotFound) => StatusCode::NOT_FOUND,
+            (_, Code::FailedPrecondition) => StatusCode::CONFLICT,
             (_, Code::ResourceExhausted) => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         }

@@ -52,7 +52,8 @@ pub enum Depth {
 }
 
 impl Depth {
-    /// The attributes as such a reader has them: the defaults stand for what it is not told.
+    /// Returns the attributes that a reader of this depth sees. The parts that it is not told have
+    /// their defaults.
     pub fn of(self, attributes: &Attributes) -> Attributes {
         match self {
             Self::Addresses => Attributes::default(),
@@ -75,7 +76,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// At least what its attributes add to a message, with the address that they repeat.
+    /// An upper bound on the bytes that its attributes add to a message, where the address is repeated.
     pub fn detail_bytes(&self) -> usize {
         let labels = &self.attributes.labels;
         8 + self.key.list_bytes() + labels.bytes() + 8 * labels.pairs().count()

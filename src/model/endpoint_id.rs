@@ -9,7 +9,8 @@ use crate::address::Target;
 pub struct EndpointId(Box<str>);
 
 fn canonical(key: &InstanceKey) -> Option<String> {
-    let (port, host) = (Target::parse(key.address())?.port()?, Host::of(key)?);
+    let port = Target::parse(key.address())?.port()?;
+    let host = Host::of(key)?;
     let rest = key.address().split_once("://").map_or(key.address(), |(_, rest)| rest);
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
     let user = &authority[..authority.rfind('@').map_or(0, |at| at + 1)];
@@ -26,7 +27,8 @@ impl EndpointId {
         Self(canonical(key).map_or_else(|| key.as_str().into(), Into::into))
     }
 
-    /// The keys that nearly every executor would have for it. `key` is any of its spellings.
+    /// Returns the common spellings of this endpoint, as instance keys. `key` may be any spelling of
+    /// it.
     pub fn usual_spellings(&self, key: &InstanceKey) -> [String; 3] {
         let (app, address) = self.0.split_at(key.app_str().len() + 1);
         [self.0.to_string(), format!("{app}http://{address}"), format!("{app}http://{address}/")]

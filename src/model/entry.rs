@@ -7,11 +7,12 @@ use super::{
     overrides::Overrides,
     record::Record,
     remark::Remark,
+    watcher::WatcherRecord,
 };
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Drain {
-    /// The whole hours for which what is drained has been absent.
+    /// How many whole hours the drained address or host has been absent.
     pub hours: u32,
     pub remark: Remark,
 }
@@ -26,6 +27,8 @@ pub enum Entry {
     Pin(AppKey, ManualList, Remark),
     /// A deregistered id, with its instance's `ttl_seconds`.
     Tombstone(InstanceKey, InstanceId, u32),
+    /// A confirming watcher, under the id that it has chosen.
+    Watcher(u64, WatcherRecord),
     /// A numbered page of events.
     Events(u64, Vec<Event>),
 }
@@ -39,6 +42,7 @@ pub enum Key {
     HostDrain(Host),
     Pin(AppKey),
     Tombstone(InstanceKey, InstanceId),
+    Watcher(u64),
     Events(u64),
 }
 
@@ -48,7 +52,7 @@ impl Key {
         match self {
             Self::Instance(key) | Self::Drain(key) | Self::Overrides(key) => Some(key.app_str()),
             Self::Pin(app) => Some(app.as_str()),
-            Self::HostDrain(_) | Self::Tombstone(..) | Self::Events(_) => None,
+            Self::HostDrain(_) | Self::Tombstone(..) | Self::Watcher(_) | Self::Events(_) => None,
         }
     }
 
@@ -73,6 +77,7 @@ impl Entry {
             Self::HostDrain(host, _) => Key::HostDrain(host.clone()),
             Self::Pin(app, ..) => Key::Pin(app.clone()),
             Self::Tombstone(key, id, _) => Key::Tombstone(key.clone(), id.clone()),
+            Self::Watcher(id, _) => Key::Watcher(*id),
             Self::Events(page, _) => Key::Events(*page),
         }
     }

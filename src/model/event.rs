@@ -1,12 +1,13 @@
 //! Joins, departures and operator actions.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use super::{
     host::Host,
     names::{AppKey, InstanceKey},
-    record::{Status, Via},
+    record::Via,
     remark::Remark,
+    status::Status,
     time::WallTime,
 };
 
@@ -37,12 +38,20 @@ pub enum EventKind {
     Left(Departure),
     /// Its status has changed to this.
     Became(Status),
+    /// It has become a suspect, or has been taken off the list or put back while it was one.
+    Suspected {
+        listed: bool,
+    },
+    /// A suspect has been heard from.
+    Heard,
     Drained(By),
     Undrained,
     /// The drained instance has been absent for a day.
     DrainForgotten,
     Pinned(By),
     Unpinned,
+    /// An operator has said that the app is meant to be gone.
+    Retired,
     /// An operator's weight or labels.
     Set(By),
     Unset,
@@ -73,6 +82,9 @@ impl EventKind {
             Self::Joined(via) => ("joined", via.into()),
             Self::Left(departure) => ("left", departure.into()),
             Self::Became(status) => ("status", status.into()),
+            Self::Suspected { listed: true } => ("suspect", "listed"),
+            Self::Suspected { listed: false } => ("suspect", "unlisted"),
+            Self::Heard => ("heard", "again"),
             Self::Drained(by) => ("drained", by.into()),
             Self::Undrained => ("undrained", By::Operator.into()),
             Self::DrainForgotten => ("undrained", "forgotten"),
@@ -83,6 +95,7 @@ impl EventKind {
             Self::OverridesForgotten => ("unset", "forgotten"),
             Self::Pinned(by) => ("pinned", by.into()),
             Self::Unpinned => ("unpinned", By::Operator.into()),
+            Self::Retired => ("retired", By::Operator.into()),
         }
     }
 }
@@ -103,14 +116,23 @@ pub struct Event {
     /// These two are set for a departure, if they are known.
     pub last_heartbeat: WallTime,
     pub peer: Option<IpAddr>,
-    /// Set for what a caller did to a list, other than join it.
+    /// Who caused the event, and why. It is blank for a join, and for what the registry does by itself.
     pub remark: Remark,
+    /// For an operator's settings: the parts that were set, or taken away.
+    pub settings: Option<Arc<str>>,
 }
 
 impl Event {
     pub fn new(time: WallTime, kind: EventKind, subject: Subject) -> Self {
-        let (last_heartbeat, peer, remark) = Default::default();
-        Self { time, kind, subject, last_heartbeat, peer, remark }
+        Self {
+            time,
+            kind,
+            subject,
+            last_heartbeat: WallTime::default(),
+            peer: None,
+            remark: Remark::default(),
+            settings: None,
+        }
     }
 
     pub fn of_app(time: WallTime, kind: EventKind, app: AppKey) -> Self {

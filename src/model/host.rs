@@ -17,7 +17,8 @@ pub struct Host(ArcStr);
 
 impl Host {
     pub fn new(text: &str) -> Result<Self, Invalid> {
-        let (text, max) = (text.trim().trim_matches(['[', ']']), limits::ADDRESS_BYTES);
+        let text = text.trim().trim_matches(['[', ']']);
+        let max = limits::ADDRESS_BYTES;
         Field::Host
             .check(address::is_host(text), "must be a host name or an IP address, with no port")?;
         let host = Self::canonical(text);

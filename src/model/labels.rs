@@ -23,11 +23,13 @@ impl Labels {
         field: Field,
         pairs: impl ExactSizeIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Self, Invalid> {
-        let (count, bytes) = (limits::LABELS, limits::LABEL_BYTES);
+        let count = limits::LABELS;
+        let bytes = limits::LABEL_BYTES;
         field.check(pairs.len() <= count, format_args!("must have at most {count} entries"))?;
         let mut trimmed = BTreeMap::new();
         for (name, value) in pairs {
-            let (name, value) = (name.trim(), value.trim());
+            let name = name.trim();
+            let value = value.trim();
             field.check(!name.is_empty(), "must not have a blank name")?;
             field.check_printable(name)?;
             field.check_printable(value)?;
@@ -46,7 +48,7 @@ impl Labels {
         Self(lines.collect::<String>().into())
     }
 
-    /// These and those of `top`, whose value counts where both have a label.
+    /// Merges these labels with `top`. Where both have a label, the value in `top` wins.
     pub fn overlaid(&self, top: &Self) -> Self {
         if top.is_empty() {
             return self.clone();

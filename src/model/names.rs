@@ -51,12 +51,12 @@ pub(super) fn optional_text(field: Field, text: &str, max: usize) -> Result<Stri
     Ok(if text.trim().is_empty() { String::new() } else { name(field, text, max)?.into() })
 }
 
-/// What an operator is looking for.
+/// Checks the text of an operator's search.
 pub fn search_text(text: &str) -> Result<&str, Invalid> {
     name(Field::Text, text, limits::ADDRESS_BYTES)
 }
 
-/// It may be blank.
+/// Checks a watcher's name, which may be blank.
 pub fn watcher_name(text: &str) -> Result<String, Invalid> {
     optional_text(Field::Name, text, limits::NAME_BYTES)
 }

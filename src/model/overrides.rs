@@ -17,7 +17,7 @@ pub struct Overrides {
     pub remark: Remark,
 }
 
-/// The parts of an address's overrides that are to go. Naming none stands for all.
+/// Which of an address's overrides to remove. If it names none, all are removed.
 #[derive(Debug, Clone, Default)]
 pub struct Unset {
     pub weight: bool,
@@ -26,11 +26,9 @@ pub struct Unset {
 
 impl Overrides {
     pub fn new(weight: Option<Weight>, labels: Labels, remark: Remark) -> Result<Self, Invalid> {
-        let (new, count, bytes) = (
-            Self { weight, labels, hours: 0, remark },
-            limits::LABELS,
-            limits::OVERRIDE_LABEL_BYTES,
-        );
+        let new = Self { weight, labels, hours: 0, remark };
+        let count = limits::LABELS;
+        let bytes = limits::OVERRIDE_LABEL_BYTES;
         Field::Weight.check(!new.is_empty(), "or labels must be given")?;
         let sizes =
             Vec::from_iter(new.labels.pairs().map(|(name, value)| name.len() + value.len()));
@@ -45,11 +43,27 @@ impl Overrides {
         self.weight.is_none() && self.labels.is_empty()
     }
 
+    /// As in "weight 5, track=canary".
+    pub fn describe(&self) -> String {
+        let weight = self.weight.map(|weight| format!("weight {}", weight.get()));
+        let labels = self.labels.pairs().map(|(name, value)| format!("{name}={value}"));
+        Vec::from_iter(weight.into_iter().chain(labels)).join(", ")
+    }
+
+    /// Returns the parts of these overrides that are missing from `rest`.
+    pub fn beyond(&self, rest: &Self) -> Self {
+        let labels = rest.labels.pairs().map(|(name, _)| name.into()).collect();
+        match rest.is_empty() {
+            true => self.clone(),
+            false => self.without(&Unset { weight: rest.weight.is_some(), labels }),
+        }
+    }
+
     pub fn sets_the_same(&self, other: &Self) -> bool {
         (self.weight, &self.labels) == (other.weight, &other.labels)
     }
 
-    /// These, with what is `later` set on top.
+    /// Merges these overrides with `later` ones. Where both set a part, the later one wins.
     pub fn and(&self, later: &Self) -> Result<Self, Invalid> {
         Self::new(
             later.weight.or(self.weight),

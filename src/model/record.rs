@@ -1,12 +1,14 @@
 //! What an executor asks the registry to keep, and what is kept of it.
 
-use std::{net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
+use std::{cmp::Reverse, net::IpAddr, time::Duration};
 
 use super::{
+    claims::{Claims, Machine, Worker},
     endpoint::{Attributes, Weight},
-    invalid::{Field, Invalid},
+    hearing::{Hearing, Patience},
     labels::Labels,
     names::{InstanceId, InstanceKey},
+    status::Status,
     time::WallTime,
 };
 
@@ -19,50 +21,6 @@ pub enum Via {
     Attach = 1,
     XxlJob = 2,
     Import = 3,
-}
-
-/// What an instance's owner says of it. Only a serving one is listed. The numbers are stored.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    Default,
-    PartialEq,
-    Eq,
-    strum::IntoStaticStr,
-    strum::EnumString,
-    strum::FromRepr,
-)]
-#[strum(serialize_all = "lowercase")]
-#[repr(u8)]
-pub enum Status {
-    #[default]
-    Serving = 0,
-    Unhealthy = 1,
-    /// It is finishing its jobs. An instance id that has said this cannot take it back.
-    Stopping = 2,
-}
-
-impl Status {
-    /// Blank text is no status.
-    pub fn parse(text: &str) -> Result<Option<Self>, Invalid> {
-        let wrong = |_| Field::Status.breaks(r#"must be "serving", "unhealthy" or "stopping""#);
-        Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose().map_err(wrong)
-    }
-}
-
-/// Names one Attach stream, on any replica. Its upper half is that of its server's id.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct SessionId(pub NonZeroU64);
-
-impl SessionId {
-    pub fn new_at(server: u64) -> Self {
-        Self(NonZeroU64::MIN | (server >> 32 << 32) | u64::from(fastrand::u32(..)))
-    }
-
-    pub fn is_at(self, server: u64) -> bool {
-        self.0.get() >> 32 == server >> 32
-    }
 }
 
 /// What shows that an attached executor is alive.
@@ -79,8 +37,16 @@ pub enum Life {
 pub enum Grace {
     /// As its executor or the operator has asked, even past its timeout.
     Exactly(Duration),
-    /// A proxy may have closed the stream, which says nothing of the executor. So the timeout runs on.
-    AtMost(Duration),
+    /// The proxy at this address may have closed the stream, which says nothing of the executor. So
+    /// the timeout runs on, and the instance leaves earlier only if that proxy is seen to work.
+    BehindProxy(Duration, IpAddr),
+}
+
+impl Grace {
+    pub fn span(self) -> Duration {
+        let (Self::Exactly(span) | Self::BehindProxy(span, _)) = self;
+        span
+    }
 }
 
 /// Why schedulers do not get a registered address.
@@ -88,33 +54,6 @@ pub enum Grace {
 pub struct Standing {
     pub drained: bool,
     pub off_manual_list: bool,
-}
-
-/// Who else has a claim to an address. Most records have none, and pay one pointer for this.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Claims(Option<Arc<ClaimLists>>);
-
-#[derive(Debug, PartialEq, Eq)]
-struct ClaimLists {
-    replaced: Box<[InstanceId]>,
-    sessions: Box<[SessionId]>,
-}
-
-impl Claims {
-    pub fn new(replaced: &[InstanceId], sessions: &[SessionId]) -> Self {
-        let lists = || ClaimLists { replaced: replaced.into(), sessions: sessions.into() };
-        Self((!replaced.is_empty() || !sessions.is_empty()).then(|| Arc::new(lists())))
-    }
-
-    /// The ids from which the address was taken, oldest first.
-    pub fn replaced(&self) -> &[InstanceId] {
-        self.0.as_ref().map_or(&[], |lists| &lists.replaced)
-    }
-
-    /// The Attach streams that hold the instance, newest first.
-    pub fn sessions(&self) -> &[SessionId] {
-        self.0.as_ref().map_or(&[], |lists| &lists.sessions)
-    }
 }
 
 /// What a store has been told of an instance's silence. Its next heartbeat clears this.
@@ -126,10 +65,10 @@ pub enum Mark {
     /// After the next start it gets only half a timeout.
     Probation,
     /// On etcd: a replica that finds its deadline passed may delete it, with no further write first.
-    Suspect,
+    Condemned,
 }
 
-/// What an executor has said of its instance. Snapshots hold this part of a [`Record`].
+/// The part of a [`Record`] that snapshots hold, since lists and exports are made from it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Spec {
     pub id: Option<InstanceId>,
@@ -137,11 +76,13 @@ pub struct Spec {
     pub labels: Labels,
     pub weight: Weight,
     pub status: Status,
+    pub hearing: Hearing,
 }
 
 impl Spec {
-    pub fn is_serving(&self) -> bool {
-        self.status == Status::Serving
+    /// Whether it is listed, as far as that depends on the executor itself.
+    pub fn takes_jobs(&self) -> bool {
+        self.status == Status::Serving && self.hearing != Hearing::Unlisted
     }
 
     pub fn attributes(&self) -> Attributes {
@@ -165,13 +106,36 @@ pub struct Record {
     pub labels: Labels,
     pub weight: Weight,
     pub status: Status,
+    pub patience: Patience,
+    pub hearing: Hearing,
+    /// When its process began. It is known only if the instance's jobs end with that process.
+    pub started_at: WallTime,
+    /// It is attached, and its executor's own xxl-job heartbeats have come here too.
+    pub beats_beside: bool,
     pub id: Option<InstanceId>,
     pub claims: Claims,
 }
 
 impl Record {
-    pub fn of(Spec { id, ttl_seconds, labels, weight, status }: Spec) -> Self {
-        Self { id, ttl_seconds, labels, weight, status, ..Self::default() }
+    pub fn of(Spec { id, ttl_seconds, labels, weight, status, hearing }: Spec) -> Self {
+        Self { id, ttl_seconds, labels, weight, status, hearing, ..Self::default() }
+    }
+
+    /// Returns the record as it is after a heartbeat at `now`.
+    pub fn heard(self, now: WallTime) -> Self {
+        Self {
+            last_heartbeat: now,
+            silent: false,
+            mark: Mark::None,
+            hearing: Hearing::Heard,
+            ..self
+        }
+    }
+
+    /// Whether a write of this record counts as a heartbeat. It does not if the registry wrote it to
+    /// note silence.
+    pub fn is_sign_of_life(&self) -> bool {
+        self.mark != Mark::Condemned && self.hearing == Hearing::Heard
     }
 
     pub fn spec(&self) -> Spec {
@@ -181,13 +145,57 @@ impl Record {
             labels: self.labels.clone(),
             weight: self.weight,
             status: self.status,
+            hearing: self.hearing,
         }
     }
 
-    /// The status that it has once its own process has `asked` for one, if any.
+    /// Returns the instance's next status, given the one that its process has `asked` for, if any.
     pub fn next_status(&self, asked: Option<Status>) -> Status {
         let is_final = self.status == Status::Stopping && self.id.is_some();
         asked.filter(|_| !is_final).unwrap_or(self.status)
+    }
+
+    /// Whether its executor sends its xxl-job heartbeats here, and so not to the admin.
+    pub fn beats_here(&self) -> bool {
+        self.via == Via::XxlJob || self.beats_beside
+    }
+
+    /// Whether `call` is the first xxl-job heartbeat of an attached executor. It is false while the
+    /// stream is silent, since writing the record would count as a sign of life from that stream.
+    pub fn is_first_beat_beside(&self, call: &Registration) -> bool {
+        call.via == Via::XxlJob && !self.beats_beside && self.hearing == Hearing::Heard
+    }
+
+    /// Whether the process with this id has the address, alone or with others.
+    pub fn is_held_by(&self, id: &Option<InstanceId>) -> bool {
+        match self.claims.workers() {
+            [] => self.id == *id,
+            _ => self.claims.worker(id).is_some(),
+        }
+    }
+
+    /// Returns the processes that hold the address by a stream. A lone process counts as one worker.
+    pub fn holders(&self) -> Vec<Worker> {
+        let only = self.id.clone().zip(self.claims.sessions().first().copied());
+        match (self.claims.workers(), only) {
+            ([], Some((id, session))) => {
+                vec![Worker { id, session, status: self.status, weight: self.weight }]
+            }
+            (workers, _) => workers.to_vec(),
+        }
+    }
+
+    /// Returns the record with these workers as its holders. It takes the best of their statuses.
+    pub fn with_workers(self, workers: Vec<Worker>) -> Self {
+        let best =
+            workers.iter().min_by_key(|worker| (worker.status as u8, Reverse(worker.weight)));
+        let sessions = Vec::from_iter(workers.iter().map(|worker| worker.session));
+        Self {
+            status: best.map_or(self.status, |best| best.status),
+            weight: best.map_or(self.weight, |best| best.weight),
+            claims: self.claims.with_sessions(&sessions).shared_by(self.claims.machine(), workers),
+            ..self
+        }
     }
 
     /// Whether `id` lost the address to a later id, which has it still.
@@ -208,7 +216,14 @@ pub struct Renewal {
 impl Renewal {
     /// Whether it would leave `record` as it is.
     pub fn repeats(&self, record: &Record) -> bool {
-        self.id == record.id
+        if let Some(worker) = record.claims.worker(&self.id) {
+            let is_shown = worker.status != Status::Serving || record.status == Status::Serving;
+            return record.hearing == Hearing::Heard
+                && is_shown
+                && worker.after(self.status, self.weight) == *worker;
+        }
+        record.is_held_by(&self.id)
+            && record.hearing == Hearing::Heard
             && record.next_status(self.status) == record.status
             && self.weight.is_none_or(|weight| weight == record.weight)
     }
@@ -222,11 +237,16 @@ pub struct Registration {
     pub weight: Weight,
     pub status: Status,
     pub ttl_seconds: u32,
+    pub patience: Patience,
+    /// See [`Record::started_at`].
+    pub started_at: WallTime,
     pub id: Option<InstanceId>,
     pub via: Via,
     pub peer: Option<IpAddr>,
     /// It must not take the address from another process.
     pub only_if_vacant: bool,
+    /// Set if it shares the address with the other processes of this machine.
+    pub machine: Option<Machine>,
 }
 
 impl Registration {
@@ -237,26 +257,32 @@ impl Registration {
             weight: Weight::default(),
             status: Status::Serving,
             ttl_seconds: 0,
+            patience: Patience::Endless,
+            started_at: WallTime::default(),
             id: None,
             via,
             peer,
             only_if_vacant: false,
+            machine: None,
         }
     }
 
-    /// Whether it asks for just what `record` has already.
+    /// Whether this call would leave `record` unchanged, and so is only a heartbeat.
     pub fn repeats(&self, record: &Record) -> bool {
         (&self.id, self.ttl_seconds, &self.labels, self.weight)
             == (&record.id, record.ttl_seconds, &record.labels, record.weight)
             && record.next_status(Some(self.status)) == record.status
+            && record.claims.workers().is_empty()
     }
 
-    /// The record of an instance that has no past.
+    /// Builds the record of a newly registered instance.
     pub fn record(&self, now: WallTime) -> Record {
         Record {
             registered_at: now,
             last_heartbeat: now,
             ttl_seconds: self.ttl_seconds,
+            patience: self.patience,
+            started_at: self.started_at,
             via: self.via,
             peer: self.peer,
             labels: self.labels.clone(),

@@ -16,7 +16,7 @@ use super::{
 pub struct Remark(Option<ArcStr>);
 
 impl Remark {
-    /// The texts may be blank.
+    /// Any of the three texts may be blank.
     pub fn new(reason: &str, token_name: &str, caller: Option<IpAddr>) -> Result<Self, Invalid> {
         let reason = optional_text(Field::Reason, reason, limits::REASON_BYTES)?;
         let token_name = optional_text(Field::TokenName, token_name, limits::TOKEN_NAME_BYTES)?;
@@ -56,7 +56,8 @@ impl Remark {
         Self::of_lines([other.reason(), self.token_name(), self.caller()])
     }
 
-    /// Whether it is worth storing in place of `old`, for a change that has been made already.
+    /// Whether this remark gives a new reason. Only then does a repeated change replace the `old`
+    /// remark.
     pub fn gives_new_reason(&self, old: &Self) -> bool {
         !self.reason().is_empty() && self.reason() != old.reason()
     }

@@ -116,7 +116,8 @@ impl Scope {
         })
     }
 
-    /// A preference that the selector rules out, or has already, changes nothing.
+    /// Adds a selector and a preference. A preference is dropped if the selector contradicts or
+    /// includes it.
     pub fn selecting(self, selector: Labels, prefer: &Labels) -> Self {
         let both = selector.overlaid(prefer);
         Self {

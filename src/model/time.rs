@@ -14,7 +14,7 @@ pub fn seconds(field: Field, seconds: u32) -> Result<u32, Invalid> {
     Ok(seconds)
 }
 
-/// Milliseconds since 1970, or 0 when unknown. It is only shown, and never decides anything.
+/// Milliseconds since 1970, or 0 when unknown. No list and no timeout depends on it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WallTime(pub u64);
 
@@ -22,8 +22,28 @@ impl WallTime {
     /// The end of the year 9999, past which RFC 3339 has no form.
     const MAX: u64 = 253_402_300_799_999;
 
+    #[cfg(not(test))]
     pub fn now() -> Self {
         SystemTime::now().into()
+    }
+
+    /// It moves with a test's paused clock.
+    #[cfg(test)]
+    pub fn now() -> Self {
+        let skipped = tokio::time::Instant::now()
+            .into_std()
+            .saturating_duration_since(std::time::Instant::now());
+        (SystemTime::now() + skipped).into()
+    }
+
+    pub fn ago(span: Duration) -> Self {
+        let millis = u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+        Self(Self::now().0.saturating_sub(millis).max(1))
+    }
+
+    /// None when unknown.
+    pub fn elapsed(self) -> Option<Duration> {
+        (self.0 > 0).then(|| Duration::from_millis(Self::now().0.saturating_sub(self.0)))
     }
 
     /// RFC 3339, or empty when unknown.

@@ -9,7 +9,7 @@ use super::{
 pub enum Write {
     Put(Entry),
     Delete(Key),
-    /// Why the writes that follow it are made. Events are stored in pages, as [`Entry::Events`].
+    /// An event, which explains the writes after it. Events are stored in pages, as [`Entry::Events`].
     Event(Event),
 }
 

@@ -54,11 +54,15 @@ mod tests {
 
     #[tokio::test]
     async fn calls_outlive_each_others_panics_but_not_their_connection() {
-        let (calls, held) = (Calls::default(), Arc::new(()));
+        let calls = Calls::default();
+        let held = Arc::new(());
         let (reply, answer) = oneshot::channel();
         let connection = async {
             let held = held.clone();
-            calls.execute(async move { (std::future::pending::<()>().await, held) });
+            calls.execute(async move {
+                let _held = held;
+                std::future::pending::<()>().await
+            });
             calls.execute(async { panic!("a bug") });
             calls.execute(async { reply.send("served") });
             assert_eq!(answer.await, Ok("served"));

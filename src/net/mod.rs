@@ -30,7 +30,7 @@ pub use self::{
 };
 use crate::metrics::Metrics;
 
-/// For a TLS handshake, a request's headers, and its body.
+/// The time allowed for each of a TLS handshake, a request's headers, and its body.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// At the limit, a connection with no call for this long gives way to a newcomer.
 const IDLE: Duration = Duration::from_secs(2);
@@ -139,9 +139,12 @@ impl Connections {
                 }
                 continue;
             };
-            let (this, tls, protocol) = (self.clone(), tls.clone(), protocol.clone());
+            let this = self.clone();
+            let tls = tls.clone();
+            let protocol = protocol.clone();
             self.tasks.spawn(async move {
-                let peer = Arc::new(Peer::new(address));
+                let Ok(reached) = socket.local_addr() else { return };
+                let peer = Arc::new(Peer::new(address, reached));
                 let io = tokio::select! {
                     io = secure(socket, &peer, tls) => io,
                     () = this.dismissed(&peer) => return,

@@ -20,12 +20,14 @@ use tokio::{
 
 pub const STREAMS_PER_CONNECTION: usize = 10_000;
 
-/// Of health and reflection, which anyone may call.
+/// The limit on health and reflection streams, which need no token.
 pub const OPEN_STREAMS_PER_CONNECTION: usize = 16;
 
 pub struct Peer {
     pub ip: IpAddr,
     pub port: u16,
+    /// Our end of the connection.
+    pub reached: SocketAddr,
     /// Room for long-lived streams.
     pub streams: Arc<Semaphore>,
     pub open_streams: Arc<Semaphore>,
@@ -51,21 +53,21 @@ impl Drop for Call {
 }
 
 impl Peer {
-    pub fn new(address: SocketAddr) -> Self {
-        let (last_read, last_call, calls, hung_up, dismissed) = Default::default();
+    pub fn new(address: SocketAddr, reached: SocketAddr) -> Self {
         let streams = Arc::new(Semaphore::new(STREAMS_PER_CONNECTION));
         Self {
             ip: address.ip().to_canonical(),
             port: address.port(),
+            reached: (reached.ip().to_canonical(), reached.port()).into(),
             streams,
             open_streams: Arc::new(Semaphore::new(OPEN_STREAMS_PER_CONNECTION)),
             opened: Instant::now(),
-            last_read,
-            last_call,
+            last_read: AtomicU64::default(),
+            last_call: AtomicU64::default(),
             timeout: u64::MAX.into(),
-            calls,
-            hung_up,
-            dismissed,
+            calls: AtomicUsize::default(),
+            hung_up: AtomicBool::default(),
+            dismissed: AtomicBool::default(),
         }
     }
 
@@ -77,7 +79,8 @@ impl Peer {
         Duration::from_millis(self.age().saturating_sub(moment.load(SeqCst)))
     }
 
-    /// Begins once the request has arrived whole, so that a slow sender counts as idle.
+    /// Counts a call as work. Call it once the request has arrived whole, so that a slow sender counts
+    /// as idle.
     pub fn call(self: &Arc<Self>) -> Call {
         self.calls.fetch_add(1, SeqCst);
         Call(self.clone())
@@ -117,11 +120,12 @@ impl Peer {
         self.dismissed.store(true, SeqCst);
     }
 
-    /// Whether a stream that is dropped now was ended by the other side: either the socket was
-    /// closed, or something was `recently` read, which was then the stream's reset. When pings
-    /// end a connection, nothing has been read for their whole timeout.
-    pub fn ended_it(&self, recently: Duration) -> bool {
-        !self.dismissed.load(SeqCst) && (self.hung_up.load(SeqCst) || self.silent_for() < recently)
+    /// Whether the client ended a stream that is being dropped now. It did if it closed the socket, or if
+    /// something was read within `reset_window`, which must have been the stream's reset. When pings end a
+    /// connection, nothing has been read for their whole timeout.
+    pub fn ended_it(&self, reset_window: Duration) -> bool {
+        !self.dismissed.load(SeqCst)
+            && (self.hung_up.load(SeqCst) || self.silent_for() < reset_window)
     }
 
     pub(super) fn observe(self: &Arc<Self>, socket: TcpStream) -> Observed {

@@ -14,7 +14,7 @@ use hyper::rt::{Sleep, Timer};
 
 use super::peer::Peer;
 
-/// None of its sleeps ends until the peer has been silent for this long.
+/// A timer whose sleeps count from the last read. So none ends while the peer keeps speaking.
 pub struct SinceLastRead(pub Arc<Peer>, pub Duration);
 
 struct Silence {

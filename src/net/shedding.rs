@@ -84,10 +84,10 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn connections_go_one_by_one_and_only_in_a_cut_off_that_lasts() {
         let (state, cut_off) = watch::channel(true);
-        let (shedding, started) =
-            (Shedding::new(cut_off, Duration::from_secs(90), || true), Instant::now());
+        let shedding = Shedding::new(cut_off, Duration::from_secs(90), || true);
+        let started = Instant::now();
         let lifetime = async |timeout| {
-            let peer = Peer::new(([127, 0, 0, 1], 1).into());
+            let peer = Peer::new(([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 2).into());
             peer.speaks_for(Duration::from_secs(timeout));
             shedding.is_due(&peer).await;
             started.elapsed().as_secs()

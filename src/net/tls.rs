@@ -41,7 +41,8 @@ pub struct Tls {
 
 /// With an authority, every client must show a certificate that it has signed.
 fn configs(Pems { authority, identity }: Pems) -> anyhow::Result<[Arc<ServerConfig>; 2]> {
-    let (provider, identity) = (Arc::new(pem::provider()), identity.context("no certificate")?);
+    let provider = Arc::new(pem::provider());
+    let identity = identity.context("no certificate")?;
     let verifier = match authority {
         Some(authority) => {
             let roots = pem::roots(&authority)?.into();

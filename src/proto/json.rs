@@ -1,4 +1,7 @@
 //! Reads fields as protobuf's JSON mapping allows them. `build.rs` gives each field one of these.
+//!
+//! pbjson would not do. It writes 64-bit numbers as text, which would change `--json` and exports, and it
+//! keeps only the last value of a label that is given twice.
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 

@@ -13,9 +13,10 @@ use std::{
 
 use imbl::OrdMap;
 
+use super::{census::Census, clock::Time};
 use crate::model::{
-    AppKey, Attributes, Depth, Endpoint, EndpointId, InstanceKey, Labels, ManualList, Overrides,
-    Remark, Scope, Spec,
+    AppKey, Attributes, Depth, Endpoint, EndpointId, Hearing, InstanceKey, Labels, ManualList,
+    Overrides, Remark, Scope, Spec, Status,
 };
 
 pub type Apps = OrdMap<AppKey, Arc<App>>;
@@ -67,8 +68,10 @@ pub struct App {
     member_bytes: usize,
     drained: OrdMap<InstanceKey, Drained>,
     overrides: OrdMap<InstanceKey, Overrides>,
-    /// The members that are serving, and are not drained.
-    listable: usize,
+    census: Census,
+    /// When an instance last came back while most of the app was silent. The others get time to follow
+    /// it.
+    recovering_since: Option<Time>,
     pin: Option<Pin>,
     /// The known addresses that cannot be found by trying their endpoint's usual spellings.
     unusual: OrdMap<EndpointId, Vec<InstanceKey>>,
@@ -105,7 +108,8 @@ impl App {
         self.overrides.contains_key(key)
     }
 
-    /// Those of any spelling of an endpoint hold for them all.
+    /// Returns the overrides for an address. Overrides on one spelling of an endpoint apply to every
+    /// spelling.
     pub fn overrides_at(&self, key: &InstanceKey) -> Option<&Overrides> {
         if self.overrides.is_empty() {
             return None;
@@ -198,7 +202,7 @@ impl App {
         let instance = match self.pin {
             _ if self.drained.contains_key(key) => return None,
             Some(_) => self.is_pinned(key).then(|| self.member_at(key))?,
-            None => Some(self.members.get(key).filter(|spec| spec.is_serving())?),
+            None => Some(self.members.get(key).filter(|spec| spec.takes_jobs())?),
         };
         Some(self.attributes(key, instance))
     }
@@ -208,24 +212,38 @@ impl App {
         self.in_any_spelling(key, |app, key| app.listing(key).is_some())
     }
 
+    /// Whether the endpoint is listed, or would be listed again at its executor's next pulse.
+    pub fn may_list_endpoint(&self, key: &InstanceKey) -> bool {
+        let is_candidate = |app: &Self, key: &_| app.counted_as(key).is_some();
+        self.lists_endpoint(key) || self.pin.is_none() && self.in_any_spelling(key, is_candidate)
+    }
+
+    pub fn census(&self) -> Census {
+        self.census
+    }
+
+    pub fn recovering_since(&self) -> Option<Time> {
+        self.recovering_since
+    }
+
     /// The length of the list with no selector.
     pub fn listed(&self) -> usize {
         match self.pin {
             Some(_) => self.pinned().iter().filter(|key| !self.drained.contains_key(*key)).count(),
-            None => self.listable,
+            None => self.census.listed(),
         }
     }
 
     /// The addresses that a manual list keeps listed, though no instance is serving there.
     pub fn dead(&self) -> impl Iterator<Item = &InstanceKey> {
         self.pinned().iter().filter(|key| {
-            !self.member_at(key).is_some_and(Spec::is_serving) && !self.drained.contains_key(*key)
+            !self.member_at(key).is_some_and(Spec::takes_jobs) && !self.drained.contains_key(*key)
         })
     }
 
     /// The addresses that are registered or drained, and whose endpoint is not on the list.
     pub fn unlisted(&self) -> impl Iterator<Item = &InstanceKey> {
-        let may_have_any = self.pin.is_some() || self.listable < self.members.len();
+        let may_have_any = self.pin.is_some() || self.census.listed() < self.members.len();
         let members = self.members().take_while(move |_| may_have_any);
         members.chain(self.drained.keys()).filter(|key| !self.lists_endpoint(key))
     }
@@ -235,7 +253,7 @@ impl App {
         if self.pin.is_some() { self.pinned().len() } else { self.members.len() }
     }
 
-    /// At least the encoded size of the list's addresses, under any selector.
+    /// An upper bound on the encoded size of the list's addresses, under any selector.
     pub fn candidate_bytes(&self) -> usize {
         match self.pin {
             Some(_) => self.pinned().iter().map(InstanceKey::list_bytes).sum(),
@@ -252,7 +270,7 @@ impl App {
             .map(move |key| (key, needs_attributes.then(|| self.member_at(key)).flatten()));
         let automatic = self.pin.is_none().then(|| self.members.iter()).into_iter().flatten();
         let serving =
-            automatic.filter(|(_, spec)| spec.is_serving()).map(|(key, spec)| (key, Some(spec)));
+            automatic.filter(|(_, spec)| spec.takes_jobs()).map(|(key, spec)| (key, Some(spec)));
         manual.chain(serving).filter(|(key, _)| !self.drained.contains_key(*key)).filter_map(
             move |(key, spec)| {
                 let mut attributes = Attributes::default();
@@ -281,26 +299,43 @@ impl App {
         keys
     }
 
-    /// Makes a change to one address, and keeps the counts.
-    fn recount(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Self)) {
-        let share = |app: &Self| match app.members.get(key) {
-            Some(spec) => {
-                (key.list_bytes(), usize::from(spec.is_serving() && !app.drained.contains_key(key)))
-            }
-            None => (0, 0),
-        };
-        let before = share(self);
-        change(self);
-        let after = share(self);
-        self.member_bytes = self.member_bytes + after.0 - before.0;
-        self.listable = self.listable + after.1 - before.1;
+    /// How the census counts an address, if it does.
+    fn counted_as(&self, key: &InstanceKey) -> Option<Hearing> {
+        let spec = self.members.get(key)?;
+        (spec.status == Status::Serving && !self.drained.contains_key(key)).then_some(spec.hearing)
     }
 
-    /// Adds a member, changes it, or with None removes it.
-    pub fn set_member(&mut self, key: &InstanceKey, spec: Option<Spec>) {
-        self.recount(key, |app| match spec {
-            Some(spec) => drop(app.members.insert(key.clone(), spec)),
-            None => drop(app.members.remove(key)),
+    /// Makes a change to one address, and keeps the census.
+    fn recount(&mut self, key: &InstanceKey, change: impl FnOnce(&mut Self)) {
+        if let Some(hearing) = self.counted_as(key) {
+            self.census.remove(hearing);
+        }
+        change(self);
+        if let Some(hearing) = self.counted_as(key) {
+            self.census.add(hearing);
+        }
+    }
+
+    /// Adds a member, or changes it.
+    pub fn put_member(&mut self, key: &InstanceKey, spec: Spec, now: Time) {
+        if spec.hearing == Hearing::Heard
+            && self.census.is_mostly_silent()
+            && self.counted_as(key).is_some_and(|old| old != Hearing::Heard)
+        {
+            self.recovering_since = Some(now);
+        }
+        self.recount(key, |app| {
+            if app.members.insert(key.clone(), spec).is_none() {
+                app.member_bytes += key.list_bytes();
+            }
+        });
+    }
+
+    pub fn remove_member(&mut self, key: &InstanceKey) {
+        self.recount(key, |app| {
+            if app.members.remove(key).is_some() {
+                app.member_bytes -= key.list_bytes();
+            }
         });
     }
 
@@ -308,8 +343,8 @@ impl App {
         self.members.contains_key(key)
     }
 
-    pub fn is_serving(&self, key: &InstanceKey) -> bool {
-        self.members.get(key).is_some_and(Spec::is_serving)
+    pub fn member(&self, key: &InstanceKey) -> Option<&Spec> {
+        self.members.get(key)
     }
 
     /// Whether its endpoint has a drain, in any spelling, besides that of its host.
@@ -341,8 +376,8 @@ impl App {
         self.is_present(key) || self.has_own_drain(key) || self.has_own_overrides(key)
     }
 
-    /// Follows a change to one address: keeps it findable, and lets a drain of any spelling of its
-    /// endpoint cover them all.
+    /// Call this after a change to one address. It updates the index of unusual spellings, and spreads
+    /// a drain of any spelling to the others.
     pub fn reconcile_spellings(&mut self, key: &InstanceKey) {
         let endpoint = EndpointId::of(key);
         if !endpoint.is_usually(key) {

@@ -113,8 +113,10 @@ fn cost(command: &Command, subject: &Key, state: &State) -> usize {
 
 /// Plans as many of the `backlog`'s commands as fit one batch, by subject. The rest keep their order.
 pub fn draft(backlog: &mut VecDeque<Job>, state: &mut State, now: Now) -> IndexMap<Key, Draft> {
-    let (mut drafts, mut growth) = (IndexMap::<_, Draft>::new(), Growth::default());
-    let (mut planned, mut deferred) = (0, Vec::new());
+    let mut drafts = IndexMap::<_, Draft>::new();
+    let mut growth = Growth::default();
+    let mut planned = 0;
+    let mut deferred = Vec::new();
     while drafts.len() < SUBJECTS
         && planned < COMMANDS
         && let Some(job) = backlog.pop_front()
@@ -141,8 +143,8 @@ pub fn draft(backlog: &mut VecDeque<Job>, state: &mut State, now: Now) -> IndexM
     drafts
 }
 
-/// How many transactions of housekeeping may join `drafts` others. It gets at least as many
-/// places as commands do, or it could pile up.
+/// How many housekeeping transactions fit in a batch that has `drafts` from callers. Housekeeping gets
+/// at least as many places as callers do, or it could pile up.
 pub fn housekeeping_room(drafts: usize) -> usize {
     drafts.max(SUBJECTS.saturating_sub(drafts))
 }
@@ -151,7 +153,7 @@ pub fn housekeeping_room(drafts: usize) -> usize {
 #[derive(Default)]
 pub struct Batch {
     txns: Vec<Txn>,
-    /// One entry for each of the last transactions.
+    /// The waiting callers of each requested transaction. Those transactions come last in the batch.
     callers: Vec<Vec<(Job, Answer)>>,
 }
 

@@ -11,7 +11,7 @@ use crate::model::WallTime;
 
 /// The monitor reads the clock at least this often.
 pub const TICK: Duration = Duration::from_millis(100);
-/// So a longer gap between two readings means that the process did not run.
+/// A gap longer than this between two readings means that the process was not running.
 const PAUSE: Duration = Duration::from_millis(300);
 /// A pause this long may have made clients give up on their connections.
 const FREEZE: Duration = Duration::from_secs(1);
@@ -27,6 +27,11 @@ impl Time {
 
     pub fn until(self, later: Self) -> Duration {
         Duration::from_nanos(later.0.saturating_sub(self.0))
+    }
+
+    /// Rounds up to a whole tick. Timers that are rounded so wake the monitor together.
+    pub fn on_tick(self) -> Self {
+        Self(self.0.checked_next_multiple_of(TICK.as_nanos() as u64).unwrap_or(u64::MAX))
     }
 }
 

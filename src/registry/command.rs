@@ -5,9 +5,10 @@ use crate::model::{
     Registration, Renewal, SessionId, Unset,
 };
 
-/// Each comes with a [`Remark`](crate::model::Remark), which its events keep.
+/// A change that a caller asks for. Each comes with a [`Remark`](crate::model::Remark), which its
+/// events keep.
 pub enum Command {
-    /// With the session of the stream that is to hold the instance.
+    /// Registers an instance. The session is set if a stream is to hold it.
     Register(Registration, Option<SessionId>),
     /// Moves a registered instance's deadline, and may set its status and weight. It never adds one.
     Renew(Renewal),
@@ -25,6 +26,8 @@ pub enum Command {
     UndrainHost(Host),
     Pin(AppKey, ManualList),
     Unpin(AppKey),
+    /// Only writes an event, which ends the app's time as an emptied one.
+    Retire(AppKey),
     Import(Entry),
 }
 
@@ -38,7 +41,7 @@ pub enum Outcome {
     Removed,
     /// A drain, an override or a manual list has been set or lifted, or an instance has begun to stop.
     Steered,
-    /// It was so already.
+    /// The command changed nothing.
     Unchanged,
 }
 
@@ -55,7 +58,7 @@ impl Command {
             | Self::Drain(key)
             | Self::Undrain(key) => Key::Instance(key.clone()),
             Self::DrainHost(host) | Self::UndrainHost(host) => Key::HostDrain(host.clone()),
-            Self::Pin(app, _) | Self::Unpin(app) => Key::Pin(app.clone()),
+            Self::Pin(app, _) | Self::Unpin(app) | Self::Retire(app) => Key::Pin(app.clone()),
             Self::Import(entry) => subject_of(&entry.key()),
         }
     }

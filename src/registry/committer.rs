@@ -19,7 +19,8 @@ pub async fn run(
     mut queue: mpsc::Receiver<Job>,
     stop: CancellationToken,
 ) {
-    let (mut backlog, mut failing) = (VecDeque::new(), false);
+    let mut backlog = VecDeque::new();
+    let mut failing = false;
     loop {
         let room = QUEUE.saturating_sub(backlog.len());
         backlog.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));

@@ -1,7 +1,8 @@
 //! The apps that have lost their last address within the last hour, and how.
 //!
 //! The catalog forgets such an app at once, and a busy fleet soon pushes its events out of the
-//! journal. Yet it is the one that an operator is looking for.
+//! journal. Yet it is the one that an operator is looking for. An app that has been retired is
+//! remembered for as long, so that monitoring can learn of that.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use super::clock::Time;
-use crate::model::{AppKey, Event};
+use crate::model::{AppKey, Event, EventKind};
 
 pub const REMEMBERED_FOR: Duration = Duration::from_secs(60 * 60);
 /// Past this many, the oldest are forgotten early.
@@ -24,13 +25,26 @@ pub struct Emptied {
 
 impl Emptied {
     pub fn get(&self, app: &AppKey, now: Time) -> Option<&Event> {
-        self.apps.get(app).filter(|(until, _)| now < *until).map(|(_, event)| event)
+        let (until, event) = self.apps.get(app)?;
+        (now < *until && event.kind != EventKind::Retired).then_some(event)
     }
 
-    /// Some may have come back since. An event is a few pointers, so copying them all is quick.
+    /// Returns the emptied apps, some of which may have come back. An event is a few pointers, so
+    /// copying them all is quick.
     pub fn all(&self, now: Time) -> Vec<(AppKey, Event)> {
-        let current = self.apps.iter().filter(|(_, (until, _))| now < *until);
-        current.map(|(app, (_, event))| (app.clone(), event.clone())).collect()
+        let emptied = self.current(now).filter(|(_, event)| event.kind != EventKind::Retired);
+        emptied.map(|(app, event)| (app.clone(), event.clone())).collect()
+    }
+
+    /// Returns the retired apps, some of which may have come back.
+    pub fn retired(&self, now: Time) -> Vec<AppKey> {
+        let retired = self.current(now).filter(|(_, event)| event.kind == EventKind::Retired);
+        retired.map(|(app, _)| app.clone()).collect()
+    }
+
+    fn current(&self, now: Time) -> impl Iterator<Item = (&AppKey, &Event)> {
+        let current = self.apps.iter().filter(move |(_, (until, _))| now < *until);
+        current.map(|(app, (_, event))| (app, event))
     }
 
     pub fn remember(&mut self, app: AppKey, event: Event, until: Time) {

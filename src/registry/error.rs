@@ -22,6 +22,8 @@ pub enum Limit {
     ManualLists,
     #[error("this app is at its limit of {} ways to write one host and port", limits::SPELLINGS)]
     Spellings,
+    #[error("this address is at its limit of {} workers", limits::WORKERS)]
+    Workers,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -32,6 +34,10 @@ pub enum Error {
     Unknown(InstanceKey),
     #[error("no such instance is registered with this instance_id: attach again")]
     NotRegistered,
+    #[error("app {:?} still has instances: stop or deregister them first ({} registered)", .0.appname(), .1)]
+    HasInstances(AppKey, usize),
+    #[error("app {:?} still has a manual list: unpin it first", .0.appname())]
+    HasManualList(AppKey),
     #[error(transparent)]
     Full(Limit),
     #[error("with details or weights, the list of app {:?} is too long for a message: give a selector", .0.appname())]
@@ -46,6 +52,8 @@ pub enum Error {
     Lapsed,
     #[error("through a proxy, an open stream shows no life: attach again, or promise renewals")]
     Unproven,
+    #[error("the server now wants pulses more often: attach again")]
+    Repaced,
     #[error("the reader fell too far behind: watch again")]
     Behind,
     #[error("the server has loaded its store again: watch again")]

@@ -4,8 +4,11 @@ use super::{
     apps::App,
     catalog::{HOUR, HostDrain},
     clock::{Now, Time},
+    roster::Duty,
     sessions::Attached,
     state::State,
+    suspects::{Judgement, judge},
+    workers,
 };
 use crate::model::{
     Departure, Drain, Entry, Event, EventKind, Host, InstanceKey, Key, Overrides, Remark, Subject,
@@ -17,9 +20,9 @@ use crate::model::{
 const ABSENT_HOURS: u32 = 24;
 
 pub enum Due {
-    /// These writes, now.
+    /// These writes are due now.
     Now(Vec<Write>),
-    /// Nothing before this time, whatever heartbeats come.
+    /// Nothing is due before this time, whatever heartbeats come.
     NotBefore(Time),
 }
 
@@ -52,6 +55,11 @@ pub fn due(state: &State, key: &Key, now: Now) -> Due {
         Key::HostDrain(host) => host_drain(state, host, now),
         Key::Tombstone(instance, id) => (state.catalog.tombstone(instance, id))
             .map(|slot| at(slot.deadline, now, || vec![Write::Delete(key.clone())])),
+        Key::Watcher(id) => Some(match state.roster.duty(*id, &state.servers, now) {
+            Duty::Store(record) => Due::Now(vec![Write::Put(Entry::Watcher(*id, record))]),
+            Duty::Forget => Due::Now(vec![Write::Delete(key.clone())]),
+            Duty::NothingBefore(time) => Due::NotBefore(time),
+        }),
         Key::Pin(_) | Key::Events(_) => None,
     };
     due.unwrap_or(Due::NotBefore(Time::NEVER))
@@ -77,7 +85,7 @@ pub fn departure(
 
 fn instance(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
     let (time, why) = match state.attached(key) {
-        Some(Attached::Open) => return None,
+        Some(Attached::Open) => (Time::NEVER, Departure::Expired),
         Some(Attached::Closing(time)) => (time, Departure::Disconnected),
         None | Some(Attached::Renewing) => {
             // A deadline beyond one timeout has extra time, which the first heartbeat takes away.
@@ -85,11 +93,20 @@ fn instance(state: &State, key: &InstanceKey, now: Now) -> Option<Due> {
             (slot.deadline.min(now.time + state.timeout(&slot.value.record)), Departure::Expired)
         }
     };
-    Some(at(time, now, || departure(state, key, why, Remark::default(), now)))
+    if time <= now.time {
+        return Some(Due::Now(departure(state, key, why, Remark::default(), now)));
+    }
+    if let Some(writes) = workers::drop_absent(state, key, now) {
+        return Some(Due::Now(writes));
+    }
+    Some(match judge(state, key, now) {
+        Judgement::Change(writes) => Due::Now(writes),
+        Judgement::StaysUntil(next_look) => Due::NotBefore(next_look.min(time)),
+    })
 }
 
-/// For what an operator has set on one address. Absence is stored by the hour, so that restarts do not
-/// set it back to nothing. `entry` makes the entry with a number of hours.
+/// Works out what is due for a drain or an override whose address may be absent. Absence is stored by
+/// the hour, so that restarts do not reset it. `entry` builds the entry for a number of hours.
 fn absence(
     state: &State,
     key: &InstanceKey,

@@ -63,7 +63,8 @@ impl Journal {
         if !self.known.insert(number) {
             return;
         }
-        let (start, count) = (*self.end.borrow(), events.len());
+        let start = *self.end.borrow();
+        let count = events.len();
         self.len += count;
         self.pages.push_back(Page { number, start, events });
         self.end.send_modify(|end| *end += count as u64);

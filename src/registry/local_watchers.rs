@@ -1,6 +1,6 @@
 //! Goes through the watchers that are connected to this server, for a wait or for a listing.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     task::{coop::consume_budget, yield_now},
@@ -9,9 +9,9 @@ use tokio::{
 
 use super::{
     clock::{Now, Time},
-    read::awaited_addresses,
     shared::SharedState,
-    waits::{Pass, Waited, WatcherCursor, WatcherPage, WatcherSet},
+    state::State,
+    waits::{Pass, Unsure, Waited, WatcherCursor, WatcherPage, WatcherSet},
     watchers::{Found, Removal},
 };
 use crate::model::{Awaited, Scope, WatcherInfo, limits};
@@ -26,50 +26,66 @@ impl LocalWatchers {
         self.0.read(|state, now| state.watchers.describe(number, now.time))
     }
 
-    /// After a restart, gives the watchers their time to come back. False if `deadline` comes first.
-    async fn are_back(&self, deadline: Instant) -> bool {
-        let left = self.0.read(|state, now| now.time.until(state.lineage.watchers_known_from()));
-        let known_at = Instant::now() + left;
-        if !left.is_zero() {
-            sleep_until(known_at.min(deadline)).await;
+    /// Why it does not know its watchers yet, and for how much longer.
+    fn doubt(&self) -> Option<(Unsure, Duration)> {
+        self.0.read(|State { lineage, settings, .. }, now| {
+            let left = now.time.until(lineage.watchers_known_from(settings.dead_timeout));
+            let why =
+                if lineage.has_lost_history() { Unsure::LostItsData } else { Unsure::JustStarted };
+            (!left.is_zero()).then_some((why, left))
+        })
+    }
+
+    /// After a start, gives the watchers their time to come back. True if that took any.
+    async fn let_them_return(&self, deadline: Instant) -> bool {
+        let mut took_time = false;
+        while let Some((_, left)) = self.doubt().filter(|_| Instant::now() < deadline) {
+            sleep_until(deadline.min(Instant::now() + left)).await;
+            took_time = true;
         }
-        left.is_zero() || known_at <= deadline
+        took_time
     }
 }
 
 #[async_trait::async_trait]
 impl WatcherSet for LocalWatchers {
     async fn pass(&self, awaited: &Awaited, newcomers_only: bool, deadline: Instant) -> Pass {
-        let mut result = Waited { restarted: !self.are_back(deadline).await, ..Waited::default() };
         let (now, mut progress) = self.0.read(|state, now| (now.time, state.watchers.progress()));
-        let mut removal = Removal::new((!newcomers_only).then_some(now));
-        for key in awaited_addresses(&self.0, awaited).await {
-            removal.add(&key);
-            consume_budget().await;
-        }
-        let (mut start, mut took_time) = (0, false);
+        let removal = Removal::new(awaited, (!newcomers_only).then_some(now));
+        let mut took_time = false;
+        let mut result = Waited::default();
+        let mut start = 0;
         loop {
             progress.mark_unchanged();
             let (found, now) = self.0.read(|state, Now { time, .. }| {
                 (state.watchers.first_not_done(&removal, start, &mut result.done, time), time)
             });
             match found {
-                Found::Nobody => return Pass { result, took_time },
+                Found::Nobody => {
+                    // Those that return meanwhile are newcomers to the next pass.
+                    took_time |= self.let_them_return(deadline).await;
+                    result.unsure = self.doubt().map(|(why, _)| why);
+                    return Pass { result, took_time };
+                }
                 Found::NobodyBefore(number) => {
                     start = number;
                     yield_now().await;
                 }
                 Found::Watcher(number, done_at) if Instant::now() < deadline => {
-                    (start, took_time) = (number, true);
+                    start = number;
+                    took_time = true;
                     let settled =
                         (done_at != Time::NEVER).then(|| Instant::now() + now.until(done_at));
                     let until = deadline.min(settled.unwrap_or(deadline));
                     let _ = timeout_at(until, progress.changed()).await;
                 }
                 Found::Watcher(number, _) => {
-                    (start, result.behind) = (number + 1, result.behind + 1);
+                    start = number + 1;
+                    result.behind += 1;
                     if result.watchers.len() < limits::NAMED_WATCHERS {
-                        result.watchers.extend(self.describe(number));
+                        result.watchers.extend(self.0.read(|state, now| {
+                            state.watchers.describe_for(&removal, number, now.time)
+                        }));
                     }
                     consume_budget().await;
                 }
@@ -83,7 +99,8 @@ impl WatcherSet for LocalWatchers {
         only_lagging: bool,
         (server, mut start): WatcherCursor,
     ) -> WatcherPage {
-        let (mut page, mut bytes) = (WatcherPage::default(), 0);
+        let mut page = WatcherPage::default();
+        let mut bytes = 0;
         while page.watchers.len() < limits::BATCH && bytes < PAGE_BYTES {
             match self.0.read(|state, _| state.watchers.first_of(scope, start)) {
                 Found::Nobody => return page,

@@ -7,57 +7,74 @@ mod attachment;
 pub mod backend;
 pub mod batch;
 pub mod catalog;
+mod census;
 pub mod clock;
 pub mod command;
 mod committer;
+mod deaths;
+pub mod ejections;
 mod emptied;
 mod error;
 pub mod expiry;
+mod inquest;
 mod journal;
 mod lineage;
 mod local_watchers;
 mod monitor;
 mod origins;
+mod pace;
 pub mod plan;
+mod proxies;
 pub mod read;
+mod roll_call;
+mod roster;
+mod servers;
 pub mod sessions;
 mod settings;
 mod shared;
 pub mod state;
+pub mod suspects;
 mod tasks;
 pub mod waits;
 mod watchers;
+mod workers;
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::Stream;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    apps::App, backend::Backend, batch::Job, plan::Answer, read::Lists, tasks::Tasks,
+    apps::App,
+    backend::Backend,
+    batch::Job,
+    plan::Answer,
+    read::{Lists, unheard},
+    tasks::Tasks,
     waits::WatcherSet,
 };
 pub use self::{
-    attachment::Attachment,
+    attachment::{Attachment, Pulsed, ThroughProxy},
     command::{Command, Outcome},
+    deaths::Death,
     error::Error,
     journal::Cursor,
     local_watchers::LocalWatchers,
     read::{
-        AppSummary, Delta, Details, EventFilter, EventPage, First, Inspector, List, Page, Period,
-        Reporter, Update, Watch,
+        AppSummary, Delta, Details, Ejector, EventFilter, EventPage, First, Inspector, List, Page,
+        Period, Presence, Reporter, Update, Watch,
     },
     settings::Settings,
     shared::SharedState,
     tasks::Crashed,
-    waits::{Waited, Waits},
+    waits::{Unsure, Waited, Waits},
     watchers::{Form, Profile},
 };
 use crate::{
     model::{
-        AppFilter, AppKey, Entry, InstanceKey, LastSeen, Life, Registration, Remark, Scope,
-        Standing, limits,
+        AppFilter, AppKey, Entry, InstanceId, InstanceKey, LastSeen, Life, Registration, Remark,
+        Scope, Standing, Status, limits,
     },
     notices::Notices,
 };
@@ -86,17 +103,22 @@ impl Registry {
         shared.start_clock();
         let (queue, jobs) = mpsc::channel(committer::QUEUE);
         let (samples, history) = watch::channel(Default::default());
-        let (tasks, stop_committer, closed): (Tasks, CancellationToken, CancellationToken) =
-            Default::default();
+        let tasks = Tasks::default();
+        let stop_committer = CancellationToken::new();
+        let closed = CancellationToken::new();
         let stop_monitor = stop_committer.child_token();
         let monitor = monitor::run(shared.clone(), backend.clone(), samples);
         tasks.spawn("the monitor", stop_monitor.clone().run_until_cancelled_owned(monitor));
         let committer =
             committer::run(shared.clone(), backend.clone(), jobs, stop_committer.clone());
         let until_closed = closed.clone().drop_guard();
-        tasks.spawn("the committer", async move { (committer.await, drop(until_closed)) });
+        tasks.spawn("the committer", async move {
+            committer.await;
+            drop(until_closed);
+        });
         let inspector = Inspector::new(shared.clone(), backend.clone(), history);
-        let (lists, waits) = (Lists::default(), Waits::new(shared.clone(), watchers));
+        let lists = Lists::default();
+        let waits = Waits::new(shared.clone(), watchers);
         Self {
             shared,
             backend,
@@ -137,6 +159,10 @@ impl Registry {
         &self.waits
     }
 
+    pub fn revision(&self) -> u64 {
+        self.shared.read(|state, _| state.as_of(None).revision)
+    }
+
     pub fn epoch(&self) -> Arc<str> {
         self.shared.read(|state, _| state.as_of(None).epoch)
     }
@@ -155,6 +181,25 @@ impl Registry {
         self.shared.read(|state, _| state.is_current())
     }
 
+    /// False while it is not current, and for a few seconds after that or after a freeze.
+    pub fn is_calm(&self) -> bool {
+        self.shared.read(|state, now| !state.explains_closes(now))
+    }
+
+    /// The deaths that this server sees from now on. Only the first caller gets any.
+    pub fn deaths(&self) -> mpsc::Receiver<Death> {
+        self.shared.deaths.subscribe()
+    }
+
+    pub fn tell_of(&self, death: Death) {
+        self.shared.read(|state, now| self.shared.deaths.tell(death, state, now));
+    }
+
+    /// Whether a death is certain. Finding out takes 5 s or more, since the process may come back.
+    pub async fn is_certain(&self, death: &Death) -> bool {
+        inquest::is_certain(death, &self.shared, &*self.backend).await
+    }
+
     pub async fn change(&self, command: Command) -> Answer {
         self.change_with(command, Remark::default()).await
     }
@@ -170,7 +215,8 @@ impl Registry {
         let mut answers = self.backend.shortcut(&commands).await;
         let unanswered =
             commands.into_iter().zip(&mut answers).filter(|(_, answer)| answer.is_none());
-        let (mut jobs, mut replies) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut replies = Vec::new();
         for (command, answer) in unanswered {
             let (job, reply) = Job::new(command, remark.clone());
             jobs.push(job);
@@ -211,6 +257,26 @@ impl Registry {
         Ok((outcome, attachment))
     }
 
+    pub fn through_proxy(&self, proxy: IpAddr) -> ThroughProxy {
+        ThroughProxy::new(self.shared.clone(), proxy)
+    }
+
+    /// The time between pulses that suits the number of streams.
+    pub fn pace(&self) -> Duration {
+        self.shared.untimed(|state| state.pace.period())
+    }
+
+    /// Whether a worker other than this one is serving at the address.
+    pub fn is_served_by_others(&self, key: &InstanceKey, id: &Option<InstanceId>) -> bool {
+        self.shared.untimed(|state| {
+            let shared =
+                state.catalog.record(key).filter(|record| !record.claims.workers().is_empty());
+            let others =
+                shared.map(|record| workers::others(state, key, record, id)).unwrap_or_default();
+            id.is_some() && others.iter().any(|worker| worker.status == Status::Serving)
+        })
+    }
+
     pub fn standing(&self, key: &InstanceKey) -> Standing {
         self.shared.untimed(|state| state.catalog.standing(key))
     }
@@ -221,7 +287,8 @@ impl Registry {
         self.spellings_with(key, App::has_own_drain).await
     }
 
-    /// The same for its overrides.
+    /// The keys under which the endpoint of `key` has overrides. If it has none, the key that they
+    /// would take.
     pub async fn override_keys(&self, key: &InstanceKey) -> Vec<InstanceKey> {
         self.spellings_with(key, App::has_own_overrides).await
     }
@@ -246,7 +313,8 @@ impl Registry {
         after: Option<AppKey>,
         max_apps: usize,
     ) -> Result<Page, Error> {
-        let (current, shared) = (self.backend.catch_up().await, self.shared.clone());
+        let current = self.backend.catch_up().await;
+        let shared = self.shared.clone();
         let snapshot = move || Ok(shared.read(|state, _| state.snapshot(None)));
         let limits = (max_apps, limits::MESSAGE_BYTES);
         let mut page = self.lists.page(snapshot, scope.into(), after, limits).await?;
@@ -254,9 +322,23 @@ impl Registry {
         Ok(page)
     }
 
-    /// Whether a reader that has `seen` this should keep its own lists for now.
-    pub fn holds_back(&self, seen: Option<&LastSeen>) -> bool {
-        seen.is_some() && self.shared.read(|state, now| now.time < state.holds_back_until(seen))
+    /// Compares the history that a client has `seen` with this store's. True if the store has just lost
+    /// that history. It has then lost its watchers too, and waits must allow for them.
+    pub async fn meet(&self, seen: &LastSeen) -> bool {
+        let has_lost = || self.shared.read(|state, now| state.has_just_lost(seen, now.time));
+        // The client may only have been at a server that is further ahead.
+        if has_lost() && self.backend.catch_up().await && has_lost() {
+            self.shared.write(|state, _| state.lineage.note_loss());
+        }
+        has_lost()
+    }
+
+    /// Whether a reader of `scope` that has `seen` this should keep its own lists for now.
+    pub async fn holds_back(&self, seen: Option<&LastSeen>, scope: &Scope) -> bool {
+        match seen {
+            Some(seen) if self.meet(seen).await => unheard::may_be_wrong(&self.shared, scope).await,
+            _ => false,
+        }
     }
 
     pub async fn watch(&self, profile: Profile) -> Watch {
@@ -264,7 +346,19 @@ impl Registry {
         while !self.backend.catch_up().await && !self.is_stale() {
             tokio::time::sleep(clock::TICK).await;
         }
-        Watch::new(self.shared.clone(), self.lists.clone(), profile)
+        let held_back = self.holds_back(profile.last_seen.as_ref(), &profile.scope).await;
+        self.watch_as_is(profile, held_back)
+    }
+
+    /// Starts a watch on the state as it is now, which may be behind the store.
+    pub(crate) fn watch_as_is(&self, profile: Profile, held_back: bool) -> Watch {
+        Watch::new(
+            self.shared.clone(),
+            self.backend.clone(),
+            self.lists.clone(),
+            profile,
+            held_back,
+        )
     }
 
     /// See [`read::export`].
@@ -280,7 +374,7 @@ impl Registry {
     pub fn begin_stop(&self) {
         self.stop_monitor.cancel();
         self.shared.write(|state, _| {
-            let linger = state.watchers.accounted_for_within(state.settings.dead_timeout);
+            let linger = state.watchers.accounted_for_within();
             state.stopping.get_or_insert(linger);
         });
     }

@@ -12,12 +12,12 @@ use super::{
 };
 use crate::{metrics::Metrics, model::WallTime};
 
-/// So that a mass expiry lets heartbeats through.
+/// The lock is released after this many timers, so that a mass expiry lets heartbeats through.
 const TIMERS_PER_HOLD: usize = 512;
 /// Timers this close together are handled in one go.
 const MIN_SLEEP: Duration = Duration::from_millis(10);
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
-/// An hour's worth.
+/// The samples that cover one hour.
 const SAMPLES: usize = 360;
 
 /// The number of instances over the last hour, oldest first.
@@ -25,20 +25,21 @@ pub type History = VecDeque<(WallTime, usize)>;
 
 /// Handles some of the timers that are due, and returns when to call again.
 fn fire_timers(state: &mut State, backend: &dyn Backend, metrics: &Metrics, now: Now) -> Time {
-    if state.publish_some() {
+    state.pace.follow(state.sessions.len() + state.watchers.len(), now.time);
+    if state.publish_some() || state.catalog.wake_some_for_judging(TIMERS_PER_HOLD, now.time) {
         return now.time;
     }
     if !state.is_current() {
         return Time::NEVER;
     }
-    metrics.monitor_lag(state.catalog.next_timer().until(now.time));
+    metrics.monitor_lag(state.next_timer().until(now.time));
     state.catalog.expire_surplus_tombstones(TIMERS_PER_HOLD, now.time);
     let mut budget = 0..TIMERS_PER_HOLD;
     state.for_one_hold(|state| {
-        let key = budget.next().and_then(|_| state.catalog.pop_due(now.time));
+        let key = budget.next().and_then(|_| state.pop_due(now.time));
         key.map(|key| backend.on_timer(state, key, now)).is_some()
     });
-    if state.watchers.is_staging() { now.time } else { state.catalog.next_timer() }
+    if state.watchers.is_staging() { now.time } else { state.next_timer() }
 }
 
 pub async fn run(

@@ -27,7 +27,7 @@ impl Origins {
         self.earlier.as_ref()?.peek(key).filter(|(_, until)| now < *until).map(|(ip, _)| *ip)
     }
 
-    /// A heartbeat has come from the second of these, for an address that an owner at the first holds.
+    /// Notes a heartbeat from one machine, for an address whose attached owner is on another.
     pub fn beside_owner(&mut self, key: &InstanceKey, origins: [Option<IpAddr>; 2]) {
         if let [Some(owner), Some(other)] = origins
             && owner != other

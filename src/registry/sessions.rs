@@ -9,7 +9,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use tokio::sync::oneshot;
 
-use super::{clock::Time, error::Error};
+use super::{clock::Time, error::Error, proxies::Proxies};
 use crate::model::{Grace, InstanceKey, Life, Record, SessionId, Via, limits};
 
 /// A proxy that has hung delivers the attempts that a client gave up meanwhile, each followed by
@@ -18,14 +18,14 @@ use crate::model::{Grace, InstanceKey, Life, Record, SessionId, Via, limits};
 const PROOF: Duration = Duration::from_secs(1);
 /// A departure waits up to this long for another stream's registration, which may call it off.
 const REGISTERING: Duration = Duration::from_secs(10);
-/// The most sessions that a record names. Only a client that leaks streams comes near it.
+/// The most sessions that a record names, besides its workers'. Only a client that leaks streams comes near it.
 const SESSIONS: usize = 16;
 
 struct Stream {
     session: SessionId,
     life: Life,
     ending: oneshot::Sender<Error>,
-    /// From when its close means a crash. None until its registration has been applied.
+    /// A close after this time means a crash. None until the stream's registration has been applied.
     proven_at: Option<Time>,
 }
 
@@ -46,10 +46,10 @@ struct Hold {
     streams: Vec<Stream>,
     /// The sessions that the record still names, though their streams here are over.
     closed: Vec<SessionId>,
-    /// Set when the executor has closed its last stream here: the end of its grace.
-    leaves_at: Option<Time>,
-    /// That grace is [`Grace::AtMost`].
-    keeps_deadline: bool,
+    /// Set when the executor's last stream here has been closed: when, and with what grace.
+    closing: Option<(Time, Grace)>,
+    /// A stream here that brings pulses, though the record names another as the newest.
+    pulsing: Option<SessionId>,
 }
 
 impl Hold {
@@ -90,6 +90,11 @@ impl Sessions {
     pub fn follows(&self, key: &InstanceKey, record: &Record) -> bool {
         self.has(key) || record.claims.sessions().iter().any(|named| named.is_at(self.server))
     }
+
+    pub fn is_own(&self, session: SessionId) -> bool {
+        session.is_at(self.server)
+    }
+
     pub fn streams(&self) -> usize {
         self.streams
     }
@@ -98,7 +103,13 @@ impl Sessions {
         self.by_instance.contains_key(key)
     }
 
-    pub fn attached(&self, key: &InstanceKey, record: &Record, deadline: Time) -> Option<Attached> {
+    pub fn attached(
+        &self,
+        key: &InstanceKey,
+        record: &Record,
+        deadline: Time,
+        proxies: &Proxies,
+    ) -> Option<Attached> {
         let hold = self.by_instance.get(key)?;
         if hold.holding().next().is_some() {
             let renews = hold.holding().all(|stream| stream.life == Life::Renewals);
@@ -107,23 +118,51 @@ impl Sessions {
         // Any other session in the record is a stream that is open at another server.
         let all_closed = record.claims.sessions().iter().all(|named| hold.closed.contains(named));
         let patience = if hold.streams.is_empty() { Duration::ZERO } else { REGISTERING };
-        let leaves_at = hold.leaves_at.filter(|_| all_closed)? + patience;
-        (!hold.keeps_deadline || leaves_at <= deadline).then_some(Attached::Closing(leaves_at))
+        let (closed_at, grace) = hold.closing.filter(|_| all_closed)?;
+        let leaves_at = closed_at + grace.span() + patience;
+        let is_crash = match grace {
+            Grace::Exactly(_) => true,
+            Grace::BehindProxy(_, proxy) => {
+                leaves_at <= deadline && proxies.has_worked(proxy, closed_at)
+            }
+        };
+        is_crash.then_some(Attached::Closing(leaves_at))
     }
 
-    /// The sessions that `record` must name for other servers to know which streams are open
-    /// here, if it names others now.
+    /// When an instance's last stream here was closed, and with what grace, if it has been.
+    pub fn closing(&self, key: &InstanceKey) -> Option<(Time, Grace)> {
+        self.by_instance.get(key)?.closing
+    }
+
+    /// Whether this stream holds the instance.
+    pub fn holds(&self, key: &InstanceKey, session: SessionId) -> bool {
+        let hold = self.by_instance.get(key);
+        hold.is_some_and(|hold| hold.holding().any(|stream| stream.session == session))
+    }
+
+    /// Asks for this stream to be named first in the record. A proxy can deliver an old attempt late,
+    /// which makes an abandoned stream the newest. Its server would then take the executor for silent.
+    pub fn put_first(&mut self, key: &InstanceKey, session: SessionId) {
+        self.edit(key, |hold| hold.pulsing = Some(session));
+    }
+
+    /// Returns the sessions that `record` should name, if it names others now. That is how other
+    /// servers know which streams are open here.
     pub fn corrected_sessions(&self, key: &InstanceKey, record: &Record) -> Option<Vec<SessionId>> {
-        let (hold, named) = (self.by_instance.get(key)?, record.claims.sessions());
+        let hold = self.by_instance.get(key)?;
+        let named = record.claims.sessions();
         let open = named.iter().copied().filter(|session| !hold.closed.contains(session));
         let missing = hold.holding().map(|stream| stream.session).filter(|s| !named.contains(s));
-        let sessions: Vec<_> = open.chain(missing).take(SESSIONS).collect();
+        let mut sessions: Vec<_> =
+            open.chain(missing).take(SESSIONS + record.claims.workers().len()).collect();
+        sessions.sort_by_key(|session| Some(*session) != hold.pulsing);
         (!sessions.is_empty() && sessions != named).then_some(sessions)
     }
 
     /// Adds a stream whose registration is still to be made. The receiver gets its ending.
     pub fn open(&mut self, key: &InstanceKey, life: Life) -> (SessionId, oneshot::Receiver<Error>) {
-        let (session, (ending, ended)) = (SessionId::new_at(self.server), oneshot::channel());
+        let session = SessionId::new_at(self.server);
+        let (ending, ended) = oneshot::channel();
         self.by_instance.entry(key.clone()).or_default();
         self.edit(key, |hold| hold.streams.push(Stream { session, life, ending, proven_at: None }));
         (session, ended)
@@ -137,7 +176,7 @@ impl Sessions {
         record: &Record,
         lost: impl Fn(SessionId) -> bool,
     ) {
-        let Some(Hold { closed, leaves_at: Some(_), .. }) = self.by_instance.get_mut(key) else {
+        let Some(Hold { closed, closing: Some(_), .. }) = self.by_instance.get_mut(key) else {
             return;
         };
         let older = record.claims.sessions().iter().skip_while(|named| !closed.contains(named));
@@ -145,8 +184,8 @@ impl Sessions {
         closed.extend(Vec::from_iter(older.copied().filter(|named| lost(*named))));
     }
 
-    /// Takes a stream away. With a `grace`, its executor closed it. If it held the instance,
-    /// returns what showed the executor's life.
+    /// Removes a stream. `grace` is set if the executor closed it. If the stream held the instance,
+    /// this returns how the executor showed that it was alive.
     pub fn close(
         &mut self,
         key: &InstanceKey,
@@ -164,10 +203,7 @@ impl Sessions {
                 hold.closed.push(session);
             }
             let crashed = hold.holding().next().is_none() && proven_at <= now;
-            hold.leaves_at = grace
-                .filter(|_| crashed)
-                .map(|(Grace::Exactly(span) | Grace::AtMost(span))| now + span);
-            hold.keeps_deadline = matches!(grace, Some(Grace::AtMost(_)));
+            hold.closing = grace.filter(|_| crashed).map(|grace| (now, grace));
         });
         held_by
     }
@@ -196,17 +232,23 @@ impl Sessions {
                 stream.is_holding() && !same_process && !named(&stream.session)
             };
             hold.streams.extract_if(.., replaced).for_each(|stream| stream.end(Error::Replaced));
-            let surplus = hold.holding().count().saturating_sub(limits::STREAMS_PER_INSTANCE);
+            // The workers that have just left may not have closed their streams yet.
+            let most = match new.claims.workers() {
+                [] => limits::STREAMS_PER_INSTANCE,
+                _ => limits::STREAMS_PER_INSTANCE * limits::WORKERS,
+            };
+            let surplus = hold.holding().count().saturating_sub(most);
             for stream in hold.streams.extract_if(.., |stream| stream.is_holding()).take(surplus) {
                 stream.end(Error::Reattached);
             }
+            hold.pulsing = None;
             // A stream may have closed while the write that names it was on its way.
             hold.closed.retain(|closed| named(closed) && !own.contains(closed));
             let is_open = |session: &SessionId| hold.streams.iter().any(|s| s.session == *session);
             hold.closed.extend(own.into_iter().filter(|session| !is_open(session)));
             // A heartbeat within the grace buys a whole timeout, like any other.
             if hold.closed.is_empty() || new.via != Via::Attach {
-                hold.leaves_at = None;
+                hold.closing = None;
             }
         });
     }
@@ -218,7 +260,7 @@ impl Sessions {
                 hold.closed.push(stream.session);
                 stream.end(reason.clone());
             }
-            hold.leaves_at = None;
+            hold.closing = None;
         });
     }
 
@@ -234,10 +276,11 @@ impl Sessions {
         self.by_instance.len()
     }
 
-    /// Leaves the instance with this number to its timeout if its streams have closed, and returns it.
+    /// Cancels the grace of the instance with this number, if its streams have closed, and returns its
+    /// key. It then stays until its timeout.
     pub fn call_off_grace(&mut self, number: usize) -> Option<InstanceKey> {
         let (key, hold) = self.by_instance.get_index_mut(number)?;
-        hold.leaves_at = None;
+        hold.closing = None;
         Some(key.clone())
     }
 

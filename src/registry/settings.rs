@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use crate::model::SuspectAfter;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
     pub dead_timeout: Duration,
+    pub suspect_after: SuspectAfter,
     pub monitor_interval: Duration,
     /// How long after a message a watcher that does not confirm is taken to be done with it.
     pub settle: Duration,

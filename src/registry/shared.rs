@@ -13,6 +13,7 @@ use tokio::{
 
 use super::{
     clock::{Clock, Now},
+    deaths::Deaths,
     emptied::REMEMBERED_FOR,
     settings::Settings,
     state::State,
@@ -28,6 +29,7 @@ pub struct SharedState {
     pub settings: Settings,
     pub metrics: Arc<Metrics>,
     pub notices: Arc<Notices>,
+    pub deaths: Deaths,
     /// Wakes the committer, to ask the backend whether it has writes of its own.
     pub housekeeping: Notify,
     /// Follows [`State::is_stale`].
@@ -37,9 +39,15 @@ pub struct SharedState {
 impl SharedState {
     /// It is empty until a backend loads it.
     pub fn new(settings: Settings, metrics: Arc<Metrics>) -> Arc<Self> {
-        let (notices, housekeeping, staleness) = Default::default();
-        let locked = Mutex::new((State::new(settings), Clock::new()));
-        Arc::new(Self { locked, settings, metrics, notices, housekeeping, staleness })
+        Arc::new(Self {
+            locked: Mutex::new((State::new(settings), Clock::new())),
+            settings,
+            metrics,
+            notices: Arc::default(),
+            deaths: Deaths::default(),
+            housekeeping: Notify::new(),
+            staleness: watch::Sender::new(false),
+        })
     }
 
     /// Serving begins. The load before it was no freeze, however long it took.
@@ -83,7 +91,8 @@ impl SharedState {
     }
 
     fn report(&self, event: &Event) {
-        let ((group, app, address), (what, reason)) = (event.names(), event.words());
+        let (group, app, address) = event.names();
+        let (what, reason) = event.words();
         let mut last_heartbeat = None;
         if let EventKind::Left(departure) = event.kind {
             self.metrics.departure(departure);

@@ -6,18 +6,23 @@ use super::{
     apps::{Apps, Pin, Snapshot},
     catalog::{Catalog, HOUR, Heard, Instance, Slot},
     clock::{Now, Time},
+    ejections::Ejections,
     emptied::{Emptied, REMEMBERED_FOR},
     error::Error,
     journal::Journal,
     lineage::Lineage,
     origins::Origins,
+    pace::{Pace, Terms},
+    proxies::Proxies,
+    roster::Roster,
+    servers::Servers,
     sessions::{Attached, Sessions},
     settings::Settings,
     watchers::{VISITS_PER_HOLD, WatcherId, Watchers},
 };
 use crate::model::{
-    Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Mark, Record, Status, WallTime,
-    Write,
+    Departure, Entry, Event, EventKind, InstanceKey, Key, LastSeen, Mark, Patience, Record, Status,
+    WallTime, Write,
 };
 
 /// Whether the state is known to have every committed change. Nothing expires unless it is.
@@ -57,10 +62,15 @@ pub struct State {
     pub catalog: Catalog,
     pub sessions: Sessions,
     pub watchers: Watchers,
+    pub roster: Roster,
     pub journal: Journal,
+    pub ejections: Ejections,
     pub emptied: Emptied,
     pub lineage: Lineage,
     pub origins: Origins,
+    pub pace: Pace,
+    pub proxies: Proxies,
+    pub servers: Servers,
     pub freshness: Freshness,
     /// Set once the server is stopping: how long its watchers may take to turn up somewhere else.
     pub stopping: Option<Duration>,
@@ -68,19 +78,22 @@ pub struct State {
 
 impl State {
     pub fn new(settings: Settings) -> Self {
-        let (catalog, sessions, watchers, journal, emptied, lineage, origins) = Default::default();
-        let (freshness, stopping) = (Freshness::Current { recovered_at: Time::default() }, None);
         Self {
             settings,
-            catalog,
-            sessions,
-            watchers,
-            journal,
-            emptied,
-            lineage,
-            origins,
-            freshness,
-            stopping,
+            catalog: Catalog::default(),
+            sessions: Sessions::default(),
+            watchers: Watchers::default(),
+            roster: Roster::new(0, settings.dead_timeout),
+            journal: Journal::default(),
+            ejections: Ejections::default(),
+            emptied: Emptied::default(),
+            lineage: Lineage::default(),
+            origins: Origins::default(),
+            pace: Pace::default(),
+            proxies: Proxies::default(),
+            servers: Servers::default(),
+            freshness: Freshness::Current { recovered_at: Time::default() },
+            stopping: None,
         }
     }
 
@@ -94,18 +107,20 @@ impl State {
         let mut state = Self {
             catalog: Catalog::new(&load.epoch),
             sessions: Sessions::new(load.server),
-            lineage: Lineage::new(load.gaps, now.time),
+            roster: Roster::new(load.server, settings.dead_timeout),
+            lineage: Lineage::new(load.gaps, load.extra_time, now.time),
             ..Self::new(settings)
         };
         for (entry, version) in entries {
             let Entry::Instance(key, record) = entry else {
-                state.put(entry, version, now.time);
+                state.put(entry, version, now);
                 continue;
             };
             let heard = if record.silent { Heard::Earlier } else { Heard::Unknown };
             let span = state.timeout(&record) / if record.mark == Mark::Probation { 2 } else { 1 };
             let deadline = now.time + span + load.extra_time;
-            state.put_instance(&key, Instance { record, heard }, version, deadline, now.time);
+            let instance = Instance { record, heard, heard_at: now.time };
+            state.put_instance(&key, instance, version, deadline, now.time);
         }
         while state.publish_some() {}
         state.catalog.set_revision(load.revision);
@@ -124,6 +139,7 @@ impl State {
         }
         swap(&mut self.catalog, &mut loaded.catalog);
         swap(&mut self.sessions, &mut loaded.sessions);
+        swap(&mut self.roster, &mut loaded.roster);
         swap(&mut self.emptied, &mut loaded.emptied);
         self.journal.replace(&mut loaded.journal);
         self.watchers.end_all();
@@ -154,20 +170,47 @@ impl State {
         (self.watchers.shown(watcher, self.catalog.current()).apps.clone(), self.as_of(watcher))
     }
 
-    /// See [`Lineage::holds_back_until`].
-    pub fn holds_back_until(&self, seen: Option<&LastSeen>) -> Time {
-        let (current, timeout) = (self.catalog.current(), self.settings.dead_timeout);
-        seen.map(|seen| self.lineage.holds_back_until(seen, current, timeout)).unwrap_or_default()
+    /// Whether this store has lost the history that a client has `seen`, and so lately that it matters.
+    pub fn has_just_lost(&self, seen: &LastSeen, now: Time) -> bool {
+        now < self.lineage.loaded_are_settled_by(self.settings.dead_timeout)
+            && !self.lineage.continues(seen, self.catalog.current())
+    }
+
+    /// An entry as it stands in memory, with its version. Pages of events are the journal's.
+    pub fn entry(&self, key: &Key) -> Option<(Entry, u64)> {
+        let Key::Watcher(id) = key else { return self.catalog.entry(key) };
+        let (record, version) = self.roster.stored(*id)?;
+        Some((Entry::Watcher(*id, record.clone()), version))
+    }
+
+    pub fn next_timer(&self) -> Time {
+        self.catalog.next_timer().min(self.roster.next_timer())
+    }
+
+    /// Takes a timer that is due. Its entry has none until [`Self::set_timer`] gives it one.
+    pub fn pop_due(&mut self, now: Time) -> Option<Key> {
+        self.catalog.pop_due(now).or_else(|| self.roster.pop_due(now).map(Key::Watcher))
+    }
+
+    pub fn set_timer(&mut self, key: &Key, timer: Time) {
+        match key {
+            Key::Watcher(id) => self.roster.set_timer(*id, timer),
+            _ => self.catalog.set_timer(key, timer),
+        }
     }
 
     pub fn timeout(&self, record: &Record) -> Duration {
         self.settings.timeout(record.ttl_seconds)
     }
 
+    pub fn terms(&self, patience: Patience) -> Terms {
+        self.pace.terms(patience, self.settings.suspect_after)
+    }
+
     /// What this server's streams mean for an instance, if any holds it or has just closed.
     pub fn attached(&self, key: &InstanceKey) -> Option<Attached> {
         let slot = self.sessions.has(key).then(|| self.catalog.instance(key))??;
-        self.sessions.attached(key, &slot.value.record, slot.deadline)
+        self.sessions.attached(key, &slot.value.record, slot.deadline, &self.proxies)
     }
 
     pub fn lives_by_deadline(&self, key: &InstanceKey) -> bool {
@@ -186,7 +229,8 @@ impl State {
             return false;
         }
         match self.attached(key) {
-            // The call may come from a successor now. It is believed unless that would list the address.
+            // The owner has closed its stream, so the call may be from its successor. Accept it, unless
+            // that would list an address that the owner had taken off.
             Some(Attached::Closing(_)) => record.status != Status::Serving,
             _ => self.catalog.instance(key).is_none_or(|slot| !self.is_overdue(key, slot, now)),
         }
@@ -235,8 +279,8 @@ impl State {
 
     /// Applies committed writes, and gives their entries this `version`. The caller then moves the
     /// revision. Large ones are hidden from readers until [`Self::publish_some`] has done its work.
-    pub fn apply(&mut self, writes: Vec<Write>, version: u64, now: Time) {
-        self.watchers.set_time(now);
+    pub fn apply(&mut self, writes: Vec<Write>, version: u64, now: Now) {
+        self.watchers.set_time(now.time);
         if self.is_large(&writes) {
             // Readers keep seeing the lists as they are now, so those need a revision of their own.
             self.catalog.advance_revision();
@@ -248,22 +292,30 @@ impl State {
             match write {
                 Write::Event(event) => {
                     causes.extend(event.kind.is_removal().then(|| event.clone()));
+                    self.remember_if_retired(&event, now.time);
                     self.journal.push(event);
                 }
                 Write::Put(Entry::Events(page, events)) => {
                     causes =
                         events.iter().filter(|event| event.kind.is_removal()).cloned().collect();
+                    events.iter().for_each(|event| self.remember_if_retired(event, now.time));
                     self.journal.add_page(page, events);
                 }
                 Write::Put(entry) => self.put(entry, version, now),
                 Write::Delete(key) => {
                     let cause = causes.extract_if(.., |event| key.is_subject_of(event)).last();
-                    self.delete(key, cause.as_ref().map(|event| event.kind), now);
+                    self.delete(key, cause.as_ref().map(|event| event.kind), now.time);
                     if let Some(event) = cause {
-                        self.remember_if_emptied(event, now + REMEMBERED_FOR);
+                        self.remember_if_emptied(event, now.time + REMEMBERED_FOR);
                     }
                 }
             }
+        }
+    }
+
+    fn remember_if_retired(&mut self, event: &Event, now: Time) {
+        if event.kind == EventKind::Retired {
+            self.remember_if_emptied(event.clone(), now + REMEMBERED_FOR);
         }
     }
 
@@ -273,19 +325,23 @@ impl State {
         }
     }
 
-    fn put(&mut self, entry: Entry, version: u64, now: Time) {
+    fn put(&mut self, entry: Entry, version: u64, moment: Now) {
+        let now = moment.time;
         match entry {
             Entry::Instance(key, mut record) => {
                 let mut heard = if record.silent { Heard::Earlier } else { Heard::Lately };
                 let mut deadline = now + self.timeout(&record);
-                // Marking a suspect is the one write that is no sign of life.
-                if record.mark == Mark::Suspect
+                let mut heard_at = now;
+                if !record.is_sign_of_life()
                     && let Some(old) = self.catalog.instance(&key)
                 {
-                    (heard, deadline) = (old.value.heard, old.deadline);
+                    heard = old.value.heard;
+                    heard_at = old.value.heard_at;
+                    deadline = old.deadline;
                     record.last_heartbeat = old.value.record.last_heartbeat;
                 }
-                self.put_instance(&key, Instance { record, heard }, version, deadline, now);
+                let instance = Instance { record, heard, heard_at };
+                self.put_instance(&key, instance, version, deadline, now);
             }
             Entry::Drain(key, drain) => {
                 let slot = Slot::new(drain, version, now + HOUR, now + HOUR);
@@ -306,6 +362,7 @@ impl State {
                 let end = now + self.settings.timeout(ttl_seconds);
                 self.catalog.put_tombstone(key, id, Slot::new(ttl_seconds, version, end, end));
             }
+            Entry::Watcher(id, record) => self.roster.put(id, record, version, moment),
             Entry::Events(page, events) => self.journal.load_page(page, events),
         }
     }
@@ -318,7 +375,8 @@ impl State {
         deadline: Time,
         now: Time,
     ) {
-        let (old, timeout) = (self.catalog.record(key), self.timeout(&instance.record));
+        let old = self.catalog.record(key);
+        let timeout = self.timeout(&instance.record);
         if let Some(old) = old
             && let (Some(from), Some(to)) = (old.peer, instance.record.peer)
             && from != to
@@ -327,15 +385,18 @@ impl State {
                 && matches!(self.attached(key), Some(Attached::Open | Attached::Renewing));
             self.origins.changed(key, [from, to], attached, (now, timeout));
         }
-        // Nothing is due before the instance can be overdue. If it has a stream here, the backend
-        // decides what is due, so the timer fires at once.
-        let mut timer = deadline.min(now + timeout) - timeout / 2;
-        if self.sessions.follows(key, &instance.record) {
+        let has_streams = self.sessions.follows(key, &instance.record);
+        if has_streams {
             self.sessions.record_changed(key, old, &instance.record, now);
-            timer = now;
         }
+        // With streams or pulses, the backend works out what is due, so the timer fires at once.
+        // Otherwise nothing is due before the instance can be overdue.
+        let timer = match has_streams || instance.record.patience != Patience::Endless {
+            true => now,
+            false => deadline.min(now + timeout) - timeout / 2,
+        };
         let slot = Slot::new(instance, version, deadline, timer);
-        self.catalog.put_instance(key, slot, &mut self.watchers);
+        self.catalog.put_instance(key, slot, now, &mut self.watchers);
     }
 
     fn delete(&mut self, key: Key, cause: Option<EventKind>, now: Time) {
@@ -359,6 +420,7 @@ impl State {
             Key::HostDrain(host) => self.catalog.remove_host_drain(&host),
             Key::Pin(app) => self.catalog.set_pin(&app, None, &mut self.watchers),
             Key::Tombstone(key, id) => self.catalog.remove_tombstone(key, id),
+            Key::Watcher(id) => self.roster.remove(id, now),
             Key::Events(page) => self.journal.remove_page(page),
         }
     }

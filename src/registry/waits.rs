@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{task::coop::consume_budget, time::Instant};
 
-use super::{read::awaited_addresses, shared::SharedState};
+use super::{read::awaited_addresses, roll_call::RollCall, shared::SharedState};
 use crate::model::{AppFilter, Awaited, Scope, Tally, WatcherInfo, limits};
 
 /// Why an address is on its app's list.
@@ -13,6 +13,14 @@ use crate::model::{AppFilter, Awaited, Scope, Tally, WatcherInfo, limits};
 pub enum Listed {
     Manual,
     Registered,
+}
+
+/// Why a server cannot tell yet who its watchers are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unsure {
+    JustStarted,
+    /// A client has shown that it knew a store which this one does not continue.
+    LostItsData,
 }
 
 /// How a wait came out, or one pass of it.
@@ -25,8 +33,7 @@ pub struct Waited {
     pub watchers: Vec<WatcherInfo>,
     /// The servers that may have watchers, and did not answer.
     pub silent_servers: Vec<String>,
-    /// The server has only just restarted, and does not know its watchers yet.
-    pub restarted: bool,
+    pub unsure: Option<Unsure>,
     pub done: Tally,
 }
 
@@ -39,12 +46,15 @@ impl Waited {
 #[derive(Default)]
 pub struct Pass {
     pub result: Waited,
-    /// Some watcher had to be waited for, so others may have connected in the meantime.
+    /// The pass had to wait for a watcher, so new watchers may have connected meanwhile.
     pub took_time: bool,
 }
 
 /// A place among the watchers: a server's id, and a number on that server.
 pub type WatcherCursor = (u64, usize);
+
+/// Stands for a server in the cursor of the last pages, which have the watchers that are missing.
+const NO_SERVER: u64 = u64::MAX;
 
 /// Some watchers of one server.
 #[derive(Default)]
@@ -86,7 +96,7 @@ impl Waits {
         let keys = awaited_addresses(&self.shared, awaited).await;
         let apps = self.shared.read(|state, _| state.catalog.apps().clone());
         for key in keys {
-            if let Some(app) = apps.get(key.app_str()).filter(|app| app.lists_endpoint(&key)) {
+            if let Some(app) = apps.get(key.app_str()).filter(|app| app.may_list_endpoint(&key)) {
                 return Some(if app.pin().is_some() { Listed::Manual } else { Listed::Registered });
             }
             consume_budget().await;
@@ -94,21 +104,54 @@ impl Waits {
         None
     }
 
-    /// The change that took the addresses off their lists must have been committed.
+    /// Waits until every watcher has let go. Call it only after the removal has been committed.
     pub async fn wait(&self, awaited: &Awaited, limit: Duration) -> Waited {
-        let (deadline, mut newcomers_only) = (Instant::now() + limit, false);
+        let deadline = Instant::now() + limit;
+        let roll_call = || RollCall::of(&self.shared, |watcher| watcher.may_hold(awaited));
+        let mut newcomers_only = false;
         loop {
             if let Some(listed) = self.listed(awaited).await {
                 return Waited { still_listed: Some(listed), ..Waited::default() };
             }
+            // The missing come first, so that the pass finds those that have returned.
+            roll_call().await.wait_for_the_missing(&self.shared, deadline).await;
             let Pass { mut result, took_time } =
                 self.watchers.pass(awaited, newcomers_only, deadline).await;
-            if !result.is_done() || !took_time {
-                result.watchers.truncate(limits::NAMED_WATCHERS);
-                return Waited { still_listed: self.listed(awaited).await, ..result };
-            }
+            let mut absent = roll_call().await;
+            let has_time = Instant::now() < deadline;
+            let may_have_moved = match absent.is_anybody_missing() {
+                true => has_time,
+                false => took_time,
+            };
             // While one watcher was waited for, another may have moved to where the pass had been.
-            newcomers_only = true;
+            if result.is_done() && may_have_moved {
+                newcomers_only = true;
+                continue;
+            }
+            let given_up = std::mem::take(&mut absent.given_up);
+            result.done.given_up.add(given_up.count, given_up.names);
+            let missing = absent.into_missing();
+            result.behind += missing.len();
+            result.watchers.extend(missing);
+            result.watchers.truncate(limits::NAMED_WATCHERS);
+            return Waited { still_listed: self.listed(awaited).await, ..result };
+        }
+    }
+
+    async fn missing_page(
+        &self,
+        scope: Option<&Scope>,
+        only_lagging: bool,
+        from: usize,
+    ) -> WatcherPage {
+        let call = RollCall::of(&self.shared, |one| scope.is_none_or(|scope| one.overlaps(scope)));
+        let mut missing = call.await.into_missing();
+        missing.retain(|one| !only_lagging || one.lags());
+        let end = from.saturating_add(limits::BATCH);
+        WatcherPage {
+            next: (end < missing.len()).then_some((NO_SERVER, end)),
+            watchers: missing.into_iter().take(end).skip(from).collect(),
+            ..WatcherPage::default()
         }
     }
 
@@ -119,7 +162,14 @@ impl Waits {
         only_lagging: bool,
         start: WatcherCursor,
     ) -> WatcherPage {
-        let mut page = self.watchers.page(scope, only_lagging, start).await;
+        let mut page = match start {
+            (NO_SERVER, from) => self.missing_page(scope, only_lagging, from).await,
+            _ => self.watchers.page(scope, only_lagging, start).await,
+        };
+        if page.next.is_none() && start.0 != NO_SERVER {
+            let missing = self.missing_page(scope, only_lagging, 0).await;
+            page.next = (!missing.watchers.is_empty()).then_some((NO_SERVER, 0));
+        }
         let is_one_app = scope.is_some_and(|scope| scope.app.is_some());
         page.watchers.retain(|watcher| match &watcher.app {
             Some(app) => filter.allows_app(app),

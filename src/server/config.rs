@@ -6,13 +6,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, ensure};
 use clap::{Args, Command, FromArgMatches};
 use ipnet::IpNet;
 
-use crate::model::{limits, watcher_name};
+use crate::model::SuspectAfter;
 
-/// Spelled apart from `Option`, which clap would take to mean that the flag has no default.
+/// An alias, since clap takes a plain `Option` to mean that the flag has no default.
 type OrOff<T> = Option<T>;
 
 /// Whether replicas compact etcd's history, which affects every user of that etcd.
@@ -31,6 +30,13 @@ fn compaction(text: &str) -> Result<Compaction, humantime::DurationError> {
         return Ok(Compaction::Auto);
     }
     Ok(or_off(text, humantime::parse_duration)?.map_or(Compaction::Off, Compaction::Always))
+}
+
+fn suspect_after(text: &str) -> Result<SuspectAfter, humantime::DurationError> {
+    if text.trim().eq_ignore_ascii_case("auto") {
+        return Ok(SuspectAfter::Auto);
+    }
+    Ok(or_off(text, humantime::parse_duration)?.map_or(SuspectAfter::Off, SuspectAfter::Time))
 }
 
 impl Compaction {
@@ -78,6 +84,10 @@ pub struct Config {
     /// Silence after which an instance is dropped, unless it sets its own
     #[arg(long, env = "LIVELIST_DEAD_TIMEOUT", value_name = "TIME", default_value = "90s", value_parser = humantime::parse_duration)]
     pub dead_timeout: Duration,
+
+    /// Silence after which an executor that sends pulses is off the list, or "off"; "auto" is 6s with up to 2,000 streams
+    #[arg(long, env = "LIVELIST_SUSPECT_AFTER", value_name = "TIME", default_value = "auto", value_parser = suspect_after)]
+    pub suspect_after: SuspectAfter,
 
     /// Time between the sweeps that store which instances are overdue
     #[arg(long, env = "LIVELIST_MONITOR_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = humantime::parse_duration)]
@@ -183,7 +193,7 @@ pub struct Config {
     #[arg(long, env = "LIVELIST_XXL_APP_TOKENS", value_name = "FILE", help_heading = "xxl-job")]
     pub xxl_app_tokens: Option<PathBuf>,
 
-    /// The admin's database, as mysql://USER@HOST/DATABASE, so that a change reaches its next job
+    /// The admin's database, as the JDBC URL in its properties file, so that a change reaches its next job
     #[arg(
         long,
         env = "LIVELIST_XXL_DATABASE",
@@ -192,6 +202,10 @@ pub struct Config {
         help_heading = "xxl-job"
     )]
     pub xxl_database: Option<String>,
+
+    /// The user for that database
+    #[arg(long, env = "LIVELIST_XXL_DATABASE_USER", value_name = "USER", help_heading = "xxl-job")]
+    pub xxl_database_user: Option<String>,
 
     /// That user's password
     #[arg(
@@ -247,6 +261,16 @@ pub struct Config {
     /// How much of etcd's history compaction leaves, or "off". "auto" is 1m while etcd holds only livelist's keys, and off otherwise
     #[arg(long, env = "LIVELIST_ETCD_COMPACT", value_name = "TIME", default_value = "auto", help_heading = "etcd", value_parser = compaction)]
     pub etcd_compact: Compaction,
+
+    /// Where etcd's members serve /metrics, if that is not at their client URLs
+    #[arg(
+        long,
+        env = "LIVELIST_ETCD_METRICS",
+        value_name = "ENDPOINTS",
+        value_delimiter = ',',
+        help_heading = "etcd"
+    )]
+    pub etcd_metrics: Vec<String>,
 
     /// The user to log in to etcd as
     #[arg(long, env = "LIVELIST_ETCD_USER", value_name = "NAME", help_heading = "etcd")]
@@ -317,86 +341,5 @@ impl std::fmt::Debug for Config {
             .field("data_dir", &self.data_dir)
             .field("dead_timeout", &self.dead_timeout)
             .finish_non_exhaustive()
-    }
-}
-
-impl Config {
-    /// A template with a variable that is not set leaves a blank, which means nothing here.
-    pub(super) fn drop_blanks(&mut self) {
-        let meant_as_replica = !self.etcd.is_empty();
-        self.etcd.retain(|endpoint| !endpoint.trim().is_empty());
-        if meant_as_replica && self.etcd.is_empty() {
-            tracing::warn!(
-                "--etcd is empty, so this server is no replica, and keeps its own store"
-            );
-        }
-        for text in [
-            &mut self.xxl_admin,
-            &mut self.xxl_admin_token,
-            &mut self.xxl_database,
-            &mut self.xxl_database_password,
-            &mut self.replica_name,
-            &mut self.etcd_user,
-            &mut self.etcd_password,
-        ] {
-            text.take_if(|text| text.trim().is_empty());
-        }
-    }
-
-    pub(super) fn check(&self) -> anyhow::Result<()> {
-        let day = Duration::from_secs(limits::SECONDS.into());
-        let spans = [
-            ("--dead-timeout", self.dead_timeout),
-            ("--monitor-interval", self.monitor_interval),
-            ("--ping-interval", self.ping_interval),
-            ("--etcd-compact", self.etcd_compact.history().unwrap_or(day)),
-        ];
-        for (flag, span) in spans {
-            ensure!(
-                (Duration::from_millis(100)..=day).contains(&span),
-                "{flag} must be from 100ms to 1day"
-            );
-        }
-        ensure!(self.attach_grace <= Some(day), "--attach-grace must be at most 1day");
-        ensure!(self.settle <= day, "--settle must be at most 1day");
-        let name = self.replica_name.as_deref().map(watcher_name).transpose();
-        name.context("--replica-name")?;
-        let pairs = [
-            ("--tls-cert and --tls-key", self.tls_cert.is_some(), self.tls_key.is_some()),
-            ("--etcd-cert and --etcd-key", self.etcd_cert.is_some(), self.etcd_key.is_some()),
-            (
-                "--etcd-user and --etcd-password",
-                self.etcd_user.is_some(),
-                self.etcd_password.is_some(),
-            ),
-        ];
-        for (flags, first, second) in pairs {
-            ensure!(first == second, "{flags} go together");
-        }
-        ensure!(
-            self.tls_client_ca.is_none() || self.tls_cert.is_some(),
-            "--tls-client-ca needs --tls-cert"
-        );
-        ensure!(
-            self.xxl_admin.is_none() || self.http_listen.is_some(),
-            "--xxl-admin needs --http-listen"
-        );
-        ensure!(
-            self.xxl_database.is_none() || self.xxl_admin.is_some(),
-            "--xxl-database needs --xxl-admin"
-        );
-        ensure!(
-            self.xxl_database_password.is_none() || self.xxl_database_password_file.is_none(),
-            "give only one of --xxl-database-password and --xxl-database-password-file"
-        );
-        let guarded = self.token.is_some() || self.token_file.is_some() || self.allow_anonymous;
-        for address in [self.listen].into_iter().chain(self.http_listen) {
-            ensure!(
-                guarded || address.ip().to_canonical().is_loopback(),
-                "anyone who reaches {address} could change the lists: set --token or --token-file, \
-                 or give --allow-anonymous"
-            );
-        }
-        Ok(())
     }
 }

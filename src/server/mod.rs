@@ -18,6 +18,7 @@
 //! ```
 
 mod certificates;
+mod checks;
 mod config;
 mod probes;
 #[cfg(test)]
@@ -35,6 +36,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::config::{Compaction, Config};
 use self::{certificates::Certificates, probes::Probes};
+pub use crate::model::SuspectAfter;
 use crate::{
     auth::Auth,
     cluster::{Mirror, Peers},
@@ -45,7 +47,7 @@ use crate::{
     pem::PemFiles,
     registry::{self, Registry, SharedState},
     standalone,
-    xxl::{self, Executors, XxlAdmins},
+    xxl::{self, Executors},
 };
 
 /// Leaves the process a second of the five in which it promises to exit.
@@ -70,14 +72,14 @@ pub struct Server {
     auth: Arc<Auth>,
     certificates: Arc<Certificates>,
     connections: Arc<Connections>,
-    /// Apart from the others, so that a server at its limit still answers its probes.
+    /// Probes have a limit of their own, so that a server with no room left still answers them.
     probes: Arc<Connections>,
     stop: CancellationToken,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // In this order, or the streams that the stop ends would count as crashes.
+        // The order matters. Otherwise the streams that the stop ends would count as crashes.
         self.registry.begin_stop();
         self.stop.cancel();
     }
@@ -137,6 +139,7 @@ impl Server {
             stop.clone().run_until_cancelled_owned(stop_on_crash(registry.clone(), stop.clone())),
         );
 
+        let admin = xxl_admin.map(|access| xxl::Admin::start(access, &registry, &metrics, &stop));
         let settings = grpc::Settings {
             attach_grace: config.attach_grace,
             ping_interval: config.ping_interval,
@@ -147,6 +150,7 @@ impl Server {
             },
             proxies: TrustedProxies::new(&config.trusted_proxies),
             peers: peers.clone(),
+            admin: admin.as_ref().map(xxl::Admin::view),
         };
         let grpc =
             Arc::new(Grpc::new(&registry, auth.clone(), metrics.clone(), &health, &settings));
@@ -158,17 +162,17 @@ impl Server {
                 Shedding::new(registry.staleness(), config.dead_timeout, has_other_replica);
             Connections::new(limit, silence, shedding, metrics.clone(), stop.clone())
         };
-        let (connections, probes) = (pool(connection_limit(&config)?), pool(PROBE_CONNECTIONS));
+        let connections = pool(connection_limit(&config)?);
+        let probes = pool(PROBE_CONNECTIONS);
         if let Some(listener) = health_listener {
             probes.listen(listener, None, Arc::new(Probes::new(health.clone())));
         }
         if let Some(listener) = http_listener {
-            let admin = xxl_admin.map(|(admins, database)| {
-                xxl::Admin::start(admins, database, &registry, &metrics, &stop)
-            });
             let local_only =
                 auth.is_anonymous() && listener.local_addr()?.ip().to_canonical().is_loopback();
-            let (registry, auth, proxies) = (registry.clone(), auth.clone(), settings.proxies);
+            let registry = registry.clone();
+            let auth = auth.clone();
+            let proxies = settings.proxies;
             let xxl = Executors {
                 registry: registry.clone(),
                 auth: auth.clone(),
@@ -176,7 +180,8 @@ impl Server {
                 proxies: proxies.clone(),
                 admin,
             };
-            let (services, app_series) = (grpc.services(), config.max_app_series);
+            let services = grpc.services();
+            let app_series = config.max_app_series;
             let app = App { registry, services, app_series, auth, metrics, health, proxies };
             let http = Http::new(app, xxl.routes(), local_only);
             connections.listen(listener, tls(Alpn::Http1), Arc::new(http));
@@ -248,15 +253,23 @@ impl Server {
     }
 }
 
-fn xxl_admin(config: &Config) -> anyhow::Result<Option<(XxlAdmins, Option<xxl::Database>)>> {
+fn xxl_admin(config: &Config) -> anyhow::Result<Option<xxl::Access>> {
     let Some(urls) = &config.xxl_admin else { return Ok(None) };
-    let (by_app, for_all) = (config.xxl_app_tokens.as_deref(), config.xxl_admin_token.as_deref());
-    let admins = XxlAdmins::new(urls, xxl::Tokens::new(by_app, for_all, config.token.as_deref())?)?;
-    let password =
-        config.xxl_database_password_file.as_deref().map(xxl::read_password).transpose()?;
-    let password = password.or(config.xxl_database_password.clone());
-    let database = |url| xxl::Database::new(url, password, config.xxl_database_ca.as_deref());
-    Ok(Some((admins, config.xxl_database.as_deref().map(database).transpose()?)))
+    let tokens = xxl::Tokens::new(
+        config.xxl_app_tokens.as_deref(),
+        config.xxl_admin_token.as_deref(),
+        config.token.as_deref(),
+    )?;
+    let password_file = config.xxl_database_password_file.as_deref();
+    let password = password_file.map(xxl::read_password).transpose()?;
+    let login = xxl::Login {
+        user: config.xxl_database_user.clone(),
+        password: password.or(config.xxl_database_password.clone()),
+        authority: config.xxl_database_ca.clone(),
+    };
+    let database = config.xxl_database.as_deref().map(|url| xxl::MySql::new(url, login));
+    let admins = xxl::XxlAdmins::new(urls)?;
+    Ok(Some(xxl::Access { admins, tokens, database: database.transpose()? }))
 }
 
 fn bind(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -286,8 +299,9 @@ fn connection_limit(config: &Config) -> anyhow::Result<usize> {
 }
 
 fn settings(config: &Config) -> registry::Settings {
-    let Config { dead_timeout, monitor_interval, settle, max_instances, .. } = *config;
-    registry::Settings { dead_timeout, monitor_interval, settle, max_instances }
+    let Config { dead_timeout, suspect_after, monitor_interval, settle, max_instances, .. } =
+        *config;
+    registry::Settings { dead_timeout, suspect_after, monitor_interval, settle, max_instances }
 }
 
 /// A registry, and its peers if it is a replica.
@@ -322,6 +336,7 @@ async fn open_etcd(
 ) -> anyhow::Result<Registry> {
     let settings = crate::cluster::etcd::Settings {
         endpoints: config.etcd.clone(),
+        metrics_endpoints: config.etcd_metrics.clone(),
         prefix: config.etcd_prefix.clone(),
         history: config.etcd_compact.history(),
         compacts_for_others: config.etcd_compact != Compaction::Auto,

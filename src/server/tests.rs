@@ -42,7 +42,8 @@ async fn dropping_the_server_removes_no_attached_instance() {
     let client = Client::new(&server.grpc_address().to_string()).unwrap();
     let mut executor = client.attach(Executor::new("app", "a"));
     executor.registered().await.unwrap();
-    let (registry, connections) = (server.registry.clone(), server.connections.clone());
+    let registry = server.registry.clone();
+    let connections = server.connections.clone();
     drop(server);
     connections.closed().await;
     let page = registry.list(Scope::new("", "app").unwrap(), None, 1).await.unwrap();

@@ -83,8 +83,9 @@ impl SledDisk {
         let alive = fs::read(dir.join("alive")).ok().and_then(|bytes| Alive::decode(&*bytes).ok());
         let now = shared.read(|_, now| now);
         let alive = alive.unwrap_or_default().resumed(now.wall);
-        let (revision, extra_time, mut loaded) =
-            (meta.begin_run(now.wall), alive.extra_time(now.wall), 0);
+        let revision = meta.begin_run(now.wall);
+        let extra_time = alive.extra_time(now.wall);
+        let mut loaded = 0;
         let load =
             Load { epoch: meta.epoch.clone(), revision, gaps: meta.gaps(), extra_time, server: 0 };
         let state = database.scan(|records| {
@@ -225,7 +226,8 @@ impl Writer {
 #[async_trait::async_trait]
 impl Disk for SledDisk {
     async fn commit(&self, txns: &[Txn], revision: u64) -> Result<(), StoreError> {
-        let (mut batch, mut writes) = (sled::Batch::default(), 0);
+        let mut batch = sled::Batch::default();
+        let mut writes = 0;
         for write in txns.iter().flat_map(|txn| &txn.writes) {
             match write {
                 Write::Put(entry) => {

@@ -55,7 +55,8 @@ pub fn start(shared: Arc<SharedState>, disk: Arc<dyn Disk>) -> Registry {
         behind: Mutex::default(),
     });
     let registry = Registry::start(shared.clone(), this.clone(), Arc::new(LocalWatchers(shared)));
-    let (saver, sweeper) = (this.clone(), this);
+    let saver = this.clone();
+    let sweeper = this;
     registry.spawn("the task that saves events", async move {
         loop {
             sleep(SAVE_EVENTS_EVERY).await;
@@ -108,7 +109,8 @@ impl Backend for Standalone {
         let result = result.map_err(|error| Error::Store(error.0));
         self.shared.read(|_, now| self.behind.lock().after_commit(batch.txns(), &result, now.time));
         result?;
-        let (count, mut txns) = (batch.txns().len(), batch.take_requested().into_iter());
+        let count = batch.txns().len();
+        let mut txns = batch.take_requested().into_iter();
         self.shared
             .in_steps(|state, now| {
                 state.publish_some() || self.behind.lock().apply_committed(state, &mut txns, now)

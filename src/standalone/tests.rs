@@ -18,8 +18,13 @@ use crate::{
 
 fn open(dir: &Path) -> Result<(SledDisk, Arc<SharedState>), String> {
     let span = Duration::from_secs(90);
-    let settings =
-        Settings { dead_timeout: span, monitor_interval: span, settle: span, max_instances: 9 };
+    let settings = Settings {
+        dead_timeout: span,
+        suspect_after: crate::model::SuspectAfter::Auto,
+        monitor_interval: span,
+        settle: span,
+        max_instances: 9,
+    };
     let shared = SharedState::new(settings, Arc::default());
     Ok((SledDisk::open(dir, &shared).map_err(|error| error.0)?, shared))
 }
@@ -42,7 +47,7 @@ fn load(dir: &Path) -> Result<Loaded, String> {
                 (key.address().into(), now.time.until(slot.deadline).as_secs_f64().round() as u64)
             })
             .collect(),
-        metrics: shared.metrics.render(&[], &[]),
+        metrics: shared.metrics.render(&[], &[], &[]),
     }))
 }
 
@@ -85,7 +90,8 @@ async fn a_newer_format_is_refused() {
 async fn a_store_that_lost_commits_opens_only_on_request_and_in_a_new_epoch() {
     let dir = tempfile::tempdir().unwrap();
     add(dir.path(), "a").await;
-    let (epoch, log) = (load(dir.path()).unwrap().epoch, dir.path().join("sled/db"));
+    let epoch = load(dir.path()).unwrap().epoch;
+    let log = dir.path().join("sled/db");
     assert_eq!(load(dir.path()).unwrap().epoch, epoch);
     fs::write(&log, vec![0x55; fs::metadata(&log).unwrap().len() as usize]).unwrap();
     let refusal = load(dir.path()).unwrap_err();

@@ -19,6 +19,8 @@ use crate::{
 
 /// After a failed commit, nothing is written for this long.
 const RETRY: Duration = Duration::from_secs(1);
+/// While the disk fails and this many entries wait for it, it is not told of further watchers.
+const BACKLOG: usize = 1 << 20;
 const MARKS_PER_HOLD: usize = 512;
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ impl WriteBehind {
             Command::Register(call, session) => (call, session),
             Command::Renew(call) => {
                 let Some(record) =
-                    state.catalog.record(&call.key).filter(|record| record.id == call.id)
+                    state.catalog.record(&call.key).filter(|record| record.is_held_by(&call.id))
                 else {
                     return Some(Err(Error::NotRegistered));
                 };
@@ -49,8 +51,12 @@ impl WriteBehind {
             }
             _ => return None,
         };
-        let (key, record) = (&call.key, state.catalog.record(&call.key)?);
+        let key = &call.key;
+        let record = state.catalog.record(&call.key)?;
         if call.id.is_none() && session.is_none() && state.is_owned(key, record, now.time) {
+            if record.is_first_beat_beside(call) {
+                return None;
+            }
             state.origins.beside_owner(key, [record.peer, call.peer]);
             return Some(Ok(Outcome::Renewed));
         }
@@ -60,8 +66,8 @@ impl WriteBehind {
             && state
                 .attached(key)
                 .is_none_or(|how| !matches!(how, Attached::Closing(_)) && call.id.is_some());
-        let (repeats, outlives_owner) =
-            (call.repeats(record), call.id.is_none() && !record.claims.sessions().is_empty());
+        let repeats = call.repeats(record);
+        let outlives_owner = call.id.is_none() && !record.claims.sessions().is_empty();
         if repeats && keeps_streams && (call.via, call.peer) == (record.via, record.peer) {
             self.renew(state, key, now);
             return Some(Ok(Outcome::Renewed));
@@ -70,10 +76,11 @@ impl WriteBehind {
         plan.answer.as_ref().ok()?;
         if repeats {
             // Only the streams or the origin change, and a crash may as well lose those.
-            self.apply_unwritten(state, Key::Instance(key.clone()), plan.txn.writes, now.time);
+            self.apply_unwritten(state, Key::Instance(key.clone()), plan.txn.writes, now);
         } else if !outlives_owner {
-            // A call that needs the disk is still a sign of life, and the disk may be failing. But it must
-            // not make a silent owner look alive, or the planner would leave the address to that.
+            // A call that needs the disk still counts as a heartbeat, since the disk may be failing.
+            // But it must not make a silent owner look alive, or the planner would let that owner keep
+            // the address.
             self.renew(state, key, now);
         }
         repeats.then_some(plan.answer)
@@ -86,12 +93,12 @@ impl WriteBehind {
         if record.silent || record.mark != Mark::None {
             self.unwritten.insert(Key::Instance(key.clone()));
         }
-        lease.renew(now.time + state.settings.timeout(record.ttl_seconds), now.wall);
+        lease.renew(now.time + state.settings.timeout(record.ttl_seconds), now);
     }
 
     pub fn on_timer(&mut self, state: &mut State, key: Key, now: Now) {
         let mut timer = match due(state, &key, now) {
-            Due::Now(writes) => return self.apply_unwritten(state, key, writes, now.time),
+            Due::Now(writes) => return self.apply_unwritten(state, key, writes, now),
             Due::NotBefore(timer) => timer,
         };
         if let Key::Instance(key) = &key
@@ -102,19 +109,25 @@ impl WriteBehind {
             } else if state.lives_by_deadline(key) {
                 // A deadline beyond one timeout has extra time, which the first heartbeat takes away.
                 let timeout = state.timeout(&slot.value.record);
-                timer = slot.deadline.min(now.time + timeout) - timeout / 2;
+                timer = timer.min(slot.deadline.min(now.time + timeout) - timeout / 2);
             }
         }
-        state.catalog.set_timer(&key, timer);
+        state.set_timer(&key, timer);
     }
 
-    fn apply_unwritten(&mut self, state: &mut State, key: Key, writes: Vec<Write>, now: Time) {
+    fn apply_unwritten(&mut self, state: &mut State, key: Key, writes: Vec<Write>, now: Now) {
         self.apply(state, writes, now);
         state.catalog.advance_revision();
-        self.unwritten.insert(key);
+        // No other kind of entry is added while the disk fails, so none can grow without bound.
+        let is_surplus = matches!(key, Key::Watcher(_))
+            && self.failure.is_some()
+            && self.unwritten.len() >= BACKLOG;
+        if !is_surplus {
+            self.unwritten.insert(key);
+        }
     }
 
-    fn apply(&mut self, state: &mut State, writes: Vec<Write>, now: Time) {
+    fn apply(&mut self, state: &mut State, writes: Vec<Write>, now: Now) {
         for write in &writes {
             if let Write::Delete(Key::Instance(key)) = write {
                 self.overdue.swap_remove(key);
@@ -147,7 +160,8 @@ impl WriteBehind {
         backlog: &mut VecDeque<Job>,
         now: Now,
     ) -> Batch {
-        let (mut housekeeping, mut drafts) = (Vec::new(), Vec::new());
+        let mut housekeeping = Vec::new();
+        let mut drafts = Vec::new();
         for draft in batch::draft(backlog, state, now).into_values() {
             // Only the repair of the failed batch tries the disk. If new commands did, each would
             // leave one more entry in doubt, without bound.
@@ -177,7 +191,8 @@ impl WriteBehind {
         Batch::new(housekeeping, drafts)
     }
 
-    /// A failed commit may have reached the disk, so all that it wrote is set right from memory.
+    /// A failed commit may still have reached the disk. So every entry that it wrote is queued to be
+    /// written again from memory.
     pub fn after_commit(&mut self, txns: &[Txn], result: &Result<(), Error>, now: Time) {
         self.failure = result.clone().err().map(|error| (error, now + RETRY));
         if self.failure.is_some() {
@@ -195,7 +210,7 @@ impl WriteBehind {
         let cut_short = state.for_one_hold(|state| {
             let Some(Txn { mut writes, .. }) = txns.next() else { return false };
             allow_for_expiry(state, &mut writes, now);
-            self.apply(state, writes, now.time);
+            self.apply(state, writes, now);
             true
         });
         state.catalog.advance_revision();
@@ -207,7 +222,7 @@ impl WriteBehind {
 fn copy_to_disk(state: &State, key: Key) -> Txn {
     let entry = match key {
         Key::Events(page) => state.journal.page(page).map(|e| Entry::Events(page, e.to_vec())),
-        _ => state.catalog.entry(&key).map(|(entry, _)| entry),
+        _ => state.entry(&key).map(|(entry, _)| entry),
     };
     Txn { guards: Vec::new(), writes: vec![entry.map_or(Write::Delete(key), Write::Put)] }
 }

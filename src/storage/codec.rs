@@ -8,15 +8,17 @@ use prost::Message;
 
 use super::format::{
     DrainValue, EventValue, EventsValue, InstanceValue, OverridesValue, PinValue, RemarkValue,
+    WatcherValue, WorkerValue,
 };
 use crate::model::{
-    AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Host, InstanceId,
-    InstanceKey, Key, Labels, ManualList, Mark, Overrides, Record, Remark, SessionId, Status,
-    Subject, Via, WallTime, Weight, seconds,
+    AppKey, By, Claims, Departure, Drain, Entry, Event, EventKind, Field, Hearing, Host,
+    InstanceId, InstanceKey, Key, Labels, Machine, ManualList, Mark, Overrides, Patience, Record,
+    Remark, Scope, SessionId, Status, Subject, Via, WallTime, WatcherRecord, Weight, Worker,
+    seconds, watcher_name,
 };
 
 /// An event's kind is stored as its place here, so new kinds go at the end.
-const EVENT_KINDS: [EventKind; 24] = [
+const EVENT_KINDS: [EventKind; 28] = [
     EventKind::Joined(Via::Grpc),
     EventKind::Joined(Via::Attach),
     EventKind::Joined(Via::XxlJob),
@@ -41,6 +43,10 @@ const EVENT_KINDS: [EventKind; 24] = [
     EventKind::Set(By::Import),
     EventKind::Unset,
     EventKind::OverridesForgotten,
+    EventKind::Suspected { listed: false },
+    EventKind::Suspected { listed: true },
+    EventKind::Heard,
+    EventKind::Retired,
 ];
 
 type Undecodable = Box<dyn Error>;
@@ -54,6 +60,7 @@ pub fn encode_key(key: &Key) -> String {
         Key::Pin(app) => format!("/pin/{}", app.as_str()),
         // A line feed is in no name.
         Key::Tombstone(key, id) => format!("/departed/{}\n{}", key.as_str(), id.as_str()),
+        Key::Watcher(id) => format!("/watcher/{id:016x}"),
         Key::Events(page) => format!("/events/{page:020}"),
     }
 }
@@ -70,6 +77,7 @@ pub fn decode_key(bytes: &[u8]) -> Result<Key, Undecodable> {
             let (key, id) = rest.split_once('\n').unwrap_or_default();
             Key::Tombstone(InstanceKey::parse(key)?, InstanceId::new(id)?.ok_or("no id")?)
         }
+        Some(("watcher", id)) => Key::Watcher(u64::from_str_radix(id, 16)?),
         Some(("events", page)) => Key::Events(page.parse()?),
         Some(_) => return Err("unknown kind of key".into()),
     };
@@ -92,7 +100,8 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
             DrainValue { hours: *hours, remark: encode_remark(remark) }.encode_to_vec()
         }
         Entry::Overrides(_, Overrides { weight, labels, hours, remark }) => {
-            let (weight, labels) = (weight.map(Weight::get), labels.to_map());
+            let weight = weight.map(Weight::get);
+            let labels = labels.to_map();
             OverridesValue { weight, labels, hours: *hours, remark: encode_remark(remark) }
                 .encode_to_vec()
         }
@@ -100,6 +109,7 @@ pub fn encode_value(entry: &Entry) -> Vec<u8> {
         Entry::Pin(_, list, remark) => {
             PinValue { addresses: list.addresses(), remark: encode_remark(remark) }.encode_to_vec()
         }
+        Entry::Watcher(_, watcher) => encode_watcher(watcher),
         Entry::Events(_, events) => {
             EventsValue { events: events.iter().map(encode_event).collect() }.encode_to_vec()
         }
@@ -112,7 +122,8 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
         Key::Drain(key) => Entry::Drain(key, decode_drain(value)?),
         Key::Overrides(key) => {
             let OverridesValue { weight, labels, hours, remark } = OverridesValue::decode(value)?;
-            let (weight, labels) = (Weight::new(weight)?, Labels::new(Field::Labels, &labels)?);
+            let weight = Weight::new(weight)?;
+            let labels = Labels::new(Field::Labels, &labels)?;
             Entry::Overrides(
                 key,
                 Overrides { weight, labels, hours, remark: decode_remark(remark)? },
@@ -127,6 +138,7 @@ pub fn decode(key: &[u8], value: &[u8]) -> Result<Entry, Undecodable> {
         Key::Tombstone(key, id) => {
             Entry::Tombstone(key, id, seconds(Field::TtlSeconds, u32::decode(value)?)?)
         }
+        Key::Watcher(id) => Entry::Watcher(id, decode_watcher(value)?),
         Key::Events(page) => {
             let events = EventsValue::decode(value)?.events.into_iter();
             Entry::Events(page, events.map(decode_event).collect::<Result<_, _>>()?)
@@ -152,6 +164,24 @@ fn decode_drain(bytes: &[u8]) -> Result<Drain, Undecodable> {
     Ok(Drain { hours, remark: decode_remark(remark)? })
 }
 
+fn encode_worker(worker: &Worker) -> WorkerValue {
+    WorkerValue {
+        id: worker.id.as_str().into(),
+        session: worker.session.0.get(),
+        status: worker.status as u32,
+        weight: worker.weight.unless_default(),
+    }
+}
+
+fn decode_worker(value: &WorkerValue) -> Result<Worker, Undecodable> {
+    Ok(Worker {
+        id: InstanceId::new(&value.id)?.ok_or("a worker has no id")?,
+        session: SessionId(value.session.try_into()?),
+        status: Status::from_repr(value.status.try_into()?).ok_or("unknown status")?,
+        weight: Weight::new(value.weight)?.unwrap_or_default(),
+    })
+}
+
 fn encode_record(record: &Record) -> Vec<u8> {
     let text = |id: &InstanceId| id.as_str().to_owned();
     let mut sessions = record.claims.sessions().iter().map(|session| session.0.get());
@@ -162,7 +192,7 @@ fn encode_record(record: &Record) -> Vec<u8> {
         new,
         ttl_seconds: record.ttl_seconds,
         probation: record.mark == Mark::Probation,
-        suspect: record.mark == Mark::Suspect,
+        condemned: record.mark == Mark::Condemned,
         via: record.via as u32,
         peer: record.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
         labels: record.labels.to_map(),
@@ -173,6 +203,12 @@ fn encode_record(record: &Record) -> Vec<u8> {
         silent: record.silent,
         status: record.status as u32,
         weight: record.weight.unless_default(),
+        suspect_after_seconds: record.patience.stored(),
+        hearing: record.hearing as u32,
+        started_at: record.started_at.0,
+        beats_beside: record.beats_beside,
+        machine: record.claims.machine().map_or(0, |machine| machine.0.get()),
+        workers: record.claims.workers().iter().map(encode_worker).collect(),
     }
     .encode_to_vec()
 }
@@ -182,6 +218,7 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
     let replaced = value.replaced.iter().filter_map(|id| InstanceId::new(id).transpose());
     let sessions = [value.session].into_iter().chain(value.older_sessions);
     let sessions: Vec<_> = sessions.filter_map(NonZeroU64::new).map(SessionId).collect();
+    let workers = value.workers.iter().map(decode_worker).collect::<Result<_, _>>()?;
     Ok(Record {
         registered_at: WallTime(value.registered_at),
         last_heartbeat: WallTime(if value.new {
@@ -191,8 +228,8 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
         }),
         ttl_seconds: seconds(Field::TtlSeconds, value.ttl_seconds)?,
         silent: value.silent,
-        mark: match (value.suspect, value.probation) {
-            (true, _) => Mark::Suspect,
+        mark: match (value.condemned, value.probation) {
+            (true, _) => Mark::Condemned,
             (false, true) => Mark::Probation,
             (false, false) => Mark::None,
         },
@@ -201,8 +238,42 @@ fn decode_record(bytes: &[u8]) -> Result<Record, Undecodable> {
         labels: Labels::new(Field::Labels, &value.labels)?,
         weight: Weight::new(value.weight)?.unwrap_or_default(),
         status: Status::from_repr(value.status.try_into()?).ok_or("unknown status")?,
+        patience: Patience::from_stored(value.suspect_after_seconds)?,
+        hearing: Hearing::from_repr(value.hearing.try_into()?).ok_or("unknown hearing")?,
+        started_at: WallTime(value.started_at),
+        beats_beside: value.beats_beside,
         id: InstanceId::new(&value.id)?,
-        claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions),
+        claims: Claims::new(&replaced.collect::<Result<Vec<_>, _>>()?, &sessions)
+            .shared_by(NonZeroU64::new(value.machine).map(Machine), workers),
+    })
+}
+
+fn encode_watcher(watcher: &WatcherRecord) -> Vec<u8> {
+    WatcherValue {
+        name: watcher.name.clone(),
+        origin: watcher.origin.as_ref().map(IpAddr::to_string).unwrap_or_default(),
+        group: watcher.group.clone(),
+        appname: watcher.app.as_ref().map_or("", AppKey::appname).into(),
+        narrowed: watcher.narrowed,
+        server: watcher.server,
+        stream: watcher.stream,
+        given_up_at: watcher.given_up_at.map(|time| time.0),
+    }
+    .encode_to_vec()
+}
+
+fn decode_watcher(bytes: &[u8]) -> Result<WatcherRecord, Undecodable> {
+    let value = WatcherValue::decode(bytes)?;
+    let Scope { group, app, .. } = Scope::new(&value.group, &value.appname)?;
+    Ok(WatcherRecord {
+        name: watcher_name(&value.name)?,
+        origin: value.origin.parse().ok(),
+        group,
+        app,
+        narrowed: value.narrowed,
+        server: value.server,
+        stream: value.stream,
+        given_up_at: value.given_up_at.map(WallTime),
     })
 }
 
@@ -223,6 +294,7 @@ fn encode_event(event: &Event) -> EventValue {
         unhealthy,
         peer: event.peer.as_ref().map(IpAddr::to_string).unwrap_or_default(),
         remark: encode_remark(&event.remark),
+        settings: event.settings.as_deref().unwrap_or_default().into(),
     }
 }
 
@@ -240,6 +312,7 @@ fn decode_event(value: EventValue) -> Result<Event, Undecodable> {
         last_heartbeat: WallTime(value.last_heartbeat),
         peer: value.peer.parse().ok(),
         remark: decode_remark(value.remark)?,
+        settings: (!value.settings.is_empty()).then(|| value.settings.into()),
     })
 }
 
@@ -253,7 +326,8 @@ mod tests {
     /// Released stores hold these bytes: they must always decode to the same entries.
     #[test]
     fn format_1_is_fixed() {
-        let (a, id) = (key("app", "a:1"), |text| InstanceId::new(text).unwrap().unwrap());
+        let a = key("app", "a:1");
+        let id = |text| InstanceId::new(text).unwrap().unwrap();
         let record = Record {
             registered_at: WallTime(1),
             last_heartbeat: WallTime(2),
@@ -264,6 +338,10 @@ mod tests {
             peer: "::1".parse().ok(),
             labels: Labels::new(Field::Labels, &[("k".into(), "v".into())].into()).unwrap(),
             status: Status::Serving,
+            patience: Patience::Endless,
+            hearing: Hearing::Heard,
+            started_at: WallTime(0),
+            beats_beside: false,
             weight: Weight::default(),
             id: Some(id("new")),
             claims: Claims::new(&[id("old")], &[SessionId(9.try_into().unwrap())]),
@@ -302,13 +380,13 @@ mod tests {
 
     #[test]
     fn what_format_2_adds_is_fixed() {
-        let (host, remark) =
-            (Host::new("h").unwrap(), Remark::new("r", "t", "::1".parse().ok()).unwrap());
+        let host = Host::new("h").unwrap();
+        let remark = Remark::new("r", "t", "::1".parse().ok()).unwrap();
         let event =
             Event::new(WallTime(7), EventKind::Drained(By::Operator), Subject::Host(host.clone()));
-        let suspect = Record { mark: Mark::Suspect, ..Record::default() };
+        let condemned = Record { mark: Mark::Condemned, ..Record::default() };
         let fixed: [(Entry, &str, &[u8]); 3] = [
-            (Entry::Instance(key("app", "a"), suspect), "EXECUTOR/app/a", b"\x68\x01"),
+            (Entry::Instance(key("app", "a"), condemned), "EXECUTOR/app/a", b"\x68\x01"),
             (
                 Entry::HostDrain(host, Drain { hours: 5, remark }),
                 "/host/h",
@@ -325,27 +403,61 @@ mod tests {
 
     #[test]
     fn what_format_3_adds_is_fixed() {
-        let (a, stopping) =
-            (key("app", "a"), Record { status: Status::Stopping, ..Record::default() });
+        let a = key("app", "a");
+        let stopping = Record { status: Status::Stopping, ..Record::default() };
         is_fixed((Entry::Instance(a.clone(), stopping), "EXECUTOR/app/a", b"\x78\x02"));
-        let (weight, labels) = (
-            Weight::new(Some(5)).unwrap(),
-            Labels::from_pairs(Field::Labels, [("k", "v")].into_iter()).unwrap(),
-        );
+        let weight = Weight::new(Some(5)).unwrap();
+        let labels = Labels::from_pairs(Field::Labels, [("k", "v")].into_iter()).unwrap();
         let light = Record { weight: weight.unwrap(), ..Record::default() };
         is_fixed((Entry::Instance(a.clone(), light), "EXECUTOR/app/a", b"\x80\x01\x05"));
         let overrides =
             Overrides { weight, labels, hours: 2, remark: Remark::new("r", "", None).unwrap() };
         let value = b"\x08\x05\x12\x06\x0a\x01k\x12\x01v\x18\x02\x22\x03\x0a\x01r";
         is_fixed((Entry::Overrides(a.clone(), overrides), "/settings/EXECUTOR/app/a", value));
-        for (kind, number) in
-            [(EventKind::Left(Departure::Crashed), 16), (EventKind::Became(Status::Unhealthy), 18)]
-        {
-            let page = Entry::Events(6, vec![Event::of_instance(WallTime(0), kind, &a)]);
-            let value =
-                [&b"\x0a\x13\x10"[..], &[number], b"\x1a\x0cEXECUTOR/app\x22\x01a"].concat();
-            is_fixed((page, "/events/00000000000000000006", &value));
+        event_is_fixed(EventKind::Left(Departure::Crashed), 16);
+        event_is_fixed(EventKind::Became(Status::Unhealthy), 18);
+    }
+
+    #[test]
+    fn what_format_4_adds_is_fixed() {
+        let a = key("app", "a");
+        for (patience, hearing, value) in [
+            (Patience::Usual, Hearing::Late, b"\x88\x01\x00\x90\x01\x01"),
+            (Patience::Usual, Hearing::Spared, b"\x88\x01\x00\x90\x01\x02"),
+            (Patience::Seconds(9), Hearing::Unlisted, b"\x88\x01\x09\x90\x01\x03"),
+        ] {
+            let record = Record { patience, hearing, ..Record::default() };
+            is_fixed((Entry::Instance(a.clone(), record), "EXECUTOR/app/a", value));
         }
+        let record = Record { started_at: WallTime(5), beats_beside: true, ..Record::default() };
+        let value = b"\x98\x01\x05\xa0\x01\x01";
+        is_fixed((Entry::Instance(a.clone(), record), "EXECUTOR/app/a", value));
+        for (kind, number) in [
+            (EventKind::Suspected { listed: false }, 24),
+            (EventKind::Suspected { listed: true }, 25),
+            (EventKind::Heard, 26),
+        ] {
+            event_is_fixed(kind, number);
+        }
+        let watcher = WatcherRecord {
+            name: "n".into(),
+            origin: "::1".parse().ok(),
+            group: "EXECUTOR".into(),
+            app: Some(a.app()),
+            narrowed: true,
+            server: 2,
+            stream: 3,
+            given_up_at: Some(WallTime(4)),
+        };
+        let value = b"\x0a\x01n\x12\x03::1\x1a\x08EXECUTOR\x22\x03app\x28\x01\
+                      \x31\x02\0\0\0\0\0\0\0\x38\x03\x40\x04";
+        is_fixed((Entry::Watcher(255, watcher), "/watcher/00000000000000ff", value));
+    }
+
+    fn event_is_fixed(kind: EventKind, number: u8) {
+        let page = Entry::Events(6, vec![Event::of_instance(WallTime(0), kind, &key("app", "a"))]);
+        let value = [&b"\x0a\x13\x10"[..], &[number], b"\x1a\x0cEXECUTOR/app\x22\x01a"].concat();
+        is_fixed((page, "/events/00000000000000000006", &value));
     }
 
     fn is_fixed((entry, key, value): (Entry, &str, &[u8])) {
@@ -361,7 +473,7 @@ mod tests {
         fn arbitrary_records_are_refused_or_survive_a_round_trip(
             key in prop_oneof![
                 any::<Vec<u8>>(),
-                "(/drain/|/settings/|/host/|/pin/|/departed/|/events/0{19}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
+                "(/drain/|/settings/|/host/|/pin/|/departed/|/events/0{19}|/watcher/0{15}|)(1|[Ga ]/\\PC{0,3}(/\\PC{0,3})?(\n.)?)"
                     .prop_map(String::into_bytes),
             ],
             value in prop_oneof![any::<Vec<u8>>(), prop::collection::vec(0..90u8, 0..5)],

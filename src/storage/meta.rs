@@ -25,7 +25,8 @@ impl Meta {
             self.gaps.push(Gap { start, end: first });
             self.gaps.drain(..self.gaps.len().saturating_sub(GAPS));
         }
-        (self.reserved_revision, self.accounted_revision) = (first, Some(first));
+        self.reserved_revision = first;
+        self.accounted_revision = Some(first);
         first
     }
 

@@ -5,10 +5,9 @@
 
 use super::{Meta, StoreError};
 
-/// Format 2 added host drains and heartbeats in bulk. Format 3 adds an instance's status and
-/// weight, and an operator's overrides. An older server would ignore each of these,
-/// and send jobs to the wrong addresses, so it must refuse the store.
-pub const FORMAT: u32 = 3;
+/// docs/architecture.md lists what each format adds. An older server would ignore those things, and
+/// send jobs to the wrong addresses, so it must refuse the store.
+pub const FORMAT: u32 = 4;
 
 impl Meta {
     /// Returns the record as the current format has it. etcd last wrote it at `revision`.
@@ -16,7 +15,10 @@ impl Meta {
         match self.format {
             0 | 1 => self.epoch = std::mem::take(&mut self.first_format_epoch),
             2 => self.bulk_after = revision,
-            FORMAT => {}
+            // In format 3, 0 meant the revision of this record. The migration is about to rewrite it,
+            // so that revision is stored now.
+            3 if self.bulk_after == 0 => self.bulk_after = revision,
+            3 | FORMAT => {}
             newer => {
                 return Err(StoreError(format!(
                     "{place} holds storage format {newer}, and this livelist reads up to {FORMAT}: upgrade livelist"
@@ -36,8 +38,10 @@ mod tests {
     #[test]
     fn a_migration_keeps_the_epoch_and_is_made_once() {
         for (old, new) in [
-            (&b"\x08\x01\x12\x02ab"[..], &b"\x08\x03\x32\x02ab"[..]),
-            (b"\x08\x02\x32\x02ab", b"\x08\x03\x32\x02ab\x48\x07"),
+            (&b"\x08\x01\x12\x02ab"[..], &b"\x08\x04\x32\x02ab"[..]),
+            (b"\x08\x02\x32\x02ab", b"\x08\x04\x32\x02ab\x48\x07"),
+            (b"\x08\x03\x32\x02ab", b"\x08\x04\x32\x02ab\x48\x07"),
+            (b"\x08\x03\x32\x02ab\x48\x05", b"\x08\x04\x32\x02ab\x48\x05"),
         ] {
             let migrated = Meta::decode(old).unwrap().migrated("etcd", 7).unwrap();
             assert_eq!(migrated.encode_to_vec(), new);

@@ -23,6 +23,7 @@ pub struct StoreError(pub String);
 /// Reports a stored record that does not decode. It stays where it is.
 pub fn report_undecodable(key: &[u8], cause: &dyn std::error::Error, metrics: &Metrics) {
     metrics.undecodable_record();
-    let (key, cause) = (String::from_utf8_lossy(key), cause.to_string());
+    let key = String::from_utf8_lossy(key);
+    let cause = cause.to_string();
     tracing::warn!(?key, cause, "skipped a stored record that does not decode");
 }

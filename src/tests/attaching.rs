@@ -83,7 +83,8 @@ async fn a_late_attempt_with_its_close_leaves_a_known_instance_to_its_timeout(a:
 }
 
 async fn a_crash_after_moving_to_a_new_stream_is_noticed_at_once(a: &Node, b: &Node) {
-    let (old, new) = (renewing(a).await, renewing(b).await);
+    let old = renewing(a).await;
+    let new = renewing(b).await;
     pass(1).await;
     // The old stream is lost, so only its leaving the record lets the new one's close count.
     drop(old);
@@ -95,8 +96,9 @@ async fn a_crash_after_moving_to_a_new_stream_is_noticed_at_once(a: &Node, b: &N
 
 async fn a_proxys_close_does_not_prolong_a_timeout(a: &Node, b: &Node) {
     let mut stream = renewing(a).await;
+    let _shows_that_it_works = a.registry.through_proxy(PROXY);
     pass(89).await;
-    stream.closed_by_executor(Grace::AtMost(Duration::from_secs(5)));
+    stream.closed_by_executor(BEHIND_PROXY);
     drop(stream);
     pass(2).await;
     assert_eq!(b.events().await[1..], [EventKind::Left(Departure::Expired)]);
@@ -127,7 +129,8 @@ async fn an_attach_that_is_refused_hides_no_crash(a: &Node, _: &Node) {
 
 #[tokio::test(start_paused = true)]
 async fn the_oldest_of_too_many_streams_is_ended() {
-    let (rig, mut streams) = (Rig::new(), Vec::new());
+    let rig = Rig::new();
+    let mut streams = Vec::new();
     for _ in 0..5 {
         streams.push(renewing(&rig).await);
     }
@@ -152,7 +155,8 @@ async fn a_close_soon_after_a_cut_off_leaves_the_instance_to_its_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_crash_after_moving_off_a_replica_that_is_lost_is_noticed_at_once() {
     let [a, b] = Replica::cluster();
-    let (_old, new) = (renewing(&a).await, renewing(&b).await);
+    let _old = renewing(&a).await;
+    let new = renewing(&b).await;
     pass(1).await;
     a.link.cut();
     pass(2).await;
@@ -178,7 +182,8 @@ async fn a_crash_is_noticed_at_once_whenever_in_a_move_the_old_stream_closed() {
 #[tokio::test(start_paused = true)]
 async fn a_crash_after_a_cut_off_replica_has_ended_the_old_stream_is_noticed_at_once() {
     let [a, b] = Replica::cluster();
-    let (mut old, new) = (renewing(&a).await, renewing(&b).await);
+    let mut old = renewing(&a).await;
+    let new = renewing(&b).await;
     pass(1).await;
     let revision = a.link.cut();
     pass(50).await;

@@ -26,7 +26,8 @@ fn pin(app: &str, address: &str) -> Command {
 async fn every_long_read_lets_others_run() {
     const SIZE: usize = 40_000;
     let rig = loaded((0..SIZE).flat_map(|n| [instance(n, "a"), instance("large", n)]));
-    let (registry, inspect) = (&rig.registry, rig.registry.inspect());
+    let registry = &rig.registry;
+    let inspect = rig.registry.inspect();
     let nothing = |app| Scope { selector: zone("none"), ..scope(app) };
     let narrow = AppFilter::new(&["*".into()], &["none".into()]);
     let export = async { registry.export(AppFilter::default()).await.unwrap().count().await };
@@ -80,7 +81,8 @@ async fn a_long_list_is_encoded_once_and_lets_others_run() {
         }
     }
     let rig = loaded((0..40_000).map(|n| instance("large", n)));
-    let (list, added) = (rig.page(scope("large")).await.lists.remove(0), Arc::default());
+    let list = rig.page(scope("large")).await.lists.remove(0);
+    let added = Arc::default();
     let encodings = Encodings::default();
     let encode = || encodings.get(&list, || Counter(Arc::clone(&added)));
     assert!(pauses_in(join_all((0..10).map(|_| encode()))).await > 0);
@@ -163,7 +165,8 @@ async fn one_instance_a_thousand_times_in_a_batch_takes_one_commit() {
         (0..1000).map(move |n| Registration { labels: zone(&name(n)), ..with_id("a", "1") })
     };
     for vary in [false, true] {
-        let (rig, [replica]) = (Rig::new(), Replica::cluster());
+        let rig = Rig::new();
+        let [replica] = Replica::cluster();
         let before = replica.cluster.revision();
         for node in [&rig.node, &replica.node] {
             let answers = node.registry.register_all(calls(vary).collect()).await;

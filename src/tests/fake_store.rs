@@ -39,14 +39,15 @@ impl Revision {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Data {
     entries: HashMap<Key, (Entry, u64)>,
     /// From revision 1 on.
     history: Vec<Revision>,
     pages: u64,
-    /// The revision at which a restore began the second epoch.
-    restored_at: Option<u64>,
+    epoch: u64,
+    /// The revision at which that began.
+    restored_at: u64,
 }
 
 #[derive(Clone, Default)]
@@ -59,7 +60,15 @@ impl Cluster {
 
     /// The next load finds a new epoch.
     pub fn restore(&self) {
-        self.0.send_modify(|data| data.restored_at = Some(data.history.len() as u64));
+        self.0.send_modify(|data| {
+            data.epoch = fastrand::u64(1..);
+            data.restored_at = data.history.len() as u64;
+        });
+    }
+
+    /// Another store, with the data that this one has now.
+    pub fn copy(&self) -> Self {
+        Self(watch::Sender::new(self.0.borrow().clone()), Arc::default())
     }
 
     /// Makes one revision, as another replica would.
@@ -87,7 +96,8 @@ impl Cluster {
             let version = |key: &Key| data.entries.get(key).map_or(0, |(_, version)| *version);
             let holds = |txn: &Txn| txn.guards.iter().all(|(key, read)| version(key) == *read);
             held = txns.iter().map(holds).collect();
-            let (revision, mut writes) = (data.history.len() as u64 + 1, Vec::new());
+            let revision = data.history.len() as u64 + 1;
+            let mut writes = Vec::new();
             let passed = txns.iter().zip(&held).filter(|(_, held)| **held);
             let runs = passed.flat_map(|(txn, _)| {
                 txn.writes.chunk_by(|a, b| a.event().and(b.event()).is_some())
@@ -175,15 +185,16 @@ impl Link {
     fn load(&self) -> u64 {
         self.connect();
         self.cluster.execute(&[], Some(self.mirror.presence(None)));
-        let (revision, data) = (self.cluster.revision(), self.cluster.0.borrow());
+        let revision = self.cluster.revision();
+        let data = self.cluster.0.borrow();
         let mut entries: Vec<_> = data.entries.values().cloned().collect();
         entries.sort_by_key(|(_, version)| *version);
-        let (epoch, extra_time) =
-            (format!("{:?}", data.restored_at), self.faults.lock().extra_time);
+        let epoch = data.epoch.to_string();
+        let extra_time = self.faults.lock().extra_time;
         let built = self
             .mirror
             .build(Load { epoch, revision, extra_time, ..Load::default() }, entries.into_iter());
-        self.mirror.install(built, data.restored_at.unwrap_or(0));
+        self.mirror.install(built, data.restored_at);
         revision
     }
 
@@ -216,8 +227,10 @@ impl Link {
 
     fn follow_from(&self, mut revision: u64) {
         self.applied.send_replace(Some(revision));
-        let (mut data, mirror) = (self.cluster.0.subscribe(), self.mirror.clone());
-        let (faults, applied) = (self.faults.clone(), self.applied.clone());
+        let mut data = self.cluster.0.subscribe();
+        let mirror = self.mirror.clone();
+        let faults = self.faults.clone();
+        let applied = self.applied.clone();
         let follow = async move {
             loop {
                 let news = |data: &Data| data.history[revision as usize..].to_vec();
@@ -231,7 +244,8 @@ impl Link {
                 }
             }
         };
-        let (cluster, mirror) = (self.cluster.clone(), self.mirror.clone());
+        let cluster = self.cluster.clone();
+        let mirror = self.mirror.clone();
         let canary = async move {
             loop {
                 sleep(Duration::from_secs(10)).await;
@@ -239,12 +253,14 @@ impl Link {
             }
         };
         // Most presences make no revision here, so that a test of days keeps a short history.
-        let (mirror, present) = (self.mirror.clone(), self.cluster.1.clone());
+        let mirror = self.mirror.clone();
+        let present = self.cluster.1.clone();
         present.lock().push(Arc::downgrade(&mirror));
         let presence = async move {
             loop {
                 sleep(Duration::from_millis(500)).await;
-                let (own, present) = (mirror.presence(None), present.lock());
+                let own = mirror.presence(None);
+                let present = present.lock();
                 present.iter().filter_map(Weak::upgrade).for_each(|to| to.hear(own.clone()));
             }
         };
@@ -268,7 +284,8 @@ impl Link {
 
     /// Fails a write if it is to fail. `write` then makes it, if that is to happen later.
     fn fail(&self, write: impl FnOnce(Cluster) + Send + 'static) -> Result<(), Error> {
-        let (failure, cluster) = (self.faults.lock().next_commit.take(), self.cluster.clone());
+        let failure = self.faults.lock().next_commit.take();
+        let cluster = self.cluster.clone();
         if let Some(Failure::Late(delay)) = failure {
             tokio::spawn(sleep(delay).map(|()| write(cluster)));
         }
@@ -308,14 +325,15 @@ impl Store for Link {
     }
 
     async fn catch_up(&self) -> bool {
-        let (head, mut applied) = (self.cluster.revision(), self.applied.subscribe());
+        let head = self.cluster.revision();
+        let mut applied = self.applied.subscribe();
         applied.wait_for(|applied| applied.is_none_or(|at| at >= head)).await.unwrap().is_some()
     }
 
     async fn post(&self, message: PeerMessage) {
         // As on etcd, a message waits a while for a link that is coming back.
-        let (mut applied, stops) =
-            (self.applied.subscribe(), matches!(message, PeerMessage::Goodbye(_)));
+        let mut applied = self.applied.subscribe();
+        let stops = matches!(message, PeerMessage::Goodbye(_));
         let linked = async { applied.wait_for(Option::is_some).await.is_ok() };
         if tokio::time::timeout(Duration::from_secs(1), linked).await.is_ok() {
             self.cluster.execute(&[], Some(self.mirror.presence(Some(message))));

@@ -85,7 +85,7 @@ async fn a_suspect_that_is_loaded_gets_a_whole_timeout() {
     pass(2).await;
     a.link.cut();
     assert!(
-        matches!(a.cluster.writes_after(0).last(), Some(Write::Put(Entry::Instance(_, record))) if record.mark == crate::model::Mark::Suspect)
+        matches!(a.cluster.writes_after(0).last(), Some(Write::Put(Entry::Instance(_, record))) if record.mark == crate::model::Mark::Condemned)
     );
     let b = Replica::open(&a.cluster);
     pass(89).await;
@@ -127,21 +127,23 @@ async fn a_mass_expiry_shares_transactions_and_spares_those_that_beat_in_its_mid
 
 /// Beats about when its timeout runs out, at any replica. Returns how many heartbeats it checked.
 async fn executor(replicas: &[Replica], seed: u64, until: Instant) -> usize {
-    let (mut random, cluster, mut checked) =
-        (fastrand::Rng::with_seed(seed), &replicas[0].cluster, 0);
+    let mut random = fastrand::Rng::with_seed(seed);
+    let cluster = &replicas[0].cluster;
+    let mut checked = 0;
     let call =
         Registration { ttl_seconds: TIMEOUT.as_secs() as u32, ..beat("app", &seed.to_string()) };
     let key = Key::Instance(call.key.clone());
     while Instant::now() < until {
-        let (to, safe_until) =
-            (&replicas[random.usize(..replicas.len())].registry, Instant::now() + TIMEOUT);
+        let to = &replicas[random.usize(..replicas.len())].registry;
+        let safe_until = Instant::now() + TIMEOUT;
         let answer = match random.u8(..3) {
             0 => to.register(call.clone()).await,
             1 => to.register_all(vec![call.clone()]).await.remove(0),
             _ => to.change(Command::Renew(Renewal { id: None, ..renewal(&call) })).await,
         };
         if answer.is_ok() && Instant::now() + Duration::from_millis(5) < safe_until {
-            let (was_there, revision) = (cluster.has(&key), cluster.revision());
+            let was_there = cluster.has(&key);
+            let revision = cluster.revision();
             sleep_until(safe_until - Duration::from_millis(5)).await;
             let deleted = cluster.writes_after(revision).contains(&Write::Delete(key.clone()));
             assert!(was_there && !deleted, "a live instance was dropped, with seed {seed}");
@@ -157,7 +159,8 @@ async fn disturb(replica: &Replica, seed: u64, until: Instant) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut up_to = move |millis| Duration::from_millis(random.u64(..millis));
     while Instant::now() < until {
-        let (delay, lag) = (up_to(1500), up_to(1000));
+        let delay = up_to(1500);
+        let lag = up_to(1000);
         let failures = [None, None, Some(Failure::Lost), Some(Failure::Late(up_to(6000)))];
         let next_commit = failures[up_to(4).as_millis() as usize];
         *replica.link.faults.lock() =
@@ -180,8 +183,8 @@ async fn disturb(replica: &Replica, seed: u64, until: Instant) {
 #[tokio::test(start_paused = true)]
 async fn no_race_takes_an_acknowledged_heartbeats_timeout_away() {
     for run in 0..8 {
-        let (replicas, until) =
-            (Replica::cluster::<3>(), Instant::now() + Duration::from_secs(150));
+        let replicas = Replica::cluster::<3>();
+        let until = Instant::now() + Duration::from_secs(150);
         let executors = join_all((0..10).map(|n| executor(&replicas, 10 * run + n, until)));
         let faults =
             join_all((3 * run..).zip(&replicas).map(|(seed, to)| disturb(to, seed, until)));

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     model::{Host, ManualList, Status},
-    registry::read::history::changes,
+    registry::read::history::{AppHistory, changes},
 };
 
 on_both_backends! {
@@ -13,16 +13,19 @@ on_both_backends! {
 
 /// The number of periods whose length is known, the newest length, and why there are no more.
 async fn history(at: &Node) -> (usize, u32, &'static str) {
-    let (periods, limit) = at.registry.inspect().app_history(key("app", "a").app()).await;
+    let AppHistory { periods, limit, .. } =
+        at.registry.inspect().app_history(key("app", "a").app()).await;
     let known = Vec::from_iter(periods.into_iter().filter_map(|period| period.length));
     (known.len(), known[known.len() - 1].at_end, limit.map_or("", Into::into))
 }
 
 async fn the_lengths_are_those_that_the_list_had(a: &Node, b: &Node) {
-    let (mut random, mut lengths) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut lengths = Vec::new();
     for _ in 0..400 {
         let address = random.choice(["h:1", "http://h:1/", "h:2", "g:1", "g:2"]).unwrap();
-        let (key, host) = (key("app", address), Host::new("h").unwrap());
+        let key = key("app", address);
+        let host = Host::new("h").unwrap();
         let status = [Status::Serving, Status::Unhealthy][usize::from(random.u8(..4) == 0)];
         let _ = match random.u8(..12) {
             0 => a.change(Command::Drain(key)).await,

@@ -13,11 +13,12 @@ fn host() -> Host {
 
 #[test]
 fn it_is_forgotten_after_a_day_with_no_address_and_any_visit_starts_that_day_again() {
-    let (mut state, mut local, mut now) =
-        (State::new(defaults()), WriteBehind::default(), Now::default());
+    let mut state = State::new(defaults());
+    let mut local = WriteBehind::default();
+    let mut now = Now::default();
     let instance = beat("app", "h:1");
     let mut hours_later = |state: &mut State, hours, writes| {
-        state.apply(writes, 0, now.time);
+        state.apply(writes, 0, now);
         while state.publish_some() {}
         for hour in 0..=hours {
             now.time = now.time + HOUR * u32::from(hour > 0);

@@ -36,8 +36,7 @@ impl<'a> Audience<'a> {
         saw(as_of.revision, &listed.map(|endpoint| endpoint.key).collect());
         if self.readers.len() < 24 {
             let profile = Profile::new(scope(""), Form::Deltas);
-            self.readers
-                .push(Reader(Watch::new(shared.clone(), Default::default(), profile), [].into()));
+            self.readers.push(Reader(self.node.registry.watch_as_is(profile, false), [].into()));
         }
         for Reader(watch, copy) in &mut self.readers {
             while let Some(update) = unconstrained(watch.next()).now_or_never() {
@@ -128,10 +127,12 @@ async fn a_host_with_thousands_of_addresses_is_drained_in_one_revision() {
         let on_host = (0..2000).map(|n| instance(n % 9, format!("h:{n}")));
         on_host.chain((0..4).map(pin)).chain([instance(0, "elsewhere")])
     };
-    let (rig, replica) = (Rig::new(), replica_with(entries()));
+    let rig = Rig::new();
+    let replica = replica_with(entries());
     load(&rig.shared, 0, entries());
     for node in [&rig.node, &replica.node] {
-        let (host, mut audience) = (Host::new("h").unwrap(), Audience::of(node));
+        let host = Host::new("h").unwrap();
+        let mut audience = Audience::of(node);
         let before = node.revision().await;
         let (pauses, lengths) =
             audience.attend(node.change(Command::DrainHost(host.clone()))).await;
@@ -148,7 +149,8 @@ async fn a_host_with_thousands_of_addresses_is_drained_in_one_revision() {
 async fn streams_that_open_while_a_host_is_being_drained_take_no_revision() {
     let rig = Rig::new();
     rig.registry.register_all((0..1000).map(|n| beat("app", &format!("h:{n}"))).collect()).await;
-    let (before, mut streams) = (rig.revision().await, Vec::new());
+    let before = rig.revision().await;
+    let mut streams = Vec::new();
     let attach = async {
         loop {
             let call = beat("app", &format!("h:{}", streams.len() % 1000));
@@ -225,7 +227,8 @@ async fn after_a_reload_in_a_new_epoch_watchers_end_and_replicas_agree_on_number
 #[tokio::test(start_paused = true)]
 async fn a_watcher_with_too_many_changes_in_one_revision_must_watch_again() {
     let replica = replica_with([].into_iter());
-    let (mut few, mut many) = (crowd(&replica, "few", 1).await, crowd(&replica, "", 1).await);
+    let mut few = crowd(&replica, "few", 1).await;
+    let mut many = crowd(&replica, "", 1).await;
     tokio::join!(few[0].next(), many[0].next());
     let most = (0..limits::CHANGES_AT_ONCE).map(|n| instance("few", n));
     replica.cluster.write(most.chain([instance("other", 0)]).map(Write::Put));

@@ -42,7 +42,8 @@ async fn each_kind_of_problem_shows_while_it_lasts(a: &Node, b: &Node) {
             b.registry.inspect().problems(AppFilter::new(&["*".into()], &[apps.into()]), 9).await;
         [found.emptied.count, found.overdue.count, found.unhealthy.count, found.dead.count]
     };
-    let (sick, manual) = (beat("sick", "a"), key("app", "dead").app());
+    let sick = beat("sick", "a");
+    let manual = key("app", "dead").app();
     a.register("slow").await.unwrap();
     a.beat(sick.clone()).await.unwrap();
     assert_eq!(counts("*").await, [0; 4]);
@@ -64,7 +65,8 @@ async fn events_are_paged_back_to_the_oldest_that_is_kept(a: &Node, b: &Node) {
     };
     assert!(page(b, None).await.kept_since.is_none());
     flood(a).await;
-    let (mut seen, mut last) = (Vec::new(), page(a, None).await);
+    let mut seen = Vec::new();
+    let mut last = page(a, None).await;
     for node in [b, a].into_iter().cycle() {
         seen.extend(last.events.iter().rev().map(|event| event.names().2.to_owned()));
         let Some(before) = last.before else { break };

@@ -11,13 +11,14 @@ macro_rules! on_both_backends {
             #[tokio::test(start_paused = true)]
             async fn standalone() {
                 let rig = Rig::new();
+                pass(WARM_UP).await;
                 super::$test(&rig, &rig).await;
             }
 
             #[tokio::test(start_paused = true)]
             async fn on_replicas() {
                 let [a, b] = Replica::cluster();
-                pass(1).await;
+                pass(WARM_UP).await;
                 super::$test(&a, &b).await;
             }
 
@@ -26,7 +27,9 @@ macro_rules! on_both_backends {
 }
 
 mod attaching;
+mod beside_admin;
 mod bounds;
+mod ejections;
 mod fake_store;
 mod heartbeats;
 mod history;
@@ -36,16 +39,23 @@ mod looking;
 mod lost_memory;
 mod model;
 mod replicas;
+mod retiring;
+mod roster;
 mod routing;
 mod rules;
+mod simulation;
 mod spellings;
 mod status;
+mod suspects;
 mod waiting;
 mod watching;
+mod workers;
 
 use std::{
     future::poll_fn,
+    net::{IpAddr, Ipv4Addr},
     ops::Deref,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -83,6 +93,10 @@ use crate::{
 };
 
 const NONE: [&str; 0] = [];
+/// The seconds after its start from which a server knows its watchers.
+const WARM_UP: u64 = 5;
+const PROXY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
+const BEHIND_PROXY: Grace = Grace::BehindProxy(Duration::from_secs(5), PROXY);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Disk {
@@ -114,7 +128,7 @@ impl disk::Disk for Faulty {
 
 /// A registry on either backend, with short forms of the calls about the app "app".
 struct Node {
-    registry: Registry,
+    registry: Arc<Registry>,
     shared: Arc<SharedState>,
 }
 
@@ -149,8 +163,9 @@ impl Deref for Replica {
 }
 
 fn defaults() -> Settings {
-    let Config { dead_timeout, monitor_interval, settle, max_instances, .. } = Config::default();
-    Settings { dead_timeout, monitor_interval, settle, max_instances }
+    let Config { dead_timeout, suspect_after, monitor_interval, settle, max_instances, .. } =
+        Config::default();
+    Settings { dead_timeout, suspect_after, monitor_interval, settle, max_instances }
 }
 
 fn beat(app: &str, address: &str) -> Registration {
@@ -230,6 +245,26 @@ async fn pauses_in(work: impl Future) -> usize {
     pauses
 }
 
+/// It starts no `cp`. A child process would hold the locks of other tests' stores until its exec.
+fn copy_of(dir: &Path) -> TempDir {
+    fn copy_files(from: &Path, to: &Path) -> std::io::Result<()> {
+        for entry in std::fs::read_dir(from)? {
+            let entry = entry?;
+            let target = to.join(entry.file_name());
+            if entry.file_type()?.is_dir() {
+                std::fs::create_dir(&target)?;
+                copy_files(&entry.path(), &target)?;
+            } else {
+                std::fs::copy(entry.path(), target)?;
+            }
+        }
+        Ok(())
+    }
+    let copy = tempfile::tempdir().unwrap();
+    copy_files(dir, copy.path()).unwrap();
+    copy
+}
+
 async fn pass(seconds: u64) {
     tokio::time::sleep(Duration::from_secs(seconds)).await;
 }
@@ -240,13 +275,20 @@ impl Rig {
     }
 
     fn open(dir: TempDir) -> Self {
-        let (shared, disk) =
-            (SharedState::new(defaults(), Arc::default()), watch::Sender::new(Disk::Fine));
+        Self::open_with(defaults(), dir)
+    }
+
+    fn open_with(settings: Settings, dir: TempDir) -> Self {
+        let shared = SharedState::new(settings, Arc::default());
+        let disk = watch::Sender::new(Disk::Fine);
         let commits = Arc::<AtomicUsize>::default();
         let store =
             Faulty(SledDisk::open(dir.path(), &shared).unwrap(), disk.subscribe(), commits.clone());
         Self {
-            node: Node { registry: standalone::start(shared.clone(), Arc::new(store)), shared },
+            node: Node {
+                registry: standalone::start(shared.clone(), Arc::new(store)).into(),
+                shared,
+            },
             disk,
             commits,
             dir,
@@ -273,10 +315,14 @@ impl Replica {
     }
 
     fn open(cluster: &Cluster) -> Self {
+        Self::open_as(&format!("r{}", cluster.revision()), cluster)
+    }
+
+    fn open_as(name: &str, cluster: &Cluster) -> Self {
         let shared = SharedState::new(defaults(), Arc::default());
-        let mirror = Mirror::new(shared.clone(), &format!("r{}", cluster.revision()));
+        let mirror = Mirror::new(shared.clone(), name);
         let link = Link::open(cluster, mirror.clone());
-        let registry = cluster::start(mirror, link.clone());
+        let registry = cluster::start(mirror, link.clone()).into();
         Self { node: Node { registry, shared }, link, cluster: cluster.clone() }
     }
 

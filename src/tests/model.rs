@@ -345,7 +345,8 @@ impl Servers {
     fn replicas(replicas: [Replica; 2]) -> Self {
         for (replica, lag) in replicas.iter().zip([5, 40]) {
             let faults = &mut *replica.link.faults.lock();
-            (faults.delay, faults.lag) = (Duration::from_millis(20), Duration::from_millis(lag));
+            faults.delay = Duration::from_millis(20);
+            faults.lag = Duration::from_millis(lag);
         }
         Self::Replicas(replicas)
     }
@@ -381,7 +382,8 @@ type Move = (Step, usize, Option<Failure>);
 async fn play(moves: Vec<Move>, local: bool) {
     let mut servers =
         if local { Servers::Local(Rig::new()) } else { Servers::replicas(Replica::cluster()) };
-    let (mut model, started) = (Model::default(), Instant::now());
+    let mut model = Model::default();
+    let started = Instant::now();
     let mut streams = BTreeMap::<InstanceKey, Attachment>::new();
     let mut prompt = Reader::all_kinds(&servers.node(0).registry).await;
     let mut laggards = Reader::all_kinds(&servers.node(1).registry).await;

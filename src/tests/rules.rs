@@ -58,7 +58,8 @@ async fn downtime_and_freezes_are_not_held_against_an_instance() {
     let rig = Rig::new();
     rig.register("a").await.unwrap();
     pass(80).await;
-    let rig = rig.restart(600).await;
+    // An outage of over a minute would add time of its own.
+    let rig = rig.restart(50).await;
     assert_eq!(rig.state().await, InstanceState::Restored);
     pass(80).await;
     tokio::time::advance(Duration::from_secs(600)).await;
@@ -175,8 +176,9 @@ async fn of_concurrent_registrations_only_one_creates() {
 async fn a_closed_stream_leaves_after_its_grace_unless_the_fault_may_be_ours() {
     let rig = Rig::new();
     let attach = async |address| rig.attach(beat("app", address)).await.unwrap();
-    let (mut closed, silent, mut thawed) =
-        (attach("closed").await, attach("silent").await, attach("thawed").await);
+    let mut closed = attach("closed").await;
+    let silent = attach("silent").await;
+    let mut thawed = attach("thawed").await;
     pass(1000).await;
     closed.closed_by_executor(Grace::Exactly(Duration::from_secs(5)));
     drop((closed, silent));
@@ -218,14 +220,17 @@ async fn nothing_is_left_of_departed_apps_and_ids() {
 async fn the_last_ten_thousand_events_survive_a_restart() {
     let rig = Rig::new();
     rig.registry.register_all((0..11_000).map(|n| beat("app", &n.to_string())).collect()).await;
-    let events = rig
-        .restart(0)
-        .await
-        .registry
-        .inspect()
-        .events(events_of(""), None, usize::MAX)
-        .await
-        .events;
+    let rig = rig.restart(0).await;
+    let mut events = Vec::new();
+    let mut before = None;
+    loop {
+        let page = rig.registry.inspect().events(events_of(""), before, usize::MAX).await;
+        events.splice(..0, page.events);
+        before = page.before;
+        if before.is_none() {
+            break;
+        }
+    }
     assert!((limits::EVENTS..limits::EVENTS + 100).contains(&events.len()), "{}", events.len());
     assert_eq!(events.last().unwrap().names().2, "10999");
 }
@@ -242,9 +247,10 @@ async fn tombstones_are_bounded() {
 
 #[test]
 fn a_drain_is_forgotten_after_a_days_absence() {
-    let (mut state, mut mode, mut now) =
-        (State::new(defaults()), WriteBehind::default(), Now::default());
-    state.apply(vec![Write::Put(Entry::Drain(key("app", "a"), Default::default()))], 0, now.time);
+    let mut state = State::new(defaults());
+    let mut mode = WriteBehind::default();
+    let mut now = Now::default();
+    state.apply(vec![Write::Put(Entry::Drain(key("app", "a"), Default::default()))], 0, now);
     for hour in 1..=24 {
         assert_eq!(state.catalog.drain_count(), 1, "hour {hour}");
         now.time = now.time + HOUR;

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::*;
 use crate::{
     model::{Awaited, Host, ManualList, Tally},
-    registry::{Reporter, Waited, waits::Listed},
+    registry::{Reporter, Unsure, Waited, waits::Listed},
 };
 
 on_both_backends! {
@@ -23,18 +23,20 @@ on_both_backends! {
     a_steady_flow_of_new_plain_watchers_does_not_prolong_it,
     a_watcher_counts_after_its_stream_for_as_long_as_it_may_be_running,
     a_silent_watcher_stops_counting_once_it_is_back_and_has_let_go,
+    a_close_that_follows_unanswered_pulses_does_not_show_that_the_watcher_has_gone,
     it_tells_how_many_confirmed_and_how_many_were_assumed,
     a_wait_for_a_host_names_the_watchers_of_all_its_addresses,
+    a_wait_for_a_host_covers_what_watchers_hold_of_an_executor_that_has_left,
 }
 
-struct Scheduler {
+pub struct Scheduler {
     watch: Watch,
     reporter: Reporter,
     received: u64,
 }
 
 impl Scheduler {
-    async fn new(at: &Node, app: &str, succession: Option<(u64, u64)>) -> Self {
+    pub async fn new(at: &Node, app: &str, succession: Option<(u64, u64)>) -> Self {
         let profile = Profile::new(scope(app), Form::Deltas);
         let watch = at
             .registry
@@ -49,7 +51,7 @@ impl Scheduler {
         scheduler
     }
 
-    fn close(self, by_watcher: bool) {
+    pub fn close(self, by_watcher: bool) {
         self.reporter.closed(by_watcher).map(tokio::spawn);
     }
 
@@ -60,13 +62,13 @@ impl Scheduler {
         }
     }
 
-    async fn catch_up(&mut self, held: &[&str]) {
+    pub async fn catch_up(&mut self, held: &[&str]) {
         self.read().await;
         self.reporter.report(self.received, &Vec::from_iter(held.iter().map(|a| key("app", a))));
     }
 }
 
-async fn wait(at: &Node, seconds: u64) -> Waited {
+pub async fn wait(at: &Node, seconds: u64) -> Waited {
     // In the product a commit comes first, which brings a replica up to date.
     at.revision().await;
     at.registry.waits().wait(&Awaited::Address(key("app", "a")), Duration::from_secs(seconds)).await
@@ -114,15 +116,17 @@ async fn any_other_watcher_is_done_a_second_after_its_message(a: &Node, b: &Node
     unread(&mut watch).await;
     a.change(Command::Drain(key("app", "a"))).await.unwrap();
     let started = Instant::now();
-    let (waited, _) =
-        tokio::join!(wait(a, 30), async { (pass(3).await, unread(&mut watch).await) });
+    let (waited, _) = tokio::join!(wait(a, 30), async {
+        pass(3).await;
+        unread(&mut watch).await
+    });
     assert_eq!((waited.is_done(), started.elapsed().as_secs()), (true, 4));
 }
 
 async fn a_message_that_is_slow_to_convert_is_sent_only_after_that(a: &Node, b: &Node) {
     a.register("a").await.unwrap();
     let watch = b.registry.watch(Profile::new(scope("app"), Form::WholeLists)).await;
-    let mut messages = Box::pin(watch.converted(|_| pass(5)));
+    let mut messages = watch.converted(|_| Box::pin(pass(5)));
     messages.next().await;
     a.change(Command::Drain(key("app", "a"))).await.unwrap();
     let started = Instant::now();
@@ -131,8 +135,8 @@ async fn a_message_that_is_slow_to_convert_is_sent_only_after_that(a: &Node, b: 
 }
 
 async fn a_watcher_that_connects_meanwhile_is_waited_for(a: &Node, b: &Node) {
-    let (gone, mut first) =
-        (Scheduler::synced(b, "app").await, Scheduler::new(b, "app", None).await);
+    let gone = Scheduler::synced(b, "app").await;
+    let mut first = Scheduler::new(b, "app", None).await;
     let mut waiting = Box::pin(wait(a, 30));
     assert_eq!(is_done(waiting.as_mut()).await, None);
     // The newcomers take places that the wait has passed already.
@@ -164,9 +168,13 @@ async fn later_changes_do_not_prolong_a_wait(a: &Node, b: &Node) {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
+    let wait_later = async {
+        pass(1).await;
+        wait(a, 30).await
+    };
     tokio::select! {
         () = churn => panic!("the wait outlasted the changes"),
-        waited = async { (pass(1).await, wait(a, 30).await).1 } => assert!(waited.is_done()),
+        waited = wait_later => assert!(waited.is_done()),
     }
 }
 
@@ -195,7 +203,8 @@ async fn plain(at: &Node) -> Watch {
 }
 
 async fn a_steady_flow_of_new_plain_watchers_does_not_prolong_it(a: &Node, b: &Node) {
-    let (mut watches, mut waiting) = (vec![plain(b).await], Box::pin(wait(a, 30)));
+    let mut watches = vec![plain(b).await];
+    let mut waiting = Box::pin(wait(a, 30));
     while is_done(waiting.as_mut()).await.is_none() {
         assert!(watches.len() < 3);
         tokio::time::sleep(Duration::from_millis(850)).await;
@@ -234,11 +243,31 @@ async fn a_silent_watcher_stops_counting_once_it_is_back_and_has_let_go(a: &Node
     assert_eq!(b.registry.inspect().counts().watchers, usize::from(std::ptr::eq(a, b)));
 }
 
+async fn a_close_that_follows_unanswered_pulses_does_not_show_that_the_watcher_has_gone(
+    a: &Node,
+    b: &Node,
+) {
+    for (answers, seconds) in [(true, 5), (false, 90)] {
+        a.register("a").await.unwrap();
+        let mut scheduler = Scheduler::synced(b, "app").await;
+        for _ in 0..3 {
+            scheduler.reporter.pulse_sent();
+            if answers {
+                scheduler.catch_up(&[]).await;
+            }
+        }
+        scheduler.close(true);
+        let closed = Instant::now();
+        a.deregister("a").await.unwrap();
+        assert_eq!((wait(a, 100).await.is_done(), closed.elapsed().as_secs()), (true, seconds));
+    }
+}
+
 async fn it_tells_how_many_confirmed_and_how_many_were_assumed(a: &Node, b: &Node) {
     let _plain = [plain(a).await, plain(b).await, plain(b).await];
     let _confirming = [Scheduler::synced(a, "").await, Scheduler::synced(b, "app").await];
     let _of_another_app = Scheduler::synced(b, "other").await;
-    let Tally { confirmed, assumed } = wait(a, 1).await.done;
+    let Tally { confirmed, assumed, .. } = wait(a, 1).await.done;
     assert_eq!(
         [confirmed.count, confirmed.names.len(), assumed.count, assumed.names.len()],
         [2, 2, 3, 3]
@@ -246,7 +275,8 @@ async fn it_tells_how_many_confirmed_and_how_many_were_assumed(a: &Node, b: &Nod
 }
 
 async fn a_wait_for_a_host_names_the_watchers_of_all_its_addresses(a: &Node, b: &Node) {
-    let (apps, mut schedulers) = (["one", "two", "elsewhere"], Vec::new());
+    let apps = ["one", "two", "elsewhere"];
+    let mut schedulers = Vec::new();
     for (app, address) in apps.into_iter().zip(["h:1", "h:2", "other:1"]) {
         a.beat(beat(app, address)).await.unwrap();
         schedulers.push(Scheduler::synced(b, app).await);
@@ -259,17 +289,46 @@ async fn a_wait_for_a_host_names_the_watchers_of_all_its_addresses(a: &Node, b: 
     assert_eq!(named, apps[..2]);
 }
 
+async fn a_wait_for_a_host_covers_what_watchers_hold_of_an_executor_that_has_left(
+    a: &Node,
+    b: &Node,
+) {
+    for address in ["h:1", "other:1"] {
+        a.register(address).await.unwrap();
+    }
+    let mut scheduler = Scheduler::synced(b, "app").await;
+    let behind = async |host| {
+        let awaited = Awaited::Host(Host::new(host).unwrap());
+        a.registry.waits().wait(&awaited, Duration::from_secs(1)).await.behind
+    };
+    a.deregister("h:1").await.unwrap();
+    assert_eq!([behind("h").await, behind("unknown").await], [1, 0], "not sent");
+    scheduler.read().await;
+    assert_eq!([behind("h").await, behind("unknown").await], [1, 0], "not confirmed");
+    scheduler.catch_up(&["http://H:1/"]).await;
+    assert_eq!([behind("h").await, behind("unknown").await], [1, 0], "still in use");
+    scheduler.catch_up(&["other:2"]).await;
+    assert_eq!(behind("h").await, 0);
+
+    let app = key("app", "a").app();
+    let list = |address: &str| ManualList::new(&app, &[address.into()]).unwrap();
+    a.change(Command::Pin(app.clone(), list("h:2"))).await.unwrap();
+    scheduler.catch_up(&[]).await;
+    a.change(Command::Pin(app.clone(), list("other:1"))).await.unwrap();
+    assert_eq!(behind("h").await, 1, "taken off a manual list");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_stops_counts_until_its_watchers_are_accounted_for() {
-    for (silent, seconds) in [(false, 5), (true, 90)] {
+    for (confirms, seconds) in [(false, 5), (true, 90)] {
         let [a, stopped] = Replica::cluster();
-        let scheduler = Scheduler::synced(&stopped, "app").await;
-        let _open = if silent {
-            scheduler.close(false);
-            None
-        } else {
-            Some(scheduler)
+        pass(WARM_UP).await;
+        let _plain = plain(&stopped).await;
+        let _confirming = match confirms {
+            true => Some(Scheduler::new(&stopped, "app", Some((7, 1))).await),
+            false => None,
         };
+        pass(1).await;
         stopped.registry.stop().await;
         let started = Instant::now();
         assert_eq!((wait(&a, 100).await.is_done(), started.elapsed().as_secs()), (true, seconds));
@@ -288,8 +347,12 @@ async fn a_close_that_a_cut_off_explains_leaves_a_watcher_silent() {
 
 #[tokio::test(start_paused = true)]
 async fn after_a_restart_watchers_get_five_seconds_to_come_back() {
-    let (rig, started) = (Rig::new().restart(0).await, Instant::now());
-    assert_eq!(wait(&rig, 1).await, Waited { restarted: true, ..Waited::default() });
+    let rig = Rig::new().restart(0).await;
+    let started = Instant::now();
+    assert_eq!(
+        wait(&rig, 1).await,
+        Waited { unsure: Some(Unsure::JustStarted), ..Waited::default() }
+    );
     assert_eq!((wait(&rig, 30).await.is_done(), started.elapsed().as_secs()), (true, 5));
 }
 
@@ -302,13 +365,15 @@ async fn a_silent_replica_is_not_done_for_one_timeout_and_a_stopped_one_is() {
     assert_eq!(wait(&a, 30).await.silent_servers, ["r1"]);
     // One that starts now learns of the silent one from the others.
     assert_eq!(wait(&Replica::open(&a.cluster), 1).await.silent_servers, ["r1"]);
-    assert_eq!(wait(&a, 100).await, Waited::default());
+    let waited = wait(&a, 100).await;
+    assert_eq!((waited.is_done(), waited.done.given_up.names), (true, vec!["replica r1".into()]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn reports_write_nothing_to_the_store() {
     let [a, _b] = Replica::cluster();
     let mut scheduler = Scheduler::new(&a, "app", Some((7, 2))).await;
+    pass(1).await;
     let before = a.cluster.revision();
     for held in [&["a"][..], &[], &["b"]] {
         scheduler.catch_up(held).await;
@@ -334,6 +399,7 @@ async fn a_watcher_that_never_confirms_keeps_few_items_and_still_gets_every_chan
 #[tokio::test(start_paused = true)]
 async fn a_manual_list_that_changes_nothing_needs_no_confirmation_of_pulses() {
     let rig = Rig::new();
+    pass(WARM_UP).await;
     rig.register("b").await.unwrap();
     let mut scheduler = Scheduler::synced(&rig, "app").await;
     scheduler.reporter.pulse_sent();
@@ -347,8 +413,9 @@ async fn a_manual_list_that_changes_nothing_needs_no_confirmation_of_pulses() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_has_just_started_listens_for_others_before_it_calls_a_wait_done() {
-    let ([a], started) = (Replica::cluster(), Instant::now());
-    assert_eq!((wait(&a, 30).await, started.elapsed().as_secs()), (Waited::default(), 1));
+    let [a] = Replica::cluster();
+    let started = Instant::now();
+    assert_eq!((wait(&a, 30).await, started.elapsed().as_secs()), (Waited::default(), WARM_UP));
 }
 
 #[tokio::test(start_paused = true)]

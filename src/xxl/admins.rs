@@ -16,6 +16,7 @@ use axum::{
     http::{self, HeaderMap, Method},
 };
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use reqwest::{
     Url,
     dns::{Addrs, Name, Resolve, Resolving},
@@ -23,8 +24,8 @@ use reqwest::{
 use tokio::time::{Instant, timeout_at};
 
 use super::{
+    api::{Api, Failure},
     error::Error,
-    tokens::Tokens,
     wire::{REPLY_WITHIN, relevant},
 };
 use crate::{http::read_body, model::limits};
@@ -42,10 +43,24 @@ pub struct Forward<'a> {
     pub body: Bytes,
 }
 
+/// When a call may go to a second admin.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    /// The call is safe to repeat, so a slow admin is reason enough to try the next.
+    WhenSlow,
+    /// An admin ignores a second result of a run, but two at once can both fire its child jobs.
+    AfterFailure,
+    /// A repeat would run a job twice, so the next admin is tried only if this one took no connection.
+    IfUnreached,
+}
+
 impl Forward<'_> {
-    /// An admin takes these twice as it does once. It would run a job twice.
-    fn is_safe_to_repeat(&self) -> bool {
-        matches!(self.name, "registry" | "registryRemove") || is_job_result(self.name)
+    fn repeat(&self) -> Repeat {
+        match self.name {
+            "registry" | "registryRemove" => Repeat::WhenSlow,
+            name if is_job_result(name) => Repeat::AfterFailure,
+            _ => Repeat::IfUnreached,
+        }
     }
 }
 
@@ -65,7 +80,8 @@ impl Resolve for Rotation {
         let turn = self.0.load(Relaxed);
         Box::pin(async move {
             let sorted = BTreeSet::from_iter(tokio::net::lookup_host((name.as_str(), 0)).await?);
-            let (count, addresses) = (sorted.len(), Vec::from_iter(sorted).into_iter());
+            let count = sorted.len();
+            let addresses = Vec::from_iter(sorted).into_iter();
             Ok(Box::new(addresses.cycle().skip(turn % count.max(1)).take(count)) as Addrs)
         })
     }
@@ -77,7 +93,7 @@ pub struct XxlAdmins {
     apis: Vec<Url>,
     /// The one that answered last, which is tried first.
     preferred: AtomicUsize,
-    pub(super) tokens: Tokens,
+    failed_at: Mutex<Option<Instant>>,
     client: reqwest::Client,
 }
 
@@ -97,7 +113,7 @@ impl fmt::Display for XxlAdmins {
 
 impl XxlAdmins {
     /// `urls` are joined by commas, as executors have them.
-    pub fn new(urls: &str, tokens: Tokens) -> anyhow::Result<Self> {
+    pub fn new(urls: &str) -> anyhow::Result<Self> {
         anyhow::ensure!(
             !urls.split(',').any(crate::address::has_zone),
             "--xxl-admin: a URL cannot hold the zone of an IPv6 address"
@@ -119,41 +135,53 @@ impl XxlAdmins {
             apis,
             rotation: rotation.clone(),
             preferred: AtomicUsize::new(0),
-            tokens,
+            failed_at: Mutex::default(),
             client: client.dns_resolver(rotation).build()?,
         })
     }
 
-    /// Returns the first good answer. The next admin is tried when one fails, or has used up its
-    /// share of the time, and an answer that comes later still counts. A call that is not safe to
-    /// repeat goes to the next admin only if it cannot have reached this one.
+    /// Returns the first good answer. The call's [`Repeat`] decides when the next admin is tried. A
+    /// slow admin gets its share of the time, and its answer still counts if it comes later.
     pub async fn send(&self, call: Forward<'_>) -> Answer {
         let limit = REPLY_WITHIN + Duration::from_secs((call.body.len() / BYTES_PER_SECOND) as u64);
-        let (started, first, count) =
-            (Instant::now(), self.preferred.load(Relaxed), self.apis.len());
-        let (mut pending, mut failure) = (FuturesUnordered::new(), None);
+        let started = Instant::now();
+        let first = self.preferred.load(Relaxed);
+        let count = self.apis.len();
         let turn = self.rotation.0.load(Relaxed);
-        let repeats = call.is_safe_to_repeat();
+        let repeat = call.repeat();
+        let call = &call;
+        let mut pending = FuturesUnordered::new();
+        let mut failure = None;
         for tried in 1..=count {
-            let (index, call) = ((first + tried - 1) % count, &call);
+            let index = (first + tried - 1) % count;
             pending.push(async move { (index, self.send_to(&self.apis[index], call).await) });
-            let share_ends =
-                started + if repeats { limit * tried as u32 / count as u32 } else { limit };
-            while let Ok(Some((index, answer))) = timeout_at(share_ends, pending.next()).await {
+            let share = match repeat {
+                Repeat::WhenSlow => limit * tried as u32 / count as u32,
+                _ => limit,
+            };
+            while let Ok(Some((index, answer))) = timeout_at(started + share, pending.next()).await
+            {
                 if answer.as_ref().is_ok_and(|reply| reply.status().is_success()) {
                     self.preferred.store(index, Relaxed);
                     return answer;
                 }
                 failure = Some(answer);
             }
-            // What an earlier admin said is not the outcome of a call that is still open.
-            failure.take_if(|_| !repeats && !pending.is_empty());
-            if !repeats && !matches!(failure, Some(Err(Error::AdminUnreachable(_)))) {
+            if repeat != Repeat::WhenSlow && !pending.is_empty() {
+                // Forget the earlier admin's failure, since the call to this one is still open.
+                failure = None;
+                self.preferred.store((index + 1) % count, Relaxed);
+                break;
+            }
+            if repeat == Repeat::IfUnreached
+                && !matches!(failure, Some(Err(Error::AdminUnreachable(_))))
+            {
                 break;
             }
         }
         // Of the calls that failed together, only the first moves on.
         let _ = self.rotation.0.compare_exchange(turn, turn.wrapping_add(1), Relaxed, Relaxed);
+        *self.failed_at.lock() = Some(Instant::now());
         failure.unwrap_or_else(|| Err(Error::AdminDown(format!("no reply within {limit:?}"))))
     }
 
@@ -167,10 +195,38 @@ impl XxlAdmins {
                 if error.is_connect() { Error::AdminUnreachable } else { Error::AdminDown };
             refusal(anyhow::Error::from(error.without_url()).root_cause().to_string())
         })?;
-        let (status, headers) = (reply.status(), relevant(reply.headers()));
+        let status = reply.status();
+        let headers = relevant(reply.headers());
         let body = read_body(Body::new(reqwest::Body::from(reply)), limits::REQUEST_BYTES).await?;
         let mut reply = http::Response::new(body);
-        (*reply.status_mut(), *reply.headers_mut()) = (status, headers);
+        *reply.status_mut() = status;
+        *reply.headers_mut() = headers;
         Ok(reply)
+    }
+}
+
+#[async_trait::async_trait]
+impl Api for XxlAdmins {
+    async fn call(&self, name: &str, headers: &HeaderMap, body: Bytes) -> Result<(), Failure> {
+        let call = Forward { method: Method::POST, name, query: None, headers, body };
+        let reply = self.send(call).await.map_err(|error| Failure::Failed(error.to_string()))?;
+        let json: serde_json::Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+        match (json["code"].as_u64(), json["msg"].as_str()) {
+            (Some(200), _) => Ok(()),
+            (Some(_), Some(text)) if reply.status().is_success() => {
+                Err(Failure::Refused(format!("{text:.200}")))
+            }
+            _ => {
+                let text = String::from_utf8_lossy(reply.body());
+                Err(Failure::Failed(format!(
+                    "/api/{name} got {}, with: {text:.200}",
+                    reply.status()
+                )))
+            }
+        }
+    }
+
+    fn failed_at(&self) -> Option<Instant> {
+        *self.failed_at.lock()
     }
 }

@@ -2,6 +2,7 @@
 
 use tonic::Code;
 
+use super::api::Failure;
 use crate::{auth::Denied, http::Refusal, registry};
 
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +23,8 @@ pub enum Error {
     /// No connection was made, so the admin cannot have acted on the call.
     #[error("the xxl-job admin did not answer: {0}")]
     AdminUnreachable(String),
+    #[error("livelist has taken the call, but the xxl-job admin has not: {0}")]
+    NotRepeated(Failure),
     /// What any other HTTP call would get.
     #[error(transparent)]
     Http(#[from] Refusal),
@@ -45,7 +48,10 @@ impl Error {
         match self {
             Self::NotPost | Self::IllegalArgument(_) => Code::InvalidArgument,
             Self::AdminBusy => Code::ResourceExhausted,
-            Self::SlowStore | Self::AdminDown(_) | Self::AdminUnreachable(_) => Code::Unavailable,
+            Self::SlowStore
+            | Self::AdminDown(_)
+            | Self::AdminUnreachable(_)
+            | Self::NotRepeated(_) => Code::Unavailable,
             Self::NoAdmin => Code::FailedPrecondition,
             Self::Http(refusal) => refusal.code(),
         }

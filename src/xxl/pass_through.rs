@@ -6,10 +6,13 @@ use axum::{body::Body, http::request::Parts};
 use tokio::sync::Semaphore;
 
 use super::{
-    admins::{Answer, Forward, XxlAdmins},
+    admins::{Answer, Forward, XxlAdmins, is_job_result},
     error::Error,
+    shared::Shared,
+    tokens::Tokens,
+    wire::runs_in_callback,
 };
-use crate::{http::read_body_if, metrics::Metrics};
+use crate::http::read_body_if;
 
 /// Calls being passed through at once.
 const CALLS: usize = 256;
@@ -19,19 +22,21 @@ const BODY_BYTES: usize = 64 << 20;
 
 pub struct PassThrough {
     admins: Arc<XxlAdmins>,
+    tokens: Arc<Tokens>,
     calls: Semaphore,
     /// For the bodies of all calls together.
     bytes: Semaphore,
-    metrics: Arc<Metrics>,
+    shared: Arc<Shared>,
 }
 
 impl PassThrough {
-    pub fn new(admins: Arc<XxlAdmins>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(admins: Arc<XxlAdmins>, tokens: Arc<Tokens>, shared: Arc<Shared>) -> Self {
         Self {
             admins,
+            tokens,
             calls: Semaphore::new(CALLS),
             bytes: Semaphore::new(2 * BODY_BYTES),
-            metrics,
+            shared,
         }
     }
 
@@ -45,12 +50,16 @@ impl PassThrough {
             let body =
                 read_body_if(body, BODY_BYTES, |bytes| take(bytes).map(|more| room.merge(more)))
                     .await?;
-            let (query, headers) =
-                (parts.uri.query(), &self.admins.tokens.passed_on(&parts.headers));
+            if is_job_result(name) {
+                let runs = runs_in_callback(&body);
+                self.shared.ledger.lock().runs.note_results(&runs);
+            }
+            let query = parts.uri.query();
+            let headers = &self.tokens.passed_on(&parts.headers);
             self.admins
                 .send(Forward { method: parts.method.clone(), name, query, headers, body })
                 .await
         };
-        pass.await.inspect_err(|_| self.metrics.pass_through_refusal())
+        pass.await.inspect_err(|_| self.shared.metrics.pass_through_refusal())
     }
 }

@@ -3,7 +3,10 @@
 //! Every reply is HTTP 200 with a code in its JSON: on any other status, Java executors drop
 //! the reason and Node ones exit.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Json, Router,
@@ -12,11 +15,12 @@ use axum::{
     http::{HeaderValue, Method},
     response::{IntoResponse, Response},
 };
-use tokio::time::timeout;
+use futures_util::future::{OptionFuture, join};
+use tokio::time::{sleep, timeout};
 use tonic::Code;
 
 use super::{
-    Admin,
+    admin::Admin,
     admins::is_job_result,
     error::Error,
     table::Call,
@@ -24,7 +28,6 @@ use super::{
 };
 use crate::{
     auth::{Auth, Right},
-    grpc::code_name,
     http::{Refusal, read_body},
     metrics::Metrics,
     model::{Registration, Via},
@@ -33,6 +36,8 @@ use crate::{
 };
 
 const BODY_BYTES: usize = 64 << 10;
+/// The server has noticed by then that a caller has hung up, and has dropped its call.
+const HANG_UP_SHOWS_WITHIN: Duration = Duration::from_millis(20);
 
 /// What the routes can reach.
 pub struct Executors {
@@ -81,7 +86,8 @@ async fn answer(
     Extension(peer): Extension<Arc<Peer>>,
     request: Request,
 ) -> Response {
-    let (uri, started) = (request.uri().clone(), Instant::now());
+    let uri = request.uri().clone();
+    let started = Instant::now();
     let Some(route) = Route::of(uri.path()) else {
         return Refusal::NoRoute.into_response();
     };
@@ -97,7 +103,7 @@ async fn answer(
         }
     };
     let code = result.as_ref().map_or_else(Error::code, |_| Code::Ok);
-    app.metrics.call(method, code_name(code), started.elapsed());
+    app.metrics.call(method, code, started.elapsed());
     result.unwrap_or_else(|refusal| {
         Json(Reply { code: 500, msg: Some(refusal.to_string()) }).into_response()
     })
@@ -119,8 +125,14 @@ async fn register(
     let key = parse(&body)?;
     grant.permit_instance(Right::Register, &key)?;
     // This comes first, so that the admin gets the call whatever becomes of our own store.
+    let mut repeated = None;
     if let Some(admin) = &app.admin {
-        admin.table.repeat(&key, call, &parts.headers, &body);
+        // An executor that gave up on this call has turned to the admin, and may have said more there.
+        // But some send their remove and exit at once, so a remove is doubted only after a freeze.
+        if call == Call::Register || !app.registry.is_calm() {
+            sleep(HANG_UP_SHOWS_WITHIN).await;
+        }
+        repeated = Some(admin.table.repeat(&key, call, &parts.headers, &body));
     }
     let change = async {
         match call {
@@ -131,7 +143,11 @@ async fn register(
             }
         }
     };
-    timeout(REPLY_WITHIN, change).await.map_err(|_| Error::SlowStore)??;
+    let (changed, repeated) =
+        join(timeout(REPLY_WITHIN, change), OptionFuture::from(repeated)).await;
+    changed.map_err(|_| Error::SlowStore)??;
+    // On a refusal, the executor goes on to its next URL, which is the admin's own.
+    repeated.transpose().map_err(Error::NotRepeated)?;
     Ok(Json(Reply { code: 200, msg: None }).into_response())
 }
 

@@ -21,7 +21,7 @@ pub struct Tokens {
     for_all: Option<HeaderValue>,
     /// The last token that the admin took from an executor of each app, for the calls that we make.
     learned: Mutex<Option<Cache<String, HeaderValue>>>,
-    /// The last resort for those calls, since an admin often shares livelist's one token.
+    /// livelist's own token, which is tried last. An admin often has the same one.
     livelists_own: Option<HeaderValue>,
 }
 

@@ -1,100 +1,112 @@
-//! Follows the lists on the admin's behalf, and holds each removed address until the admin has let go.
+//! Follows the registry on the admin's behalf, and tells waits which addresses the admin still holds.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt};
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+use tokio::{
+    task::coop::consume_budget,
+    time::{Instant, MissedTickBehavior, interval, sleep},
+};
 
 use super::{
+    ledger::{Held, Hold, Observation, ROW_LIFE, SWEEP},
+    shared::Shared,
     table::Table,
-    view::{SWEEP, SharedView},
 };
 use crate::{
-    metrics::Metrics,
-    model::{AppKey, EventKind, InstanceKey, LastSeen, Scope, Via, WallTime, WatcherInfo, limits},
+    model::{AppKey, Departure, EventKind, InstanceKey, LastSeen, Scope, WatcherInfo, limits},
     notices::{Kind, Notice},
-    registry::{EventFilter, Form, Profile, Registry, Reporter, Update},
+    registry::{EventFilter, Form, Profile, Reporter, Update},
 };
 
-const NAME: &str = "xxl-job admin";
 const TICK: Duration = Duration::from_millis(100);
-/// The unlisted addresses are looked for once in this many ticks.
-const TICKS_PER_LOOK: usize = 10;
-/// Each row of the admin's table is renewed once in this many, as an executor would renew it.
-const TICKS_PER_BEAT: usize = 300;
-/// A start takes the departures of this long before it as not yet applied.
-const RECENT: Duration = Duration::from_secs(125);
+/// Signs of life and unlisted addresses are looked for once in this many ticks.
+const TICKS_PER_LOOK: usize = 5;
+/// The executors that can reach a server that has started are back by then.
+const STARTING: Duration = Duration::from_secs(10);
+/// An admin that holds an address for this long shows in the problems view.
+const BEHIND_AFTER: Duration = Duration::from_secs(40);
 
-/// Only a watcher inside the server has no origin.
-pub fn is_admin(watcher: &WatcherInfo) -> bool {
-    watcher.origin.is_none() && watcher.name == NAME
+/// Why an address is looked at.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    /// It may have changed.
+    News,
+    /// It has left, so the admin may have it even if the ledger does not.
+    Departure,
+    /// It has left by its own Deregister.
+    Goodbye,
+}
+
+/// The addresses to look at, by app.
+#[derive(Default)]
+struct Agenda(BTreeMap<AppKey, BTreeMap<InstanceKey, Cause>>);
+
+impl Agenda {
+    fn add(&mut self, key: &InstanceKey, cause: Cause) {
+        let known = self.0.entry(key.app()).or_default().entry(key.clone()).or_insert(cause);
+        *known = cause.max(*known);
+    }
+}
+
+#[derive(PartialEq)]
+struct Report {
+    applied: u64,
+    held: Vec<Held>,
+    not_seen: Option<&'static str>,
 }
 
 struct Watcher {
-    registry: Arc<Registry>,
-    shared: Arc<SharedView>,
+    shared: Arc<Shared>,
     table: Arc<Table>,
-    metrics: Arc<Metrics>,
     scope: Scope,
+    started_at: Instant,
     last_seen: Option<LastSeen>,
-    /// The addresses whose rows are still to be renewed in this round, and how many to renew in a tick.
-    to_renew: (Vec<InstanceKey>, usize),
-    next_round: Instant,
+    /// How far the registry's events have been read.
+    position: u64,
+    agenda: Agenda,
 }
 
-pub async fn run(
-    registry: Arc<Registry>,
-    shared: Arc<SharedView>,
-    table: Arc<Table>,
-    metrics: Arc<Metrics>,
-) {
+pub async fn run(shared: Arc<Shared>, table: Arc<Table>) {
     let Ok(scope) = Scope::new("", "") else { return };
-    let ((last_seen, to_renew), next_round) = (Default::default(), Instant::now());
-    let mut watcher =
-        Watcher { registry, shared, table, metrics, scope, last_seen, to_renew, next_round };
-    watcher.take_recent_departures().await;
+    let mut watcher = Watcher {
+        shared,
+        table,
+        scope,
+        started_at: Instant::now(),
+        last_seen: None,
+        position: 0,
+        agenda: Agenda::default(),
+    };
+    watcher.add_recent_departures().await;
     // Waits go on counting a stream that has ended, until the next one is open.
-    let mut _last_stream = None;
+    let mut last_stream = None;
     loop {
-        let profile = Profile::new(watcher.scope.clone(), Form::Deltas);
         let profile = Profile {
-            name: NAME.into(),
+            name: WatcherInfo::XXL_ADMIN.into(),
             confirms: true,
             last_seen: watcher.last_seen.clone(),
-            ..profile
+            ..Profile::new(watcher.scope.clone(), Form::Deltas)
         };
-        let watch = watcher.registry.watch(profile).await;
-        let reporter = _last_stream.insert(watch.reporter());
+        let watch = watcher.shared.registry.watch(profile).await;
+        let reporter = last_stream.insert(watch.reporter());
         watcher.follow(watch.converted(std::future::ready), reporter).await;
-        watcher.shared.view.lock().is_current = false;
+        watcher.shared.ledger.lock().has_lists = false;
         sleep(TICK).await;
     }
 }
 
 impl Watcher {
-    /// The admin can call nothing but HTTP. Its oldest executors give their address with no scheme.
-    fn concerns(&self, key: &InstanceKey) -> bool {
-        let scheme = key.address().split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-        let came_by_its_route = || {
-            self.registry
-                .inspect()
-                .details(key)
-                .and_then(|it| it.record)
-                .is_some_and(|(record, _)| record.via == Via::XxlJob)
-        };
-        scheme.map_or_else(came_by_its_route, |scheme| scheme == "http" || scheme == "https")
-    }
-
     /// An earlier run may have ended before the admin had these.
-    async fn take_recent_departures(&self) {
+    async fn add_recent_departures(&mut self) {
         let Ok(filter) = EventFilter::new(self.scope.clone(), "", "") else { return };
-        let since = WallTime::now().0.saturating_sub(RECENT.as_millis() as u64);
-        for event in self.registry.inspect().events(filter, None, limits::EVENTS).await.events {
+        let page = self.shared.registry.inspect().events(filter, None, limits::EVENTS).await;
+        self.position = page.end;
+        for event in page.events {
             if let (EventKind::Left(_), Some(key)) = (event.kind, event.instance())
-                && event.time.0 > since
-                && self.concerns(key)
+                && event.time.elapsed().is_some_and(|age| age < ROW_LIFE + SWEEP)
             {
-                self.shared.view.lock().remove(key, Instant::now());
+                self.agenda.add(key, Cause::Departure);
             }
         }
     }
@@ -104,38 +116,31 @@ impl Watcher {
         updates: impl Stream<Item = Result<Update, E>>,
         reporter: &Reporter,
     ) {
-        let (mut updates, mut ticks) = (pin!(updates), interval(TICK));
+        let mut updates = pin!(updates);
+        let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // The apps from before this stream that its initial state has not named yet.
-        let mut unnamed = BTreeSet::from_iter(self.shared.view.lock().apps().cloned());
-        let (mut applied, mut tick, mut reported) = (0, 0, None);
+        let mut applied = 0;
+        let mut tick = 0;
+        let mut reported = None;
         loop {
             tokio::select! {
                 update = updates.next() => {
                     let Some(Ok(update)) = update else { return };
-                    update.lists.iter().for_each(|list| _ = unnamed.remove(&list.name.app));
-                    if update.synced {
-                        for app in std::mem::take(&mut unnamed) {
-                            self.set_list(&app, BTreeSet::new());
-                        }
-                    }
-                    let completes = update.synced && !self.shared.view.lock().is_current;
-                    self.apply(update);
-                    if completes {
-                        self.look_for_unlisted().await;
-                    }
+                    self.apply(update).await;
                     applied += 1;
-                    self.shared.news.notify_one();
                 }
-                _ = ticks.tick(), if self.shared.view.lock().is_current => {
+                _ = ticks.tick() => {
                     if tick % TICKS_PER_LOOK == 0 {
-                        self.look_for_unlisted().await;
+                        self.add_unlisted().await;
+                        self.add_those_due().await;
                     }
-                    self.send_what_is_due();
                     tick += 1;
-                    let report = self.held().map(|held| (applied, held));
-                    if let Some((applied, held)) = report.as_ref().filter(|_| report != reported) {
-                        reporter.report(*applied, held);
+                    self.look().await;
+                    let report = self.report(applied);
+                    if let Some(news) = report.as_ref().filter(|_| report != reported) {
+                        let reason = |one: &Held| (one.key.clone(), one.why.to_string().into());
+                        let held = Vec::from_iter(news.held.iter().map(reason));
+                        reporter.report_with_reasons(applied, &held, news.not_seen);
                         reported = report;
                     }
                 }
@@ -143,86 +148,136 @@ impl Watcher {
         }
     }
 
-    fn apply(&mut self, update: Update) {
-        for list in &update.lists {
-            let keys = list.endpoints.iter().map(|endpoint| &endpoint.key);
-            self.set_list(&list.name.app, keys.filter(|key| self.concerns(key)).cloned().collect());
-        }
-        for delta in &update.deltas {
-            let was_listed = |key: &&InstanceKey| self.shared.view.lock().is_listed(key);
-            delta.removed.iter().filter(was_listed).for_each(|key| self.edit(key, false));
-            delta
-                .added
-                .iter()
-                .filter(|key| self.concerns(key))
-                .for_each(|key| self.edit(key, true));
-        }
+    async fn apply(&mut self, update: Update) {
         let epoch = update.epoch.as_deref().or(self.last_seen.as_ref().map(|seen| &*seen.epoch));
         // A message that holds this watcher back has no revision.
         if update.revision > 0 {
             self.last_seen = LastSeen::new(epoch.unwrap_or_default(), update.revision);
         }
-        self.shared.view.lock().is_current = update.synced && !update.stale;
-    }
-
-    fn set_list(&self, app: &AppKey, new: BTreeSet<InstanceKey>) {
-        let old = BTreeSet::from_iter(self.shared.view.lock().listed(app).cloned());
-        old.difference(&new).for_each(|key| self.edit(key, false));
-        new.difference(&old).for_each(|key| self.edit(key, true));
-    }
-
-    fn edit(&self, key: &InstanceKey, listed: bool) {
-        let mut view = self.shared.view.lock();
-        if listed {
-            view.add(key, Instant::now())
-        } else {
-            view.remove(key, Instant::now())
+        for list in &update.lists {
+            let earlier = self.shared.ledger.lock().keys(&list.name.app);
+            for key in list.endpoints.iter().map(|endpoint| &endpoint.key).chain(&earlier) {
+                self.agenda.add(key, Cause::News);
+            }
         }
-        // The first lists reach the admin at the pace of renewals, so that they hold up no remove.
-        if !listed || view.is_current {
-            self.table.correct(key);
+        for delta in &update.deltas {
+            delta.added.iter().for_each(|key| self.agenda.add(key, Cause::News));
+            delta.removed.iter().for_each(|key| self.agenda.add(key, Cause::Departure));
         }
+        let has_lists = update.synced && !update.stale;
+        if has_lists && !self.shared.ledger.lock().has_lists {
+            self.add_all().await;
+        }
+        self.look().await;
+        self.shared.ledger.lock().has_lists = has_lists;
+        self.shared.read_groups.notify_one();
     }
 
-    async fn look_for_unlisted(&self) {
-        let mut keys = self.registry.inspect().unlisted(self.scope.clone()).await;
-        keys.retain(|key| self.concerns(key));
-        let new = self.shared.view.lock().set_unlisted(keys, Instant::now());
-        new.iter().for_each(|key| self.table.correct(key));
-    }
-
-    fn send_what_is_due(&mut self) {
-        let (mut view, (keys, per_tick)) = (self.shared.view.lock(), &mut self.to_renew);
-        view.pass_time(Instant::now()).iter().for_each(|key| self.table.correct(key));
-        if keys.is_empty() && self.next_round <= Instant::now() {
-            self.next_round = Instant::now() + TICK * TICKS_PER_BEAT as u32;
-            *keys = view.known();
-            *per_tick = keys.len().div_ceil(TICKS_PER_BEAT);
-        }
-        drop(view);
-        if !self.table.is_backed_up() {
-            std::iter::from_fn(|| keys.pop())
-                .take(*per_tick)
-                .for_each(|key| self.table.renew(&key));
+    async fn add_all(&mut self) {
+        self.add_unlisted().await;
+        let ledger = self.shared.ledger.lock();
+        for app in ledger.apps() {
+            ledger.keys(&app).iter().for_each(|key| self.agenda.add(key, Cause::News));
         }
     }
 
-    /// Also shows how far the admin is behind.
-    fn held(&self) -> Option<Vec<InstanceKey>> {
-        let held = self.shared.view.lock().held(self.registry.settings().settle)?;
-        let oldest = held.iter().min_by_key(|(_, since)| *since);
-        let lag = oldest.map(|(_, since)| since.elapsed()).unwrap_or_default();
-        self.metrics.xxl.held.set(held.len() as i64);
-        self.metrics.xxl.lag_seconds.set(lag.as_secs_f64());
-        if let Some((key, _)) = oldest.filter(|_| lag > SWEEP + Duration::from_secs(5)) {
+    async fn add_unlisted(&mut self) {
+        for key in self.shared.registry.inspect().unlisted(self.scope.clone()).await {
+            self.agenda.add(&key, Cause::News);
+        }
+    }
+
+    async fn add_those_due(&mut self) {
+        let apps = self.shared.ledger.lock().apps();
+        for app in apps {
+            let keys = self.shared.ledger.lock().to_look_at(&app, Instant::now());
+            keys.iter().for_each(|key| self.agenda.add(key, Cause::News));
+            consume_budget().await;
+        }
+    }
+
+    /// Only the events say why an address has left, and that a listed one has become a suspect.
+    fn add_events(&mut self) {
+        loop {
+            let events = self.shared.registry.inspect().events_from(&mut self.position);
+            if events.is_empty() {
+                return;
+            }
+            for event in events {
+                let cause = match event.kind {
+                    EventKind::Left(Departure::Expired | Departure::Disconnected) => {
+                        Cause::Departure
+                    }
+                    EventKind::Left(_) => Cause::Goodbye,
+                    _ => Cause::News,
+                };
+                if let Some(key) = event.instance().filter(|key| self.scope.covers(&key.app())) {
+                    self.agenda.add(key, cause);
+                }
+            }
+        }
+    }
+
+    /// Gives the ledger the facts about all that is on the agenda, and queues the calls that follow.
+    async fn look(&mut self) {
+        self.add_events();
+        let Shared { registry, ledger, read_log, .. } = &*self.shared;
+        let is_starting = self.started_at.elapsed() < STARTING;
+        for (app, keys) in std::mem::take(&mut self.agenda).0 {
+            let mut news = Vec::new();
+            for (key, cause) in keys {
+                let presence = registry.inspect().presence(&key);
+                if cause > Cause::News {
+                    // Read the log now, to date its runs before another process can take the address.
+                    read_log.notify_one();
+                }
+                if presence.is_known || cause > Cause::News || ledger.lock().has(&key) {
+                    news.push((
+                        key,
+                        Observation {
+                            presence,
+                            said_goodbye: cause == Cause::Goodbye,
+                            is_starting,
+                        },
+                    ));
+                }
+            }
+            let due = ledger.lock().observe(&app, &news, Instant::now());
+            due.iter().for_each(|key| self.table.queue_errand(key));
+            consume_budget().await;
+        }
+    }
+
+    /// None while the ledger cannot be trusted. Waits then go by the last report.
+    fn report(&self, applied: u64) -> Option<Report> {
+        let settle = self.shared.registry.settings().settle;
+        let mut ledger = self.shared.trusted_ledger()?;
+        let held = ledger.held(settle, Instant::now())?;
+        let not_seen = ledger.not_seen();
+        drop(ledger);
+        if held.iter().any(|one| one.why == Hold::Triggers) {
+            self.shared.read_log.notify_one();
+        }
+        self.show_lag(&held);
+        Some(Report { applied, held, not_seen })
+    }
+
+    fn show_lag(&self, held: &[Held]) {
+        let oldest = held.iter().filter(|one| one.why.is_lag()).min_by_key(|one| one.since);
+        let lag = oldest.map(|one| one.since.elapsed()).unwrap_or_default();
+        self.shared.metrics.xxl.held.set(held.len() as i64);
+        self.shared.metrics.xxl.lag_seconds.set(lag.as_secs_f64());
+        if let Some(Held { key, why, .. }) = oldest.filter(|_| lag > BEHIND_AFTER) {
             let cause = format!(
-                "it may still send jobs to {} of {}, {} s after its removal",
+                "it may still send jobs to {} of {}, {} s after its removal: {why}",
                 key.address(),
                 key.appname(),
                 lag.as_secs()
             );
-            self.registry.notices().raise(Notice::of_server(Kind::XxlBehind, cause), 10 * TICK);
+            self.shared
+                .registry
+                .notices()
+                .raise(Notice::of_server(Kind::XxlBehind, cause), 10 * TICK);
         }
-        Some(held.into_iter().map(|(key, _)| key).collect())
     }
 }

@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderMap, HeaderName, HeaderValue, header},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::error::Error;
 use crate::model::{Field, InstanceKey};
@@ -57,6 +58,38 @@ pub fn body_of(group: &str, key: &InstanceKey) -> Bytes {
     serde_json::to_vec(&Body { registry_group, registry_key, registry_value })
         .unwrap_or_default()
         .into()
+}
+
+/// The runs that an executor's callback has results for.
+pub fn runs_in_callback(body: &[u8]) -> Vec<i64> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Result {
+        log_id: i64,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Wrapped {
+        callback_list: Vec<Result>,
+    }
+    let wrapped = |_| serde_json::from_slice(body).map(|all: Wrapped| all.callback_list);
+    let results = serde_json::from_slice::<Vec<Result>>(body).or_else(wrapped).unwrap_or_default();
+    results.iter().map(|result| result.log_id).collect()
+}
+
+/// The callback that fails these runs: as admins take it up to 3.4, and as later ones do.
+pub fn failure_callbacks(runs: &[i64], message: &str) -> [Bytes; 2] {
+    let failure = |run: &i64| {
+        json!({
+            "logId": run,
+            "handleCode": 500,
+            "handleMsg": message,
+            // 2.2 reads this in place of those two.
+            "executeResult": { "code": 500, "msg": message },
+        })
+    };
+    let list = Value::from_iter(runs.iter().map(failure));
+    [list.to_string().into(), json!({ "callbackList": list }).to_string().into()]
 }
 
 /// A refusal names the field as xxl-job does.

@@ -67,8 +67,8 @@ async fn a_group_is_paged_in_order(fleet: Fleet) {
         a.batch(vec![instance(app, A), instance(app, B)]).await.unwrap();
     }
     a.register(RegisterRequest { group: "admin".into(), ..instance("z", A) }).await.unwrap();
-    let (mut request, mut pages) =
-        (ListGroupRequest { page_size: 2, ..Default::default() }, Vec::new());
+    let mut request = ListGroupRequest { page_size: 2, ..Default::default() };
+    let mut pages = Vec::new();
     while pages.is_empty() || !request.page_token.is_empty() {
         let page = b.registry().list_group(request.clone()).await.unwrap().into_inner();
         pages.push(page.apps.into_iter().map(|list| list.appname).collect::<String>());
@@ -81,8 +81,8 @@ async fn a_group_is_paged_in_order(fleet: Fleet) {
             .contains("page_token")
     );
 
-    let (mut request, mut pages) =
-        (ListInstancesRequest { page_size: 3, ..Default::default() }, Vec::new());
+    let mut request = ListInstancesRequest { page_size: 3, ..Default::default() };
+    let mut pages = Vec::new();
     while pages.is_empty() || !request.page_token.is_empty() {
         let page = b.admin().list_instances(request.clone()).await.unwrap().into_inner();
         pages.push(page.instances.into_iter().map(|instance| instance.appname).collect::<String>());
@@ -116,7 +116,8 @@ async fn a_restart_keeps_the_lists_and_the_events(mut fleet: Fleet) {
         a.add("app", address).await;
     }
     a.deregister(instance("app", C)).await.unwrap();
-    let (before, details) = (a.page("app").await.unwrap(), a.instances("app").await);
+    let before = a.page("app").await.unwrap();
+    let details = a.instances("app").await;
     fleet.restart().await;
     let (_, b) = fleet.pair();
     let first = b.watch("app").await.unwrap().message().await.unwrap().unwrap();
@@ -202,10 +203,15 @@ async fn only_a_direct_connection_has_no_grace(fleet: Fleet) {
     let proxy = Proxy::to(&a.grpc).await;
     let ours =
         |server: &str, address| Client::new(server).unwrap().attach(Executor::new("app", address));
-    let mut clients = [ours(&a.grpc, "direct:1"), ours(&proxy.address, "127.0.0.1:4")];
+    // It sorts after the stubs' addresses.
+    let port = listen("127.0.0.4:0").await;
+    let local = port.local_addr().unwrap().to_string();
+    let mut clients = [ours(&a.grpc, "direct:1"), ours(&proxy.address, &local)];
     for client in &mut clients {
         client.registered().await.unwrap();
     }
+    let mut shows_that_it_works = Client::new(&proxy.address).unwrap().watch(Query::app("app"));
+    shows_that_it_works.synced().await.unwrap();
     let mut forwarded = tonic::Request::new(AttachRequest {
         instance: Some(instance("app", OWN[1])),
         ..Default::default()
@@ -218,7 +224,7 @@ async fn only_a_direct_connection_has_no_grace(fleet: Fleet) {
         a.attach(instance("app", B), Some(0)).await.unwrap(),
     ];
     drop((clients, stubs));
-    b.comes_to_list("app", &[OWN[1], "127.0.0.1:4", A]).await;
+    b.comes_to_list("app", &[OWN[1], &local, A]).await;
     assert!(a.instances("app").await.iter().all(|one| (1..=5000).contains(&one.millis_left)));
     b.comes_to_list("app", &[]).await;
     assert_eq!(b.events("app").await[6..], ["left disconnected"; 6]);
@@ -302,6 +308,8 @@ async fn a_wait_ends_when_the_last_pick_is_dropped(fleet: Fleet) {
     a.add("app", B).await;
     let picker = Client::new(&b.grpc).unwrap().picker(Query::all_apps());
     picker.view().synced().await.unwrap();
+    // The first turn is drawn.
+    while picker.in_turn("app").unwrap().address() != B {}
     let mut jobs = Vec::from([(); 3].map(|()| picker.in_turn("app").unwrap()));
     jobs.push(picker.least_busy("app").unwrap());
     assert!(
@@ -345,7 +353,8 @@ async fn a_failed_wait_names_who_is_not_done(fleet: Fleet) {
     let repeated = a.cli(&format!("deregister app {B} --wait --json")).await.ok();
     let repeated: serde_json::Value = serde_json::from_str(&repeated).unwrap();
     assert!(repeated["removed"] == false && repeated["wait"]["done"] == true, "{repeated}");
-    let (address, appname) = (B.to_owned(), "app".to_owned());
+    let address = B.to_owned();
+    let appname = "app".to_owned();
     let wait = WaitRequest { appname, address, ..Default::default() };
     assert!(b.waits().wait(wait).await.unwrap().get_ref().done);
     a.cli(&format!("pin app {B}")).await.ok();
@@ -404,7 +413,8 @@ async fn an_export_moves_everything(fleet: Fleet) {
     source.register(RegisterRequest { group: "ADMIN".into(), ..instance("app", B) }).await.unwrap();
     source.cli(&format!("drain app {A}")).await.ok();
     source.cli(&format!("pin manual {B} {C}")).await.ok();
-    let (exported, file) = (source.cli("export").await.ok(), source.dir.path().join("export"));
+    let exported = source.cli("export").await.ok();
+    let file = source.dir.path().join("export");
     std::fs::write(&file, &exported).unwrap();
     assert!(a.cli(&format!("import {}", file.display())).await.ok().starts_with("imported 4 of 4"));
     assert_eq!(b.cli("export").await.ok(), exported);

@@ -16,7 +16,8 @@ fn calling(Certificates { ca, cert, key, .. }: &Certificates) -> String {
 
 #[tokio::test]
 async fn both_ends_take_up_a_renewal_by_themselves() {
-    let (files, new) = (certificates(), certificates());
+    let files = certificates();
+    let new = certificates();
     let mut node = Node::start(&serving(&files)).await;
     let executor = Process::spawn(node.command(&format!("register app a {}", calling(&files))));
     executor.prints("registered").await;
@@ -35,7 +36,8 @@ async fn both_ends_take_up_a_renewal_by_themselves() {
 
 #[tokio::test]
 async fn a_bad_renewal_is_logged_and_the_old_certificate_kept() {
-    let (files, old) = (certificates(), certificates());
+    let files = certificates();
+    let old = certificates();
     files.replace_by(&old);
     let mut node = Node::start(&serving(&files)).await;
     let steps: [(&dyn Fn(), _); 4] = [
@@ -54,7 +56,8 @@ async fn a_bad_renewal_is_logged_and_the_old_certificate_kept() {
 
 #[tokio::test]
 async fn an_expired_certificate_is_named_as_the_cause() {
-    let (expired, good) = (expired_certificates(), certificates());
+    let expired = expired_certificates();
+    let good = certificates();
     let mut node = Node::start(&serving(&expired)).await;
     node.process().prints("it expired at 2001-").await;
     node.cli(&format!("list --ca {}", expired.ca)).await.fails_with("expired");
@@ -68,7 +71,9 @@ async fn an_expired_certificate_is_named_as_the_cause() {
 #[cfg(feature = "etcd")]
 #[tokio::test]
 async fn a_replica_shows_etcd_its_renewed_certificate() {
-    let (etcds, ours, new) = (certificates(), certificates(), certificates());
+    let etcds = certificates();
+    let ours = certificates();
+    let new = certificates();
     ours.replace_by(&etcds);
     let Certificates { ca, cert, key, .. } = &etcds;
     let flags =
@@ -86,7 +91,8 @@ async fn a_replica_shows_etcd_its_renewed_certificate() {
 
 #[tokio::test]
 async fn the_health_listener_needs_no_certificate_and_serves_nothing_else() {
-    let (files, probes) = (certificates(), free_address());
+    let files = certificates();
+    let probes = free_address();
     let node = Node::start(&format!("{} --health-listen {probes}", serving(&files))).await;
     assert_eq!(node.cli(&format!("health --server {probes}")).await.ok(), "SERVING\n");
     assert_eq!(node.cli(&format!("list --server {probes}")).await.code, Some(1));
@@ -98,7 +104,8 @@ async fn the_health_listener_needs_no_certificate_and_serves_nothing_else() {
 
 #[tokio::test]
 async fn a_key_of_an_unsupported_kind_is_named_as_the_cause() {
-    let (files, node) = (certificates(), Node::new("").await);
+    let files = certificates();
+    let node = Node::new("").await;
     // rcgen cannot make one. This is the PKCS #8 form of a P-521 key whose secret number is 1.
     let key = format!("MGACAQAwEAYHKoZIzj0CAQYFK4EEACMESTBHAgEBBEI{}E=", "A".repeat(87));
     let [begin, end] = ["BEGIN", "END"].map(|word| format!("-----{word} PRIVATE KEY-----"));
@@ -112,7 +119,8 @@ async fn a_key_of_an_unsupported_kind_is_named_as_the_cause() {
 
 #[tokio::test]
 async fn an_xds_bootstrap_names_a_link_and_not_what_it_points_to() {
-    let (files, node) = (certificates(), Node::new("").await);
+    let files = certificates();
+    let node = Node::new("").await;
     let dir = node.dir.path().canonicalize().unwrap();
     std::os::unix::fs::symlink(&files.ca, dir.join("link")).unwrap();
     let mut bootstrap = node.command("xds-bootstrap --ca link");

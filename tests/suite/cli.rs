@@ -66,7 +66,9 @@ async fn an_error_is_one_line_that_says_what_to_do() {
     let mut node = Node::start("--token secret").await;
     node.cli("list").await.fails_with("Set --token");
     node.cli("list --server ftp://127.0.0.1").await.fails_with("give HOST:PORT");
-    node.cli("register a/b c --token secret").await.fails_with("appname must not contain '/'");
+    node.cli("register a/b c --token secret")
+        .await
+        .fails_with("app must be a name of 1 to 192 bytes, with no /");
     node.stop().await;
     for command in ["list", "health", "export"] {
         node.cli(command).await.fails_with("Is `livelist serve` running?");
@@ -163,7 +165,8 @@ async fn a_selector_with_an_operator_is_told_what_selectors_can_do() {
 
 #[tokio::test]
 async fn an_export_to_a_file_is_whole_or_leaves_the_old_one() {
-    let (mut node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let mut node = Node::start("").await;
+    let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("backup");
     let export = format!("export --output {}", file.display());
     node.cli(&export).await.ok();
@@ -241,8 +244,10 @@ async fn the_zone_of_an_ipv6_address_is_named_where_it_is_the_cause() {
 
 #[tokio::test]
 async fn servers_that_are_different_registries_are_named_as_such() {
-    let (x, y) = (Node::start("").await, Node::start("").await);
-    let (both, split) = (format!("--server {},{}", x.grpc, y.grpc), "are different registries");
+    let x = Node::start("").await;
+    let y = Node::start("").await;
+    let both = format!("--server {},{}", x.grpc, y.grpc);
+    let split = "are different registries";
     for command in ["health", "deregister app a --wait", "drain --host h --wait"] {
         x.cli(&format!("{command} {both}")).await.fails_with(split);
     }

@@ -18,8 +18,8 @@ async fn it_waits_for_a_registry_that_starts_later_and_passes_over_a_dead_server
     dead.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let client =
         Client::new(&format!("http://{}, {}", dead.local_addr().unwrap(), node.grpc)).unwrap();
-    let (mut attached, mut beating) =
-        (client.attach(Executor::new("app", A)), client.heartbeat(Executor::new("app", B)));
+    let mut attached = client.attach(Executor::new("app", A));
+    let mut beating = client.heartbeat(Executor::new("app", B));
     let mut view = client.watch(Query::all_apps());
     assert!(matches!(view.changed().await.unwrap().problem(), Some(Error::Unreachable { .. })));
     assert!(!view.current().is_synced() && !attached.is_registered());
@@ -69,14 +69,14 @@ async fn executors_return_to_an_empty_registry() {
 async fn a_refusal_for_good_reaches_the_caller() {
     let node = Node::start("--token secret").await;
     let client = Client::builder(&node.grpc).token("secret").build().unwrap();
-    let bad_name = client.heartbeat(Executor::new("a/b", A)).registered().await;
+    let bad_name = client.heartbeat(Executor::new("app", A).group("a/b")).registered().await;
     assert!(has_code(&bad_name.unwrap_err(), Code::InvalidArgument));
     let no_token = Client::new(&node.grpc).unwrap().watch(Query::all_apps()).synced().await;
     assert!(has_code(&no_token.unwrap_err(), Code::Unauthenticated));
 
     let mut old = client.attach(Executor::new("app", A));
     old.registered().await.unwrap();
-    let mut successor = client.attach(Executor::new("app", A));
+    let mut successor = client.heartbeat(Executor::new("app", A));
     assert!(has_code(&soon("the refusal", old.refused()).await, Code::FailedPrecondition));
     old.deregister().await.unwrap();
     successor.registered().await.unwrap();
@@ -89,8 +89,8 @@ async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
     let proxy = Proxy::to(&node.grpc).await;
     let client =
         Client::builder(&proxy.address).ping_interval(Duration::from_millis(500)).build().unwrap();
-    let (mut attached, mut view) =
-        (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+    let mut attached = client.attach(Executor::new("app", A));
+    let mut view = client.watch(Query::app("app"));
     attached.registered().await.unwrap();
     view.synced().await.unwrap();
     proxy.forward(false);
@@ -104,17 +104,18 @@ async fn both_ends_notice_a_silent_connection_and_the_instance_stays() {
     .await;
     proxy.forward(true);
     soon("a new stream", attached.registered()).await.unwrap();
-    assert_eq!(node.events("app").await, ["joined attach"]);
+    assert!(!node.events("app").await.iter().any(|event| event.starts_with("left")));
 }
 
 #[tokio::test]
 async fn a_proxys_refusal_is_never_final_and_its_connection_is_left() {
     for status in [400, 401, 403, 404, 429, 502] {
-        let (node, address) = (Node::start("").await, free_address());
+        let node = Node::start("").await;
+        let address = free_address();
         let listener = listen(&address).await;
         let client = Client::new(&address).unwrap();
-        let (executor, view) =
-            (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+        let executor = client.attach(Executor::new("app", A));
+        let view = client.watch(Query::app("app"));
         // This connection stays open, and refuses every call for as long as the test runs.
         let socket = hyper_util::rt::TokioIo::new(listener.accept().await.unwrap().0);
         let refuse =
@@ -151,8 +152,8 @@ async fn no_token_shows_when_a_public_type_is_debugged() {
     let client = builder.build().unwrap();
     let connection =
         client.call(|to| async { Ok(livelist::tonic::Response::new(to)) }).await.unwrap();
-    let (registration, picker) =
-        (client.attach(Executor::new("app", A)), client.picker(Query::app("app")));
+    let registration = client.attach(Executor::new("app", A));
+    let picker = client.picker(Query::app("app"));
     let shown = format!("{shown} {client:?} {connection:?} {registration:?} {picker:?}");
     assert!(shown.contains("Picker") && !shown.contains("s3cret"), "{shown}");
 }

@@ -31,7 +31,8 @@ struct Cluster {
 
 impl Cluster {
     async fn start() -> Self {
-        let (etcd, mut proxies) = (Etcd::start(3).await, Vec::new());
+        let etcd = Etcd::start(3).await;
+        let mut proxies = Vec::new();
         for address in &etcd.addresses {
             proxies.push(Proxy::to(address).await);
         }
@@ -106,13 +107,15 @@ async fn quorum_is_lost_for_longer_than_the_timeout() {
 #[tokio::test]
 async fn one_replica_is_cut_off() {
     let cluster = Cluster::start().await;
-    let (cut, other) = (&cluster.nodes[0], &cluster.nodes[1]);
+    let cut = &cluster.nodes[0];
+    let other = &cluster.nodes[1];
     other.add("app", A).await;
     // No instance with a short timeout uses this connection, so it outlasts the cut-off.
     let mut watch = Api::new(&cut.grpc, None).await.watch("app").await.unwrap();
     assert_eq!(next_list(&mut watch).await, [A]);
     let view = |servers: &str| Client::new(servers).unwrap().watch(Query::app("app"));
-    let (mut alone, mut moving) = (view(&cut.grpc), view(&format!("{},{}", cut.grpc, other.grpc)));
+    let mut alone = view(&cut.grpc);
+    let mut moving = view(&format!("{},{}", cut.grpc, other.grpc));
     alone.synced().await.unwrap();
     moving.synced().await.unwrap();
 
@@ -167,7 +170,8 @@ async fn all_replicas_stop_for_longer_than_the_timeout() {
 #[tokio::test]
 async fn history_is_compacted_past_a_replicas_watch() {
     let etcd = Etcd::start(1).await;
-    let (mut slow, other) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
+    let mut slow = Node::start(&etcd.flag()).await;
+    let other = Node::start(&etcd.flag()).await;
     let client = etcd.client(0).await;
     eventually("etcd to cancel the watch", async || {
         slow.add("app", A).await;
@@ -207,7 +211,8 @@ async fn a_crowd_of_watchers_with_a_selector_cuts_no_replica_off() {
 #[tokio::test]
 async fn a_start_whose_load_is_cut_short_serves_only_what_etcd_then_holds() {
     let etcd = Etcd::start(1).await;
-    let (first, member) = (Node::start(&etcd.flag()).await, &etcd.addresses[0]);
+    let first = Node::start(&etcd.flag()).await;
+    let member = &etcd.addresses[0];
     let large = |n| RegisterRequest {
         labels: [("padding".into(), "x".repeat(2000))].into(),
         ..instance(&format!("app-{n:03}"), A)
@@ -279,7 +284,8 @@ async fn replicas_share_one_compaction_in_each_period_and_go_on_when_one_dies() 
     };
     // Each replica takes its first turn without looking.
     sleep(2 * PERIOD).await;
-    let (started, before) = (Instant::now(), done().await);
+    let started = Instant::now();
+    let before = done().await;
     eventually("eight compactions", async || done().await >= before + 8.0).await;
     assert!(started.elapsed() > 5 * PERIOD, "eight in {:?}", started.elapsed());
     while nodes.len() > 1 {
@@ -294,7 +300,8 @@ async fn a_wiped_etcd_begins_a_new_epoch() {
     let mut etcd = Etcd::start(1).await;
     let node = Node::start(&etcd.flag()).await;
     node.add("app", A).await;
-    let (before, mut watch) = (node.page("app").await.unwrap(), node.watch("app").await.unwrap());
+    let before = node.page("app").await.unwrap();
+    let mut watch = node.watch("app").await.unwrap();
     etcd.members[0] = None;
     becomes_stale(&node, true).await;
     std::fs::remove_dir_all(etcd.dir.path().join("m0")).unwrap();
@@ -317,7 +324,7 @@ async fn bad_records_are_skipped_and_a_newer_format_is_refused() {
         Node::start(&format!("{} --etcd-prefix /other", etcd.flag())).await.list("app").await,
         NONE
     );
-    client.put("/livelist//meta", [0x08, 4], None).await.unwrap();
+    client.put("/livelist//meta", [0x08, 5], None).await.unwrap();
     run(command(BINARY, &Node::new(&etcd.flag()).await.serve_args()))
         .await
         .fails_with("upgrade livelist");
@@ -368,7 +375,8 @@ async fn etcd_may_demand_tls_and_a_password() {
 async fn a_replica_that_stays_cut_off_closes_its_connections_and_still_answers_readers() {
     let mut etcd = Etcd::start(1).await;
     let flags = format!("{} --dead-timeout 9s", etcd.flag());
-    let (node, other) = (Node::start(&flags).await, Node::start(&flags).await);
+    let node = Node::start(&flags).await;
+    let other = Node::start(&flags).await;
     other.add("app", A).await;
     let mut watch = node.watch("app").await.unwrap();
     etcd.members[0] = None;
@@ -411,8 +419,9 @@ async fn every_replica_that_starts_after_a_long_outage_gives_extra_time() {
 async fn a_wait_is_held_up_by_a_killed_replica_and_not_by_a_stopped_one() {
     let etcd = Etcd::start(1).await;
     let start = async |name| Node::start(&format!("{} --replica-name {name}", etcd.flag())).await;
-    let (a, mut stopped, mut killed) =
-        (start("a").await, start("stopped").await, start("killed").await);
+    let a = start("a").await;
+    let mut stopped = start("stopped").await;
+    let mut killed = start("killed").await;
     let _watch = killed.watch("app").await.unwrap();
     assert!(a.cli("watchers").await.ok().contains("killed"));
     stopped.stop().await;
@@ -428,7 +437,8 @@ async fn a_wait_is_held_up_by_a_killed_replica_and_not_by_a_stopped_one() {
 async fn etcd_over_its_quota_drops_nobody_and_the_replica_recovers_with_it() {
     let etcd = Etcd::spawn(1, "--quota-backend-bytes 4000000");
     let node = Node::start(&format!("{} --dead-timeout 1h", etcd.flag())).await;
-    let (mut client, beating) = (etcd.client(0).await, Api::new(&node.grpc, None).await);
+    let mut client = etcd.client(0).await;
+    let beating = Api::new(&node.grpc, None).await;
     beating.register(with_ttl(A, 8)).await.unwrap();
     while client.put("ballast", vec![0; 500_000], None).await.is_ok() {}
     becomes_stale(&node, true).await;
@@ -445,7 +455,8 @@ async fn etcd_over_its_quota_drops_nobody_and_the_replica_recovers_with_it() {
     client.defragment().await.unwrap();
     let mut alarm = etcd_client::AlarmOptions::new();
     alarm.with_member(client.status().await.unwrap().header().unwrap().member_id());
-    let (action, kind) = (etcd_client::AlarmAction::Deactivate, etcd_client::AlarmType::Nospace);
+    let action = etcd_client::AlarmAction::Deactivate;
+    let kind = etcd_client::AlarmType::Nospace;
     client.alarm(action, kind, Some(alarm)).await.unwrap();
     becomes_stale(&node, false).await;
     assert!(!node.register(with_ttl(A, 8)).await.unwrap());
@@ -494,7 +505,8 @@ async fn watches_that_open_together_share_their_reads_of_etcd() {
 async fn operators_see_each_replica_and_which_are_down() {
     let etcd = Etcd::start(1).await;
     let start = async |name| Node::start(&format!("{} --replica-name {name}", etcd.flag())).await;
-    let (a, mut b) = (start("a").await, start("b").await);
+    let a = start("a").await;
+    let mut b = start("b").await;
     let _watch = b.watch("app").await.unwrap();
     let shows = async |row: &str| {
         let table = a.cli("replicas").await.ok();
@@ -564,7 +576,8 @@ async fn a_user_that_is_added_under_jwt_fails_no_call() {
 async fn heartbeats_write_no_key_and_deleting_the_stores_record_begins_an_epoch() {
     let etcd = Etcd::start(1).await;
     let mut client = etcd.client(0).await;
-    let (a, b) = (Node::start(&etcd.flag()).await, Node::start(&etcd.flag()).await);
+    let a = Node::start(&etcd.flag()).await;
+    let b = Node::start(&etcd.flag()).await;
     for node in [&a, &b, &a] {
         // A replica that has yet to see the instance takes its heartbeat for a change.
         node.list("app").await;

@@ -9,7 +9,8 @@ use crate::harness::*;
 const TTL: Duration = Duration::from_secs(6);
 
 async fn survive_kills(kills: usize) {
-    let (mut node, mut random) = (Node::start("").await, fastrand::Rng::with_seed(1));
+    let mut node = Node::start("").await;
+    let mut random = fastrand::Rng::with_seed(1);
     // Long enough that executors which back off through a run of kills do not count as dead.
     let traffic = Traffic::start(&[&node], Duration::from_secs(600)).await;
     node.deregister(instance("dead", "a")).await.unwrap();

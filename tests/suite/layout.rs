@@ -36,9 +36,21 @@ fn source(module: &Module) -> String {
         .unwrap()
 }
 
+/// The paths from the crate's root that a module's code spells out where it uses them.
+fn inline_paths(module: &Module) -> Vec<Module> {
+    let text = source(module);
+    let before_tests = text.lines().take_while(|line| !line.starts_with("mod tests {"));
+    let is_code = |line: &&str| !line.trim_start().starts_with("//") && !line.contains("pub(in ");
+    let code = before_tests.filter(is_code);
+    let words =
+        code.flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c)));
+    let paths = words.filter_map(|word| word.strip_prefix("crate::"));
+    paths.map(|path| path.split("::").map(Into::into).collect()).collect()
+}
+
 /// Adds `module` and those within it, each with the paths that it imports. Tests are left out.
 fn read(module: Module, imports: &mut BTreeMap<Module, Vec<Module>>) {
-    let mut found = Vec::new();
+    let mut found = inline_paths(&module);
     for item in syn::parse_file(&source(&module)).unwrap().items {
         match item {
             Item::Use(import) => flatten(&import.tree, module.clone(), &mut found),
@@ -54,9 +66,11 @@ fn read(module: Module, imports: &mut BTreeMap<Module, Vec<Module>>) {
 }
 
 #[test]
-fn imports_in_the_registry_and_the_adapters_form_no_circle() {
+fn the_servers_modules_use_each_other_in_no_circle() {
     let mut imports = BTreeMap::new();
-    ["registry", "http", "grpc"].into_iter().for_each(|top| read(vec![top.into()], &mut imports));
+    for top in ["registry", "http", "grpc", "xxl", "server"] {
+        read(vec![top.into()], &mut imports);
+    }
     let file_of = |path: &Module| imports.keys().filter(|file| path.starts_with(file)).max();
     let mut left: BTreeMap<_, BTreeSet<_>> = (imports.iter())
         .map(|(file, paths)| {
@@ -78,7 +92,7 @@ fn each_folder_imports_nothing_that_it_should_not_know() {
         ("standalone", "cluster etcd_client grpc"),
         ("cluster", "standalone sled grpc"),
         ("storage", "registry standalone cluster"),
-        ("xxl", "standalone cluster storage"),
+        ("xxl", "standalone cluster storage grpc"),
     ] {
         let mut imports = BTreeMap::new();
         read(vec![folder.into()], &mut imports);

@@ -110,8 +110,8 @@ async fn instances_and_streams_stop_at_their_flags() {
     let node = capped("--max-instances 2 --max-streams 2").await;
     let codes = node.batch([A, B, C].map(|address| instance("app", address)).into()).await.unwrap();
     assert_eq!(codes, [Code::Ok, Code::Ok, Code::ResourceExhausted]);
-    let (watch, _attached) =
-        (node.watch("app").await.unwrap(), node.attach(instance("app", A), None).await.unwrap());
+    let watch = node.watch("app").await.unwrap();
+    let _attached = node.attach(instance("app", A), None).await.unwrap();
     assert!(refused(node.watch("app").await, Code::ResourceExhausted).contains("--max-streams"));
     assert!(!node.add("app", B).await);
     drop(watch);
@@ -209,7 +209,8 @@ async fn the_largest_admin_replies_can_be_read_by_a_default_client() {
     for first in (0..4000).step_by(250) {
         node.batch((first..first + 250).map(largest).collect()).await.unwrap();
     }
-    let (group, mut admin) = (largest(0).group, node.admin());
+    let group = largest(0).group;
+    let mut admin = node.admin();
     let request =
         ListInstancesRequest { group: group.clone(), page_size: u32::MAX, ..Default::default() };
     let page = admin.list_instances(request).await.unwrap().into_inner();
@@ -277,10 +278,8 @@ async fn idle_connections_give_way_at_the_limit() {
 async fn slow_http_clients_are_timed_out_while_others_are_served() {
     let node = capped("").await;
     let head = "POST /api/registry HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n";
-    let (mut slow_head, mut slow_body) = (
-        TcpStream::connect(&node.http).await.unwrap(),
-        TcpStream::connect(&node.http).await.unwrap(),
-    );
+    let mut slow_head = TcpStream::connect(&node.http).await.unwrap();
+    let mut slow_body = TcpStream::connect(&node.http).await.unwrap();
     slow_head.write_all(head.as_bytes()).await.unwrap();
     slow_body.write_all(format!("{head}\r\n{{").as_bytes()).await.unwrap();
     assert_eq!(node.xxl("registry", "app", A).await["code"], 200);

@@ -22,6 +22,7 @@ mod released;
 mod rolling;
 mod routing;
 mod security;
+mod suspects;
 mod upgrade;
 mod watchers;
 mod wrapper;

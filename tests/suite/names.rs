@@ -45,10 +45,12 @@ async fn pool(target: &str) -> (Vec<Proxy>, String) {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_client_tries_every_address_of_a_name_and_looks_it_up_again() {
-    let (node, hosts) = (Node::start("--dead-timeout 9s").await, Hosts::new(&[1, 2]));
+    let node = Node::start("--dead-timeout 9s").await;
+    let hosts = Hosts::new(&[1, 2]);
     let (proxies, port) = pool(&node.grpc).await;
     let spawn = |args| Process::spawn(hosts.livelist(&format!("{args} --server pool.test:{port}")));
-    let (executor, watch) = (spawn("register app a"), spawn("watch"));
+    let executor = spawn("register app a");
+    let watch = spawn("watch");
     watch.prints("[a]").await;
 
     proxies[0].forward(false);
@@ -68,7 +70,9 @@ async fn a_client_tries_every_address_of_a_name_and_looks_it_up_again() {
 #[tokio::test]
 #[ignore = "needs root"]
 async fn servers_under_one_name_that_are_different_registries_are_named_as_such() {
-    let (x, y, hosts) = (Node::start("").await, Node::start("").await, Hosts::new(&[1, 2]));
+    let x = Node::start("").await;
+    let y = Node::start("").await;
+    let hosts = Hosts::new(&[1, 2]);
     let port = x.grpc.rsplit(':').next().unwrap();
     let _second = Proxy::at(&format!("127.0.0.2:{port}"), &y.grpc).await;
     let health = run(hosts.livelist(&format!("health --server pool.test:{port}"))).await;
@@ -79,7 +83,8 @@ async fn servers_under_one_name_that_are_different_registries_are_named_as_such(
 #[tokio::test]
 #[ignore = "needs root"]
 async fn a_replica_tries_every_address_of_etcds_name() {
-    let (etcd, hosts) = (Etcd::start(1).await, Hosts::new(&[1, 2]));
+    let etcd = Etcd::start(1).await;
+    let hosts = Hosts::new(&[1, 2]);
     let (proxies, port) = pool(&etcd.addresses[0]).await;
     let mut node = Node::new(&format!("--etcd pool.test:{port}")).await;
     node.up_by(hosts.livelist(&node.serve_args())).await;
@@ -93,7 +98,8 @@ async fn a_replica_tries_every_address_of_etcds_name() {
 #[ignore = "needs root"]
 async fn job_results_reach_the_next_address_of_the_admins_name() {
     // Another livelist stands in for the admin. It answers each callback with a refusal of its own.
-    let (admin, hosts) = (Node::start("--token its-own").await, Hosts::new(&[1, 2]));
+    let admin = Node::start("--token its-own").await;
+    let hosts = Hosts::new(&[1, 2]);
     let (proxies, port) = pool(&admin.http).await;
     proxies[0].forward(false);
     let mut node = Node::new(&format!("--xxl-admin http://pool.test:{port}")).await;

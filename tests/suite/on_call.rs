@@ -108,10 +108,15 @@ async fn a_hosts_drain_waits_for_the_schedulers_of_every_app(fleet: Fleet) {
     a.batch(["app", "mail"].map(|app| instance(app, A)).into()).await.unwrap();
     let mut view = Client::new(&b.grpc).unwrap().watch(Query::app("app"));
     view.synced().await.unwrap();
-    let stuck = [b.follow("mail", "stuck").await.unwrap(), b.follow("app", "too").await.unwrap()];
+    let never_confirms =
+        |app, name| Client::new(&b.grpc).unwrap().watch_confirming(Query::app(app).name(name));
+    let mut stuck = [never_confirms("mail", "stuck"), never_confirms("app", "too")];
+    for view in &mut stuck {
+        view.synced().await.unwrap();
+    }
     let failed = a.cli("drain --host a.example.com --wait=1500ms").await.without_warnings();
-    failed.fails_with("not done: stuck at");
-    failed.fails_with(", too at");
+    failed.fails_with(" stuck at");
+    failed.fails_with(" too at");
     drop(stuck);
     assert!(
         a.cli("drain --host a.example.com --wait")

@@ -143,7 +143,8 @@ async fn an_http_body_that_is_too_large_or_too_slow_gets_its_own_status() {
     let node = Node::start("").await;
     let large = node.request("POST", "/admin/ListApps").body(" ".repeat(20_000));
     assert_eq!(large.send().await.unwrap().status(), 413);
-    let (mut socket, mut status) = (TcpStream::connect(&node.http).await.unwrap(), [0; 12]);
+    let mut socket = TcpStream::connect(&node.http).await.unwrap();
+    let mut status = [0; 12];
     let head = "POST /admin/ListApps HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n";
     socket.write_all(head.as_bytes()).await.unwrap();
     socket.read_exact(&mut status).await.unwrap();
@@ -153,7 +154,8 @@ async fn an_http_body_that_is_too_large_or_too_slow_gets_its_own_status() {
 #[tokio::test]
 async fn a_request_that_breaks_grpcs_framing_gets_the_code_of_the_specification() {
     let node = Node::start("").await;
-    let (plain, compressed) = (&[0; 5][..], &[1, 0, 0, 0, 0][..]);
+    let plain = &[0; 5][..];
+    let compressed = &[1, 0, 0, 0, 0][..];
     let paths =
         ["Registry/ListGroup", "Registry/WatchGroup"].map(|rpc| format!("livelist.v1.{rpc}"));
     for path in paths.iter().map(String::as_str).chain(["grpc.health.v1.Health/Check"]) {

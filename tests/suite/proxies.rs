@@ -1,4 +1,4 @@
-//! Executors and watchers behind real proxies, set up as docs/deploying.md says.
+//! Executors and watchers behind real proxies, set up as docs/proxies.md says.
 
 use std::time::Duration;
 
@@ -18,8 +18,9 @@ async fn disturb(front: &mut Front, server: &str) {
     front.process.as_ref().unwrap().signal(reload);
     sleep(TIMEOUT / 2).await;
 
+    // Longer than clients wait for a pulse. With the time between two heartbeats, it is under the timeout.
     front.signal_all(Signal::STOP);
-    sleep(TIMEOUT / 2).await;
+    sleep(TIMEOUT * 3 / 8).await;
     front.signal_all(Signal::CONT);
     sleep(TIMEOUT).await;
 
@@ -38,7 +39,7 @@ async fn disturb(front: &mut Front, server: &str) {
 async fn keeps_its_promises(mut node: Node, server: &str, disturbance: impl Future) {
     let client = || Client::new(server).unwrap();
     let shared = client();
-    let executor = |n: usize| Executor::new("living", format!("{n:03}"));
+    let executor = |n: usize| Executor::new("living", format!("host{n:03}"));
     // More streams share one client than a proxy allows on a connection.
     let mut living: Vec<_> = (0..140).map(|n| shared.attach(executor(n))).collect();
     living.extend((140..145).map(|n| client().attach(executor(n))));
@@ -47,11 +48,10 @@ async fn keeps_its_promises(mut node: Node, server: &str, disturbance: impl Futu
         Process::spawn(node.command(&format!("register doomed {address} --server {server}")))
     };
     // With the short timeout, the grace behind a proxy would end about when that does.
-    let (frozen, mut killed) = (doomed("frozen"), doomed("killed --timeout 20s"));
-    let (view, watch) = (
-        client().watch(Query::all_apps()),
-        Process::spawn(node.command(&format!("watch doomed --server {server}"))),
-    );
+    let frozen = doomed("frozen");
+    let mut killed = doomed("killed --timeout 20s");
+    let view = client().watch(Query::all_apps());
+    let watch = Process::spawn(node.command(&format!("watch doomed --server {server}")));
     for executor in &mut living {
         soon("an executor", executor.registered()).await.unwrap();
     }
@@ -109,7 +109,8 @@ async fn through(kind: Kind) {
         "{shown}"
     );
 
-    let (server, backend) = (front.grpc.clone(), node.grpc.clone());
+    let server = front.grpc.clone();
+    let backend = node.grpc.clone();
     keeps_its_promises(node, &server, disturb(&mut front, &backend)).await;
 }
 
@@ -152,8 +153,9 @@ async fn with_no_flag_set_quiet_streams_stay_open_and_a_crash_is_noticed() {
         })
         .await;
         let spawn = |args| Process::spawn(node.command(&format!("{args} --server {}", front.grpc)));
-        let (mut executor, watch, events) =
-            (spawn("register app a"), spawn("watch --confirm"), spawn("events -f"));
+        let mut executor = spawn("register app a");
+        let watch = spawn("watch --confirm");
+        let events = spawn("events -f");
         watch.prints("[a]").await;
         sleep_ms(10_000).await;
         assert_eq!(executor.output(), "livelist: registered a in app\n");
@@ -185,8 +187,8 @@ async fn the_client_notices_a_server_that_freezes_behind_a_proxy() {
     let mut node = Node::start("--dead-timeout 3s").await;
     let front = Front::start(Kind::Nginx, &node, str::to_owned).await;
     let client = Client::new(&front.grpc).unwrap();
-    let (executor, view) =
-        (client.attach(Executor::new("app", A)), client.watch(Query::app("app")));
+    let executor = client.attach(Executor::new("app", A));
+    let view = client.watch(Query::app("app"));
     for signal in [Signal::CONT, Signal::STOP, Signal::CONT] {
         node.process().signal(signal);
         let states = || [executor.is_registered(), view.current().is_connected()];

@@ -3,8 +3,11 @@
 //! The binary of commit 32117d2 made everything in `data/format-1`. Each store has instances of every
 //! origin, with labels, timeouts and earlier ids; drains, manual lists, a deregistered id, and events.
 //! The binary of commit 9bcf54e made `data/format-2` from those, and added a host drain, reasons, and
-//! an unhealthy departure. Beside each store is what its binary printed for `export`, `events --json`
-//! and `list --json`. `prefix.jsonl` has etcd's keys and values, in the order of their revisions.
+//! an unhealthy departure. The binary of commit 4e9e92a made `data/format-3` from those, and added
+//! statuses, a weight, an operator's settings, and a crashed departure.
+//!
+//! Beside each store is what its binary printed for `export`, `events --json` and `list --json`.
+//! `prefix.jsonl` has etcd's keys and values, in the order of their revisions.
 
 use std::path::{Path, PathBuf};
 
@@ -13,8 +16,8 @@ use tonic::Code;
 
 use crate::harness::*;
 
-fn stores(kind: &str) -> [PathBuf; 2] {
-    ["format-1", "format-2"].map(|format| {
+fn stores(kind: &str) -> [PathBuf; 3] {
+    ["format-1", "format-2", "format-3"].map(|format| {
         [env!("CARGO_MANIFEST_DIR"), "tests/suite/data", format, kind].iter().collect()
     })
 }
@@ -56,7 +59,8 @@ async fn is_whole(node: &Node, store: &Path) {
 }
 
 async fn with_copy_of(store: &Path) -> Node {
-    let (node, mut copy) = (Node::new("").await, command("cp", "-R"));
+    let node = Node::new("").await;
+    let mut copy = command("cp", "-R");
     copy.arg(store.join("data/.")).arg(node.dir.path());
     run(copy).await.ok();
     node
@@ -142,7 +146,8 @@ async fn an_etcd_prefix_opens_whole_after_kills_around_its_migration() {
 #[tokio::test]
 async fn an_export_imports_whole() {
     for store in stores("sled") {
-        let (node, count) = (Node::start("").await, stored::<Item>(&store, "export.jsonl").len());
+        let node = Node::start("").await;
+        let count = stored::<Item>(&store, "export.jsonl").len();
         let mut import = node.command("import");
         import.arg(store.join("export.jsonl"));
         assert!(run(import).await.ok().starts_with(&format!("imported {count} of {count}")));

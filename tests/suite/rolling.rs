@@ -32,7 +32,8 @@ async fn worker(node: &Node, address: &str, dir: &tempfile::TempDir) -> Process 
 
 /// It takes 50 ms, and is not tried again.
 async fn job(address: String, _pick: Option<Pick>) -> std::io::Result<bool> {
-    let (mut socket, mut reply) = (TcpStream::connect(address).await?, String::new());
+    let mut socket = TcpStream::connect(address).await?;
+    let mut reply = String::new();
     sleep_ms(50).await;
     socket.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
     socket.read_to_string(&mut reply).await?;
@@ -57,21 +58,24 @@ async fn follow_late(node: Api, list: Arc<Mutex<Vec<String>>>) {
 }
 
 async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
-    let (addresses, dir) = ([(); 4].map(|()| free_address()), tempfile::tempdir().unwrap());
+    let addresses = [(); 4].map(|()| free_address());
+    let dir = tempfile::tempdir().unwrap();
     let mut workers = Vec::new();
     for address in &addresses {
         workers.push(worker(workers_at, address, &dir).await);
     }
     let pickers =
         [0, 1].map(|n| Client::new(&schedulers_at[n].grpc).unwrap().picker(Query::app("app")));
-    let (late, mut following) = (Arc::default(), JoinSet::new());
+    let late = Arc::default();
+    let mut following = JoinSet::new();
     following.spawn(follow_late(Api::clone(schedulers_at[2]), Arc::clone(&late)));
     eventually("the lists", async || {
         !late.lock().is_empty() && pickers.iter().all(|p| p.in_turn("app").is_some())
     })
     .await;
 
-    let (done, mut jobs) = (CancellationToken::new(), JoinSet::new());
+    let done = CancellationToken::new();
+    let mut jobs = JoinSet::new();
     let schedule = async {
         let mut ticks = interval(Duration::from_millis(5));
         for n in 0usize.. {
@@ -86,7 +90,9 @@ async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
                 .as_ref()
                 .map(Pick::address)
                 .or_else(|| Some(&late[n.checked_rem(late.len())?]));
-            address.map(String::from).map(|address| jobs.spawn(job(address, pick)));
+            let Some(address) = address.map(String::from) else { continue };
+            let sender = if pick.is_some() { "a picker" } else { "the late watcher" };
+            jobs.spawn(async move { (sender, job(address, pick).await) });
         }
     };
     tokio::join!(done.run_until_cancelled(schedule), async {
@@ -109,7 +115,7 @@ async fn no_job_fails(workers_at: &Node, schedulers_at: [&Node; 3]) {
         done.cancel();
     });
     let results = jobs.join_all().await;
-    let failed: Vec<_> = results.iter().filter(|result| !matches!(result, Ok(true))).collect();
+    let failed: Vec<_> = results.iter().filter(|(_, result)| !matches!(result, Ok(true))).collect();
     println!("{} jobs", results.len());
     assert!(
         failed.is_empty() && results.len() > RESTARTS * 100,

@@ -37,7 +37,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
     fn code<T>(result: Result<T, Status>) -> Code {
         result.map_or_else(|status| status.code(), |_| Code::Ok)
     }
-    let (mail, mut admin) = (|| "mail".to_owned(), api.admin());
+    let mail = || "mail".to_owned();
+    let mut admin = api.admin();
     let mut watchers = api.waits();
     let mut hosts = hosts_client::HostsClient::new(api.0.clone());
     let mut search = search_client::SearchClient::new(api.0.clone());
@@ -65,7 +66,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
         ("KeepAlive", true, {
             let attach =
                 Some(AttachRequest { instance: Some(instance("mail", C)), ..Default::default() });
-            let requests = futures_util::stream::iter([KeepAliveRequest { attach, renew: None }]);
+            let requests =
+                futures_util::stream::iter([KeepAliveRequest { attach, ..Default::default() }]);
             code(liveness_client::LivenessClient::new(api.0.clone()).keep_alive(requests).await)
         }),
         (
@@ -161,6 +163,19 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
             true,
             code(admin.unpin(UnpinRequest { appname: mail(), ..Default::default() }).await),
         ),
+        ("Retire", true, {
+            let request = RetireRequest { appname: mail(), ..Default::default() };
+            // An app that has instances is refused only after the rights have been checked.
+            match code(admin.retire(request).await) {
+                Code::FailedPrecondition => Code::Ok,
+                code => code,
+            }
+        }),
+        ("PreviewDrain", true, {
+            let request =
+                PreviewDrainRequest { appname: mail(), address: A.into(), ..Default::default() };
+            code(admin.preview_drain(request).await)
+        }),
         ("Export", false, code(admin.export(ExportRequest {}).await)),
         ("Import", true, import.unwrap_or_else(|status| status.code())),
         (
@@ -176,7 +191,8 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
             ),
         ),
         ("Wait", true, {
-            let (appname, address) = ("mail".into(), A.into());
+            let appname = "mail".into();
+            let address = A.into();
             code(
                 watchers
                     .wait(WaitRequest { appname, address, wait_millis: 1, ..Default::default() })
@@ -206,6 +222,7 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
                     .deregister_and_wait(DeregisterAndWaitRequest {
                         instance: Some(absent),
                         wait_millis: 1,
+                        last_mark: None,
                     })
                     .await,
             ),
@@ -216,11 +233,13 @@ async fn every_rpc(api: &Api) -> Vec<(&'static str, bool, Code)> {
 
 /// As [`every_rpc`], for the HTTP routes.
 async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, bool, Code)> {
-    let (app, address) =
-        (r#"{"appname":"mail"}"#, format!(r#"{{"appname":"mail","address":"{A}"}}"#));
+    let app = r#"{"appname":"mail"}"#;
+    let address = format!(r#"{{"appname":"mail","address":"{A}"}}"#);
     let waited = format!(r#"{{"instance":{address},"wait_millis":1}}"#);
+    let brief = address.replace('}', r#","wait_millis":1}"#);
     let weighted = address.replace('}', r#","weight":5}"#);
-    let (xxl, mut outcomes) = (xxl_body("mail", A), Vec::new());
+    let xxl = xxl_body("mail", A);
+    let mut outcomes = Vec::new();
     for (path, scoped, body) in [
         ("/api/registry", true, &*xxl),
         ("/metrics", true, ""),
@@ -231,7 +250,9 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
         ("/admin/ListEvents", true, app),
         ("/admin/Drain", true, &address),
         ("/admin/DrainAndWait", true, &waited),
-        ("/admin/Wait", true, &address),
+        ("/admin/Wait", true, &brief),
+        ("/admin/PreviewDrain", true, &address),
+        ("/admin/Retire", true, app),
         ("/admin/Undrain", true, &address),
         ("/admin/Set", true, &weighted),
         ("/admin/Unset", true, &address),
@@ -264,6 +285,8 @@ async fn every_route(node: &Node, token: Option<&str>) -> Vec<(&'static str, boo
             }
             (200, text) if text.contains("the token") => Code::PermissionDenied,
             (200, _) => Code::Ok,
+            // An app that has instances is refused only after the rights have been checked.
+            (409, _) if path == "/admin/Retire" => Code::Ok,
             other => panic!("{path}: {other:?}"),
         };
         outcomes.push((path, scoped, code));
@@ -352,7 +375,8 @@ async fn handshakes_that_stall_hold_up_no_other() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let own = listener.local_addr().unwrap();
     let _speaker = Process::spawn(node.command(&format!("list --ca {} --server {own}", files.ca)));
-    let (mut hello, mut stalled) = (Vec::with_capacity(4096), Vec::new());
+    let mut hello = Vec::with_capacity(4096);
+    let mut stalled = Vec::new();
     listener.accept().await.unwrap().0.read_buf(&mut hello).await.unwrap();
     // Half stop within a real client's first message, and half after it.
     for length in [hello.len() / 2, hello.len()].repeat(64) {
@@ -369,7 +393,8 @@ async fn handshakes_that_stall_hold_up_no_other() {
 async fn the_watchers_of_all_groups_are_only_those_that_the_token_reads() {
     let (node, _file) =
         guarded(&[entry("some", r#"["read"]"#, "billing") + "groups = [\"G*\"]\n"]).await;
-    let (all, mut open) = (Api::new(&node.grpc, Some("s3cret-all")).await, Vec::new());
+    let all = Api::new(&node.grpc, Some("s3cret-all")).await;
+    let mut open = Vec::new();
     for name in ["G1/billing", "G2/", "G1/mail", "H/billing", "H/"] {
         let (group, appname) = name.split_once('/').map(|(a, b)| (a.into(), b.into())).unwrap();
         let request = WatchGroupRequest { group, appname, name: name.into(), ..Default::default() };
@@ -384,10 +409,8 @@ async fn the_watchers_of_all_groups_are_only_those_that_the_token_reads() {
 #[tokio::test]
 async fn a_group_wide_read_shows_only_the_tokens_apps() {
     let (node, _file) = guarded(&[entry("billing", r#"["admin"]"#, "billing")]).await;
-    let (all, scoped) = (
-        Api::new(&node.grpc, Some("s3cret-all")).await,
-        Api::new(&node.grpc, Some("billing")).await,
-    );
+    let all = Api::new(&node.grpc, Some("s3cret-all")).await;
+    let scoped = Api::new(&node.grpc, Some("billing")).await;
     let mut watch = scoped.watch("").await.unwrap();
     watch.message().await.unwrap();
     all.add("mail", A).await;
@@ -406,10 +429,10 @@ async fn a_group_wide_read_shows_only_the_tokens_apps() {
 async fn a_reload_revokes_tokens_and_a_bad_file_changes_nothing() {
     let (mut node, file) =
         guarded(&[entry("kept", ALL_RIGHTS, "*"), entry("revoked", ALL_RIGHTS, "*")]).await;
-    let (kept, revoked) =
-        (Api::new(&node.grpc, Some("kept")).await, Api::new(&node.grpc, Some("revoked")).await);
-    let (mut stays, mut ends) =
-        (kept.watch("app").await.unwrap(), revoked.watch("app").await.unwrap());
+    let kept = Api::new(&node.grpc, Some("kept")).await;
+    let revoked = Api::new(&node.grpc, Some("revoked")).await;
+    let mut stays = kept.watch("app").await.unwrap();
+    let mut ends = revoked.watch("app").await.unwrap();
     assert_eq!(next_list(&mut stays).await, NONE);
     fs::write(&file, "[[tokens]]\ntoken = s3cret").unwrap();
     node.process().signal(Signal::HUP);
@@ -432,7 +455,8 @@ async fn a_reload_revokes_tokens_and_a_bad_file_changes_nothing() {
 #[tokio::test]
 async fn tls_covers_both_listeners_and_can_demand_a_certificate() {
     let Certificates { ca, cert, key, .. } = &certificates();
-    let (tls, strangers) = (format!("--tls-cert {cert} --tls-key {key}"), certificates());
+    let tls = format!("--tls-cert {cert} --tls-key {key}");
+    let strangers = certificates();
     for (flags, demanded) in [(tls.clone(), false), (format!("{tls} --tls-client-ca {ca}"), true)] {
         let node = Node::start(&flags).await;
         node.cli("list").await.fails_with("--ca");

@@ -19,6 +19,12 @@ macro_rules! from_each_release {
             async fn from_9bcf54e() {
                 super::$test(&super::binary("9bcf54e")).await;
             }
+
+            #[tokio::test]
+            #[ignore = "needs the released binaries"]
+            async fn from_4e9e92a() {
+                super::$test(&super::binary("4e9e92a")).await;
+            }
         }
     )*};
 }
@@ -49,7 +55,9 @@ async fn its_clients_work_with_todays_server(old: &str) {
     run(cli("register app a --token wrong")).await.fails_with("token is wrong");
 
     let register = |n: usize| spawn(&format!("register app {}", OWN[n]));
-    let (watch, mut stays, mut dies) = (spawn("watch app"), register(0), register(1));
+    let watch = spawn("watch app");
+    let mut stays = register(0);
+    let mut dies = register(1);
     watch.prints(&OWN[..2].join(", ")).await;
     sleep_ms(9000).await;
     assert_eq!(stays.output(), format!("livelist: registered {} in app\n", OWN[0]));
@@ -67,14 +75,33 @@ async fn its_clients_work_with_todays_server(old: &str) {
     successor.signal(Signal::TERM);
     assert_eq!(successor.exit_code().await, Some(0));
     let events = Api::new(&grpc, Some("secret")).await.events("app").await;
-    assert_eq!(events[2..], ["left disconnected", "left deregistered"]);
+    // Only the later releases say that they are stopping.
+    let departures = Vec::from_iter(events[2..].iter().filter(|event| *event != "status stopping"));
+    assert_eq!(departures, ["left disconnected", "left deregistered"]);
+}
+
+#[tokio::test]
+#[ignore = "needs the released binaries"]
+async fn a_frozen_executor_of_4e9e92a_is_a_suspect_until_it_thaws() {
+    let node = Node::start("").await;
+    let register = |address| {
+        let args = format!("register app {address} --server {}", node.grpc);
+        Process::spawn(command(&binary("4e9e92a"), &args))
+    };
+    let executors = [A, B].map(register);
+    node.comes_to_list("app", &[A, B]).await;
+    executors[0].signal(Signal::STOP);
+    node.comes_to_list("app", &[B]).await;
+    executors[0].signal(Signal::CONT);
+    node.comes_to_list("app", &[A, B]).await;
+    assert_eq!(node.events("app").await[2..], ["suspect unlisted", "heard again"]);
 }
 
 async fn the_way_back_is_the_export_made_before(old: &str) {
     let mut node = started_by(old, "").await;
-    let (files, cli) = (tempfile::tempdir().unwrap(), |node: &Node, args: &str| {
-        run(command(old, &format!("{args} --server {}", node.grpc)))
-    });
+    let files = tempfile::tempdir().unwrap();
+    let cli =
+        |node: &Node, args: &str| run(command(old, &format!("{args} --server {}", node.grpc)));
     let backup = files.path().join("backup");
     node.add("app", A).await;
     cli(&node, &format!("drain app {A}")).await.ok();

@@ -27,6 +27,24 @@ mod with_quick_pings {
     }
 
     #[tokio::test]
+    async fn a_frozen_scheduler_holds_up_a_hosts_wait_after_its_executor_has_died_and_is_then_given_up_on()
+     {
+        let node = Node::start("--ping-interval 500ms --dead-timeout 12s").await;
+        let mut executor = Process::spawn(node.command(&format!("register app {A}")));
+        let scheduler = Process::spawn(node.command("watch app --confirm --name sleeper"));
+        scheduler.prints(A).await;
+        scheduler.signal(Signal::STOP);
+        executor.kill();
+        node.comes_to_list("app", &[]).await;
+        let failed = node.cli("drain --host a.example.com --wait=6s").await.without_warnings();
+        failed.fails_with("not done: sleeper at 127.0.0.1");
+
+        let done = node.cli("drain --host a.example.com --wait").await.ok();
+        assert!(done.contains("but gave up on sleeper at 127.0.0.1, "), "{done}");
+        assert!(!done.contains("let go"), "{done}");
+    }
+
+    #[tokio::test]
     async fn a_frozen_scheduler_holds_up_a_wait_on_sled() {
         a_frozen_scheduler_holds_up_a_wait_by_name("", 1).await;
     }
@@ -42,6 +60,7 @@ mod with_quick_pings {
 on_both_stores! {
     a_drain_and_its_wait_cover_a_manual_lists_other_spelling,
     behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves,
+    after_a_restart_a_wait_is_not_done_until_the_schedulers_are_back,
 }
 
 async fn a_drain_and_its_wait_cover_a_manual_lists_other_spelling(fleet: Fleet) {
@@ -62,8 +81,10 @@ async fn behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves(fleet: F
     let (a, b) = fleet.pair();
     a.add("app", A).await;
     let proxy = Proxy::to(&b.grpc).await;
-    let (address, client) = (proxy.address.clone(), Client::new(&proxy.address).unwrap());
-    let (picker, mut plain) = (client.picker(Query::app("app")), client.watch(Query::app("app")));
+    let address = proxy.address.clone();
+    let client = Client::new(&proxy.address).unwrap();
+    let picker = client.picker(Query::app("app"));
+    let mut plain = client.watch(Query::app("app"));
     plain.synced().await.unwrap();
     picker.view().synced().await.unwrap();
 
@@ -85,21 +106,81 @@ async fn behind_a_proxy_a_close_leaves_a_picker_silent_unless_it_leaves(fleet: F
     .await;
 }
 
+async fn after_a_restart_a_wait_is_not_done_until_the_schedulers_are_back(mut fleet: Fleet) {
+    let (a, b) = fleet.pair();
+    a.add("app", A).await;
+    let proxy = Proxy::to(&b.grpc).await;
+    let picker = Client::new(&proxy.address).unwrap().picker(Query::app("app").name("far"));
+    picker.view().synced().await.unwrap();
+    // The old connection gets no FIN.
+    proxy.forward(false);
+    fleet.restart().await;
+
+    let (a, _) = fleet.pair();
+    let failed = a.cli(&format!("drain app {A} --wait=7s")).await.without_warnings();
+    failed.fails_with("not done: far at 127.0.0.1 (silent)");
+    assert!(a.cli("watchers").await.ok().contains("far"));
+    assert!(picker.view().current().is_stale());
+    proxy.forward(true);
+    assert!(
+        a.cli(&format!("drain app {A} --wait")).await.ok().contains("every watcher has let go")
+    );
+    assert!(picker.in_turn("app").is_none());
+}
+
+#[tokio::test]
+async fn an_executor_that_stops_on_an_empty_disk_shows_that_there_may_be_watchers() {
+    let mut node = Node::start("").await;
+    let mut executor = Process::spawn(node.command(&format!("register app {A} --stop-wait 7s")));
+    executor.prints("registered").await;
+    node.kill();
+    node.dir = tempfile::tempdir().unwrap();
+    node.up().await;
+    executor.signal(Signal::TERM);
+    executor.prints("jobs may still come: the server has lost its data").await;
+    assert_eq!(executor.exit_code().await, Some(0));
+}
+
+#[cfg(feature = "etcd")]
+#[tokio::test]
+async fn waits_and_replicas_agree_on_an_earlier_run_and_on_a_lost_replica() {
+    let etcd = Etcd::start(1).await;
+    let start = async |name| {
+        Node::start(&format!("{} --dead-timeout 15s --replica-name {name}", etcd.flag())).await
+    };
+    let (own, mut again, mut lost) = tokio::join!(start("own"), start("again"), start("lost"));
+    own.cli("deregister app a --wait").await.ok();
+    lost.kill();
+    again.kill();
+    again.up().await;
+    let failed = own.cli("deregister app a --wait=6s").await;
+    failed.fails_with("replica again's earlier run (no answer)");
+    let replicas = own.cli("replicas").await.ok();
+    let states = ["serving", "earlier run"].map(|state| {
+        replicas.lines().filter(|line| line.starts_with("again") && line.contains(state)).count()
+    });
+    assert_eq!(states, [1, 1], "{replicas}");
+
+    let done = own.cli("deregister app a --wait").await.ok();
+    assert!(done.contains("but gave up on replica lost, which"), "{done}");
+}
+
 #[tokio::test]
 async fn a_scheduler_keeps_its_list_until_executors_are_back_on_an_empty_disk() {
     let mut node = Node::start("--dead-timeout 12s").await;
     node.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
     let mut view = Client::new(&node.grpc).unwrap().watch(Query::app("app"));
     view.synced().await.unwrap();
-    let (command, before) =
-        (Process::spawn(node.command("watch")), node.page("app").await.unwrap());
+    let command = Process::spawn(node.command("watch"));
+    let before = node.page("app").await.unwrap();
     command.prints(B).await;
 
     node.kill();
     node.dir = tempfile::tempdir().unwrap();
     node.up().await;
     eventually("the view to hear of it", async || view.current().is_stale()).await;
-    let (last_epoch, last_revision) = (before.epoch, before.apps[0].revision);
+    let last_epoch = before.epoch;
+    let last_revision = before.apps[0].revision;
     let poll = ListGroupRequest { last_epoch, last_revision, ..Default::default() };
     assert!(node.registry().list_group(poll).await.unwrap().get_ref().stale);
     assert!(node.cli("watchers").await.ok().contains("held back"));
@@ -126,7 +207,8 @@ async fn a_confirming_command_that_is_stopped_leaves_at_once() {
 
 #[tokio::test]
 async fn revisions_go_on_after_a_start_on_an_old_copy() {
-    let (mut node, copy) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let mut node = Node::start("").await;
+    let copy = tempfile::tempdir().unwrap();
     node.stop().await;
     let dirs = [&node.dir, &copy].map(|dir| dir.path().display().to_string());
     run(command("cp", &format!("-R {}/. {}", dirs[0], dirs[1]))).await.ok();

@@ -10,6 +10,9 @@ const QUICK: &str = "--check-interval 100ms --check-timeout 1s";
 /// A shell runs its traps between the turns of this.
 const IDLE: &str = "echo started $$; while :; do sleep 0.05; done";
 
+/// The events of an executor whose checks have begun to pass.
+const JOINED: [&str; 3] = ["joined attach", "status unhealthy", "status serving"];
+
 /// In a process group of its own, as a terminal would start it.
 async fn wrap(node: &Node, flags: &str, script: &str) -> Process {
     let mut wrapper = node.command(&format!("register app {flags} -- sh -c"));
@@ -32,7 +35,8 @@ async fn prints_times(process: &Process, text: &str, times: usize) {
 
 #[tokio::test]
 async fn a_command_is_listed_once_it_listens_and_signalled_once_schedulers_have_let_go() {
-    let (node, address) = (Node::start("").await, free_address());
+    let node = Node::start("").await;
+    let address = free_address();
     let script = format!("trap 'echo signalled; exit 7' INT; {IDLE}");
     let mut wrapper = wrap(&node, &format!("{address} --stop-wait 1m"), &script).await;
     sleep_ms(300).await;
@@ -53,7 +57,10 @@ async fn a_command_is_listed_once_it_listens_and_signalled_once_schedulers_have_
     drop(job);
     assert_eq!(wrapper.exit_code().await, Some(7));
     prints_times(&wrapper, "signalled", 1).await;
-    assert_eq!(node.events("app").await, ["joined attach", "status stopping", "left deregistered"]);
+    assert_eq!(
+        node.events("app").await,
+        [&JOINED[..], &["status stopping", "left deregistered"]].concat()
+    );
 }
 
 #[tokio::test]
@@ -85,7 +92,8 @@ async fn a_command_that_ends_takes_its_address_along() {
 
 #[tokio::test]
 async fn a_closed_port_or_a_stopped_command_is_off_the_list_until_it_recovers() {
-    let (node, address) = (Node::start("").await, free_address());
+    let node = Node::start("").await;
+    let address = free_address();
     let wrapper = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
     let port = listen(&address).await;
     node.comes_to_list("app", &[&address]).await;
@@ -101,13 +109,14 @@ async fn a_closed_port_or_a_stopped_command_is_off_the_list_until_it_recovers() 
     node.comes_to_list("app", &[]).await;
     kill_process(started(&wrapper), Signal::CONT).unwrap();
     node.comes_to_list("app", &[&address]).await;
-    assert_eq!(node.events("app").await[1..], ["status unhealthy", "status serving"].repeat(2));
+    assert_eq!(node.events("app").await[1..], ["status unhealthy", "status serving"].repeat(3));
     assert_eq!(node.instances("app").await[0].instance_id, id);
 }
 
 #[tokio::test]
 async fn a_url_or_a_command_can_be_the_check_with_nothing_wrapped() {
-    let (node, mut worker) = (Node::start("").await, Node::start("").await);
+    let node = Node::start("").await;
+    let mut worker = Node::start("").await;
     let _by_url = Process::spawn(
         node.command(&format!("register app url {QUICK} --check http://{}/healthz", worker.http)),
     );
@@ -198,7 +207,8 @@ async fn the_command_ends_when_its_wrapper_is_killed_and_its_orphans_are_collect
 
 #[tokio::test]
 async fn a_command_that_ignores_its_signal_is_killed_only_on_request() {
-    let (node, script) = (Node::start("").await, format!("trap '' TERM; {IDLE}"));
+    let node = Node::start("").await;
+    let script = format!("trap '' TERM; {IDLE}");
     let mut patient = wrap(&node, "a --no-wait", &script).await;
     let mut strict = wrap(&node, "b --no-wait --kill-after 500ms", &script).await;
     [&patient, &strict].into_iter().for_each(|wrapper| wrapper.signal(Signal::TERM));
@@ -208,14 +218,15 @@ async fn a_command_that_ignores_its_signal_is_killed_only_on_request() {
 
 #[tokio::test]
 async fn a_second_wrapper_on_a_taken_port_leaves_its_owner_listed() {
-    let (node, address) = (Node::start("").await, free_address());
+    let node = Node::start("").await;
+    let address = free_address();
     let owner = wrap(&node, &format!("{address} {QUICK}"), IDLE).await;
     let _port = Proxy::at(&address, &node.grpc).await;
     owner.prints("registered").await;
     let mut failing = wrap(&node, &address, "echo started; sleep 0.5; exit 3").await;
     assert_eq!(failing.exit_code().await, Some(3));
     failing.prints("something else has this port").await;
-    assert_eq!(node.events("app").await, ["joined attach"]);
+    assert_eq!(node.events("app").await, JOINED);
 
     let successor = node.attach(with_id(&address, "successor"), None).await.unwrap();
     owner.prints("taking it back once it is vacant").await;
@@ -271,8 +282,8 @@ async fn a_command_may_finish_the_jobs_that_it_runs_as_children() {
 
 /// The wrapper's check passes while `file` exists, and on every fifth run anyway if it is `flaky`.
 fn checked_by(node: &Node, file: &std::path::Path, flaky: bool) -> Process {
-    let (file, mut wrapper) =
-        (file.display(), node.command(&format!("register app a {QUICK} --check-command")));
+    let file = file.display();
+    let mut wrapper = node.command(&format!("register app a {QUICK} --check-command"));
     let fifth = format!("echo >> {file}.runs; test $(($(wc -l < {file}.runs) % 5)) = 0");
     wrapper.arg(format!("test -e {file} || {{ {}; }}", if flaky { &fifth } else { "false" }));
     Process::spawn(wrapper)
@@ -280,11 +291,12 @@ fn checked_by(node: &Node, file: &std::path::Path, flaky: bool) -> Process {
 
 #[tokio::test]
 async fn a_check_that_mostly_fails_keeps_the_address_off_the_list() {
-    let (node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let node = Node::start("").await;
+    let dir = tempfile::tempdir().unwrap();
     let wrapper = checked_by(&node, &dir.path().join("well"), true);
-    wrapper.prints("off the list").await;
+    wrapper.prints("off the list until it recovers").await;
     sleep_ms(2500).await;
-    assert_eq!(node.events("app").await, ["joined attach", "status unhealthy"]);
+    assert_eq!(node.events("app").await, [&JOINED[..], &["status unhealthy"]].concat());
     std::fs::write(dir.path().join("well"), "").unwrap();
     node.comes_to_list("app", &["a"]).await;
 }
@@ -292,7 +304,8 @@ async fn a_check_that_mostly_fails_keeps_the_address_off_the_list() {
 #[tokio::test]
 async fn a_check_may_fail_while_the_server_is_away() {
     for recovers_first in [true, false] {
-        let (mut node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+        let mut node = Node::start("").await;
+        let dir = tempfile::tempdir().unwrap();
         let well = dir.path().join("well");
         std::fs::write(&well, "").unwrap();
         let mut wrapper = checked_by(&node, &well, false);
@@ -300,7 +313,7 @@ async fn a_check_may_fail_while_the_server_is_away() {
         node.stop().await;
         std::fs::remove_file(&well).unwrap();
         wrapper.prints("off the list").await;
-        let mut events = vec!["joined attach"];
+        let mut events = JOINED.to_vec();
         if !recovers_first {
             node.up().await;
             node.comes_to_list("app", &[]).await;
@@ -324,7 +337,8 @@ async fn a_check_may_fail_while_the_server_is_away() {
 
 #[tokio::test]
 async fn a_wrapped_xxl_job_executors_own_calls_leave_the_address_with_its_wrapper() {
-    let (node, dir) = (Node::start("").await, tempfile::tempdir().unwrap());
+    let node = Node::start("").await;
+    let dir = tempfile::tempdir().unwrap();
     let done = dir.path().join("done");
     let script =
         format!("trap 'until test -e {}; do sleep 0.05; done; exit' TERM; {IDLE}", done.display());
@@ -343,4 +357,35 @@ async fn a_wrapped_xxl_job_executors_own_calls_leave_the_address_with_its_wrappe
     std::fs::write(done, "").unwrap();
     wrapper.exit_code().await;
     assert_eq!(node.events("app").await, ["joined attach", "status stopping", "left deregistered"]);
+}
+
+#[tokio::test]
+async fn an_executor_that_beats_by_itself_is_not_listed_before_its_checks_pass() {
+    let node = Node::start("").await;
+    let flags = format!("{A} --check-command false --weight 5");
+    let mut wrapper = wrap(&node, &flags, IDLE).await;
+    eventually("it to be registered", async || !node.instances("app").await.is_empty()).await;
+    assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
+    let instance = node.instances("app").await.remove(0);
+    assert_eq!((&*instance.state, instance.listed, instance.weight), ("unhealthy", false, 5));
+    assert!(!wrapper.output().contains("livelist: registered"));
+
+    wrapper.signal(Signal::TERM);
+    wrapper.exit_code().await;
+    assert_eq!(node.events("app").await[2..], ["status stopping", "left deregistered"]);
+}
+
+#[tokio::test]
+async fn a_stop_during_a_restart_of_the_server_is_tried_until_it_gets_through() {
+    let mut node = Node::start("").await;
+    let mut wrapper = wrap(&node, &format!("{A} --no-wait --stop-wait 1m"), IDLE).await;
+    wrapper.prints("registered").await;
+    node.kill();
+    wrapper.signal(Signal::TERM);
+    sleep_ms(2000).await;
+    assert_eq!(wrapper.exited(), None);
+    node.up().await;
+    wrapper.exit_code().await;
+    assert!(wrapper.output().contains("stopping; watchers: 0 confirmed"), "{}", wrapper.output());
+    assert_eq!(node.events("app").await.last().unwrap(), "left deregistered");
 }

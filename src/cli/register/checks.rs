@@ -24,7 +24,7 @@ const FAILURES_IN_A_ROW: usize = 3;
 #[derive(Args)]
 #[command(next_help_heading = "Checks")]
 pub struct CheckFlags {
-    /// Register at once, and do not check the address's port
+    /// List the address at once, and do not check the address's port
     #[arg(long)]
     no_wait: bool,
 
@@ -93,7 +93,7 @@ impl<'a> Checks<'a> {
         })
     }
 
-    /// Whether the address is to be registered only once the checks have passed.
+    /// Whether the address is to be listed only once the checks have passed.
     pub fn come_first(&self) -> bool {
         !self.flags.no_wait
     }
@@ -155,7 +155,8 @@ impl<'a> Checks<'a> {
 
     /// Resolves with the last of several failures in a row.
     pub async fn until_failing(&self, command: Option<&Child>) -> anyhow::Error {
-        let (mut failures, mut started) = (0, Instant::now());
+        let mut failures = 0;
+        let mut started = Instant::now();
         loop {
             sleep_until(started + self.flags.check_interval).await;
             started = Instant::now();

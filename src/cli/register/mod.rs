@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use livelist::{address::Target, client::Executor};
+use livelist::{address::Target, client::Executor, server::SuspectAfter};
 use rustix::process::{Signal, getpid, kill_process};
 use tokio::{
     net::TcpStream,
@@ -31,7 +31,7 @@ use super::{
     values::{check_distinct, check_host, label, weight},
 };
 
-/// What a command gets to fail by, when something else has its port already.
+/// If another process has the port already, the command gets this long to fail.
 const TIME_TO_FAIL: Duration = Duration::from_secs(5);
 
 #[derive(Args)]
@@ -67,11 +67,15 @@ pub struct Register {
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
 
+    /// Silence after which the address is off the list until it is heard from, or "off" [default: the server's]
+    #[arg(long, value_name = "TIME", value_parser = suspect_after)]
+    suspect_after: Option<SuspectAfter>,
+
     /// How long the instance stays if this process is killed [default: the server's]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     grace: Option<Duration>,
 
-    /// On SIGTERM or SIGINT, how long to wait for schedulers to let go before signalling the command [default: 5s, or 45s while an xxl-job admin has not]
+    /// On SIGTERM or SIGINT, how long to wait for schedulers to let go before signalling the command [default: 5s, or 45s while an xxl-job admin has not, or has jobs running there]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     stop_wait: Option<Duration>,
 
@@ -88,6 +92,16 @@ pub struct Register {
 
     #[command(flatten)]
     remote: Remote,
+}
+
+fn suspect_after(text: &str) -> anyhow::Result<SuspectAfter> {
+    if text.trim().eq_ignore_ascii_case("off") {
+        return Ok(SuspectAfter::Off);
+    }
+    let silence = humantime::parse_duration(text)?;
+    let range = Duration::from_secs(3)..=Duration::from_secs(3600);
+    ensure!(range.contains(&silence), "give from 3s to 1h, or off");
+    Ok(SuspectAfter::Time(silence))
 }
 
 /// Waits for SIGTERM or SIGINT, and passes the other signals on meanwhile.
@@ -110,13 +124,28 @@ impl Register {
     async fn listing(&self) -> anyhow::Result<Listing> {
         check_host(&self.address)?;
         check_distinct("--label", &self.label)?;
-        let executor = Executor::new(&self.app, &self.address).group(&self.remote.group);
+        let executor =
+            Executor::new(&self.app, &self.address).group(&self.remote.group).of_wrapper();
         let executor =
             self.label.iter().fold(executor, |executor, (name, value)| executor.label(name, value));
         let executor = self.weight.into_iter().fold(executor, Executor::weight);
         let executor = self.warm_up.into_iter().fold(executor, Executor::warm_up);
         let executor = self.grace.into_iter().fold(executor, Executor::grace);
         let executor = self.timeout.into_iter().fold(executor, Executor::timeout);
+        let executor = match self.suspect_after {
+            None | Some(SuspectAfter::Auto) => executor,
+            Some(SuspectAfter::Off) => executor.never_suspect(),
+            Some(SuspectAfter::Time(silence)) => {
+                let fits = self.timeout.is_none_or(|timeout| silence < timeout);
+                ensure!(fits, "--suspect-after must be under --timeout");
+                executor.suspect_after(silence)
+            }
+        };
+        // Only Linux ends the command together with the wrapper.
+        let executor = match self.command.is_empty() || cfg!(not(target_os = "linux")) {
+            true => executor.in_another_process(),
+            false => executor,
+        };
         let subject = format!("{} in {}", self.address, self.app);
         Ok(Listing::new(self.remote.client().await?, executor, subject))
     }
@@ -137,7 +166,8 @@ impl Register {
             self.stop_wait <= Some(Duration::from_secs(3600)),
             "--stop-wait must be at most 1h"
         );
-        let (mut listing, children) = (self.listing().await?, Children::new()?);
+        let mut listing = self.listing().await?;
+        let children = Children::new()?;
         let checks =
             Checks::new(&self.checks, &self.address, !self.command.is_empty(), children.clone())?;
         let Some((program, args)) = self.command.split_first() else {
@@ -161,6 +191,8 @@ impl Register {
         command.args(args);
         let child =
             children.spawn(command).with_context(|| format!("cannot run {}", program.display()))?;
+        #[cfg(target_os = "linux")]
+        let child = child.ending_with_this_process()?;
         let stay = async {
             if taken {
                 tell(
@@ -191,6 +223,10 @@ impl Register {
         // If the command has exited by itself, the signal is for whatever it has left behind.
         let code = self.stop(&child, ending.unwrap_or(Signal::TERM), &mut signals).await;
         listing.deregister(false).await;
+        // A command such as `docker run` may leave the executor running elsewhere.
+        if self.port_is_taken().await.is_none() {
+            listing.report_exit().await;
+        }
         Ok(code.into())
     }
 
@@ -205,7 +241,7 @@ impl Register {
         });
         let mut all_exited = std::pin::pin!(async {
             child.exited().await;
-            // Not SIGINT, to which a shell makes its background jobs deaf.
+            // SIGINT would not do, since a shell's background jobs ignore it.
             child.signal_all(Signal::TERM);
             child.signal_all(Signal::CONT);
             child.all_exited().await

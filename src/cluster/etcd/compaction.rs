@@ -21,8 +21,8 @@ const DEPTH: usize = 16;
 /// The prefix of any livelist cluster that `key` is under.
 async fn prefix_of<'a>(link: &Link, key: &'a [u8]) -> anyhow::Result<Option<&'a [u8]>> {
     for (slash, _) in key.iter().enumerate().filter(|(_, byte)| **byte == b'/').take(DEPTH) {
-        let (head, count) =
-            ([&key[..=slash], HEAD_KEY.as_bytes()].concat(), GetOptions::new().with_count_only());
+        let head = [&key[..=slash], HEAD_KEY.as_bytes()].concat();
+        let count = GetOptions::new().with_count_only();
         if link.kv.clone().get(head, Some(count)).await?.count() > 0 {
             return Ok(Some(&key[..=slash]));
         }
@@ -96,7 +96,8 @@ impl Compactor {
         let mut last_turn = None;
         loop {
             let revision = *link.applied.borrow();
-            // The jitter parts replicas that started together, which would not see each other's turns.
+            // The jitter separates replicas that started together. They would otherwise all compact at
+            // once.
             sleep(Duration::mul_f64(history, 1.0 + fastrand::f64() / 10.0)).await;
             if let Err(error) =
                 patiently(self.take_turn(link, last_turn.replace(revision), revision)).await

@@ -28,11 +28,13 @@ async fn is_in_use(link: &Link) -> anyhow::Result<bool> {
 /// shows as an etcd that has not reached the revision that was `seen` in the same epoch. A migration
 /// makes older replicas cut themselves off, so it is made under them only with `upgrade`.
 pub async fn agree_on_epoch(link: &Link, seen: (&str, i64), upgrade: bool) -> anyhow::Result<Meta> {
-    let (key, mut in_use) = (link.key(META_KEY), None);
+    let key = link.key(META_KEY);
+    let mut in_use = None;
     loop {
         let reply = link.get(META_KEY).await?;
         let header = reply.header().context("a reply has no header")?;
-        let (stored, mut meta) = (reply.kvs().first(), Meta::default());
+        let stored = reply.kvs().first();
+        let mut meta = Meta::default();
         let version = stored.map_or(0, KeyValue::mod_revision);
         if let Some(stored) = stored {
             let foreign =

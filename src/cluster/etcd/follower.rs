@@ -32,8 +32,8 @@ use crate::{
 const RETRY: Duration = Duration::from_millis(200);
 /// How long a starting replica waits for etcd. With no lists to show, it must not serve.
 const START_WITHIN: Duration = Duration::from_secs(10);
-/// A replica that is back within this time of losing its member has not been cut off. It covers
-/// an election.
+/// A replica that reconnects within this time does not count as cut off. That is long enough for an
+/// election.
 const RIDE_OUT: Duration = Duration::from_millis(2500);
 const REPLY_BYTES: usize = i32::MAX as usize;
 
@@ -88,8 +88,15 @@ async fn watch(client: &Client, link: &Link, from: i64) -> anyhow::Result<WatchS
 
 impl Follower {
     pub fn new(settings: Settings, mirror: Arc<Mirror>, contact: watch::Sender<Contact>) -> Self {
-        let (turn, (endpoint, seen, skipped)) = (fastrand::u16(..).into(), Default::default());
-        Self { settings, mirror, contact, turn, endpoint, seen, skipped }
+        Self {
+            settings,
+            mirror,
+            contact,
+            turn: fastrand::u16(..).into(),
+            endpoint: String::new(),
+            seen: Seen::default(),
+            skipped: Default::default(),
+        }
     }
 
     pub async fn first_connection(&mut self) -> anyhow::Result<Connection> {
@@ -132,7 +139,8 @@ impl Follower {
                 "lost etcd's member"
             );
 
-            let (mirror, contact) = (self.mirror.clone(), self.contact.clone());
+            let mirror = self.mirror.clone();
+            let contact = self.contact.clone();
             let give_up = async {
                 sleep(RIDE_OUT).await;
                 mirror.cut_off();
@@ -178,15 +186,18 @@ impl Follower {
         };
         let attempts = (0..members.len()).map(|later| patiently(ask(later)).boxed());
         let (turn, client, head) = select_ok(attempts).await?.0;
-        (self.turn, self.endpoint) = (turn, members[turn % members.len()].url.clone());
+        self.turn = turn;
+        self.endpoint = members[turn % members.len()].url.clone();
         Ok((client, head))
     }
 
     async fn connect(&mut self) -> anyhow::Result<Connection> {
         let prefix = format!("{}/", self.settings.prefix.trim_end_matches('/'));
         let (client, head) = self.find_member(&prefix).await?;
-        let (had_head, Head { alive, presence, .. }) = (head.is_some(), head.unwrap_or_default());
-        let ((applied, receiver), (readers, reads)) = (watch::channel(0), mpsc::channel(READERS));
+        let had_head = head.is_some();
+        let Head { alive, presence, .. } = head.unwrap_or_default();
+        let (applied, receiver) = watch::channel(0);
+        let (readers, reads) = mpsc::channel(READERS);
         let link = Arc::new(Link {
             kv: client.kv_client().max_decoding_message_size(REPLY_BYTES),
             prefix,
@@ -196,8 +207,8 @@ impl Follower {
             readers,
             skipped: self.skipped.clone(),
         });
-        let (seen, upgrade) =
-            ((&*self.seen.epoch, self.seen.revision), self.settings.upgrade_store);
+        let seen = (&*self.seen.epoch, self.seen.revision);
+        let upgrade = self.settings.upgrade_store;
         let meta = agree_on_epoch(&link, seen, upgrade).await?;
         // Replicas of format 1 did not say who they were. Once cut off, they may still have watchers.
         let unnamed =
@@ -239,8 +250,8 @@ impl Follower {
         let stored =
             Meta::decode(reply.kvs().first().context("a new epoch is beginning")?.value())?;
         ensure!(stored.epoch == epoch && stored.format == FORMAT, "a new epoch has begun");
-        let (revision, extra_time) =
-            (revision(reply.header())?, link.alive.extra_time(WallTime::now()));
+        let revision = revision(reply.header())?;
+        let extra_time = link.alive.extra_time(WallTime::now());
         let load =
             Load { epoch: epoch.clone(), revision: revision as u64, extra_time, ..Load::default() };
         let built = Contents { link: link.clone(), revision }.build(load).await?;
@@ -296,8 +307,8 @@ impl Follower {
         // The last call may have been cancelled.
         self.mirror.finish_publishing().await;
         for events in events.chunk_by(|a, b| revision_of(a) == revision_of(b)) {
-            let (revision, stored) =
-                (revision_of(&events[0]), events.iter().find_map(|event| head_of(link, event)));
+            let revision = revision_of(&events[0]);
+            let stored = events.iter().find_map(|event| head_of(link, event));
             let head = stored.and_then(|head| Head::decode(head.value()).ok()).unwrap_or_default();
             // A load has the changes up to its revision. It gives each instance a whole timeout, which
             // covers the heartbeats too.

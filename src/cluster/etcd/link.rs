@@ -1,6 +1,6 @@
 //! Reads and writes through one etcd member, for as long as its watch feeds the mirror.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use etcd_client::{
@@ -27,6 +27,8 @@ use crate::{
 
 /// How long etcd may take over one call, or to bring a write back through the watch.
 pub const PATIENCE: Duration = Duration::from_secs(3);
+/// How long a call waits for etcd to refuse it, once its link has ended.
+const REFUSAL_WITHIN: Duration = Duration::from_millis(250);
 /// Every transaction also writes this key. So its revision is the newest that concerns us, and
 /// even a transaction whose guards all fail comes back through the watch.
 pub const HEAD_KEY: &str = "/head";
@@ -110,7 +112,8 @@ impl Link {
     }
 
     fn head(&self, message: Option<PeerMessage>) -> Head {
-        let (alive, presence) = (self.alive.still(WallTime::now()), self.mirror.presence(message));
+        let alive = self.alive.still(WallTime::now());
+        let presence = self.mirror.presence(message);
         Head { alive: Some(alive), presence: Some(presence), beats: Vec::new(), format: FORMAT }
     }
 
@@ -140,15 +143,21 @@ impl Link {
         &self,
         call: impl Future<Output = anyhow::Result<(T, i64)>>,
     ) -> anyhow::Result<T> {
-        let call = patiently(async {
+        let mut call = pin!(patiently(async {
             let (result, revision) = call.await?;
             self.applied.clone().wait_for(|applied| *applied >= revision).await?;
             Ok(result)
-        });
+        }));
         tokio::select! {
             biased;
-            () = self.ended() => Err(anyhow!("the member was lost")),
-            result = call => result,
+            () = self.ended() => {}
+            result = &mut call => return result,
+        }
+        // The link may have ended because another call was refused for an outdated login. Then this
+        // one is refused too, and its caller can repeat it once it knows that.
+        match timeout(REFUSAL_WITHIN, call).await {
+            Ok(Err(error)) if is_outdated_login(&error) => Err(error),
+            _ => Err(anyhow!("the member was lost")),
         }
     }
 
@@ -191,7 +200,9 @@ impl Link {
     }
 
     pub async fn commit(&self, txns: &[Txn]) -> anyhow::Result<Vec<Verdict>> {
-        let (mut calls, mut ops, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut calls = Vec::new();
+        let mut ops = Vec::new();
+        let mut bytes = 0;
         for txn in txns {
             if ops.len() == TXNS_PER_CALL || bytes > BYTES_PER_CALL {
                 calls.push(self.send(std::mem::take(&mut ops)));

@@ -22,8 +22,8 @@ const MOST_CUTS: usize = 64;
 /// etcd makes one page while another is on its way.
 const READS_AT_ONCE: usize = 2;
 const FIRST_PAGE_KEYS: usize = 50_000;
-/// Small pages would make a long range quadratic. So each page after its first asks for as many keys
-/// as would have made the last one this large.
+/// The target size of a page. Small pages would make reading a long range quadratic, so each page asks
+/// for as many keys as the last one suggests will fit.
 const PAGE_BYTES: usize = 48 << 20;
 const PAGE_WITHIN: Duration = Duration::from_secs(30);
 
@@ -44,7 +44,8 @@ impl Contents {
         events.sort_by_key(|(_, version)| *version);
         let ranges = ranges(&self.link.prefix, &events);
 
-        let ((sender, mut pages), this) = (mpsc::channel(READS_AT_ONCE), self.clone());
+        let (sender, mut pages) = mpsc::channel(READS_AT_ONCE);
+        let this = self.clone();
         let built = spawn_blocking(move || {
             let stored = std::iter::from_fn(|| pages.blocking_recv()).flatten();
             let entries = stored.filter_map(|stored| this.decode(&stored));
@@ -70,7 +71,8 @@ impl Contents {
     fn pages(&self, range: Range<String>) -> impl Stream<Item = anyhow::Result<Vec<KeyValue>>> {
         let options = GetOptions::new().with_range(range.end).with_revision(self.revision);
         stream::try_unfold(Some((range.start.into_bytes(), FIRST_PAGE_KEYS)), move |next| {
-            let (mut kv, options) = (self.link.kv.clone(), options.clone());
+            let mut kv = self.link.kv.clone();
+            let options = options.clone();
             async move {
                 let Some((from, keys)) = next else { return Ok(None) };
                 let call = kv.get(from, Some(options.with_limit(keys as i64)));

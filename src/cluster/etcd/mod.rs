@@ -85,7 +85,7 @@ impl Store for Etcd {
         self.write(is_outdated_login, |link| async move { link.commit(txns).await }).await
     }
 
-    /// A heartbeat does no harm twice, so its second try also takes it through an election.
+    /// A heartbeat is safe to repeat, so it is tried twice. That carries it through an election.
     async fn beat(&self, numbers: &[u64]) -> Result<(), Error> {
         self.write(|_| true, |link| async move { link.beat(numbers).await }).await
     }

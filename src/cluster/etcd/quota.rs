@@ -31,7 +31,8 @@ async fn size_and_quota(settings: &Settings, endpoint: &str) -> anyhow::Result<(
         client =
             client.identity(Identity::from_pem(&[&identity.cert[..], &identity.key].join(&b'\n'))?);
     }
-    let scheme = if settings.uses_tls() { "https" } else { "http" };
+    let is_plain = endpoint.trim().starts_with("http://") || !settings.uses_tls();
+    let scheme = if is_plain { "http" } else { "https" };
     let place = endpoint.trim().rsplit("://").next().unwrap_or_default().trim_end_matches('/');
     let text =
         client.build()?.get(format!("{scheme}://{place}/metrics")).send().await?.text().await?;
@@ -44,9 +45,17 @@ async fn size_and_quota(settings: &Settings, endpoint: &str) -> anyhow::Result<(
 
 /// Asks one member after another, whether or not this replica is cut off.
 pub async fn watch_quota(settings: Settings, shared: Arc<SharedState>) {
-    for endpoint in settings.endpoints.iter().cycle() {
+    let endpoints = match &*settings.metrics_endpoints {
+        [] => &settings.endpoints,
+        given => given,
+    };
+    let lasts = LOOK_EVERY * (endpoints.len() as u32 + 1);
+    let mut failures_in_a_row = 0;
+    for endpoint in endpoints.iter().cycle() {
         match size_and_quota(&settings, endpoint).await {
             Ok((size, quota)) => {
+                failures_in_a_row = 0;
+                shared.notices.clear(Kind::EtcdQuotaUnknown);
                 shared.metrics.etcd_size(size, quota);
                 if let Some(percent @ NEAR_PERCENT..) = size.saturating_mul(100).checked_div(quota)
                 {
@@ -55,12 +64,23 @@ pub async fn watch_quota(settings: Settings, shared: Arc<SharedState>) {
                          its --quota-backend-bytes",
                         quota >> 20
                     );
-                    let lasts = LOOK_EVERY * (settings.endpoints.len() as u32 + 1);
                     shared.notices.raise(Notice::of_server(Kind::EtcdQuota, cause), lasts);
                 }
             }
-            Err(error) => tracing::debug!(endpoint, %error, "cannot read etcd's metrics"),
+            // If etcd itself is unreachable, that is reported elsewhere.
+            Err(_) if !shared.read(|state, _| state.is_current()) => failures_in_a_row = 0,
+            Err(error) => {
+                failures_in_a_row += 1;
+                if failures_in_a_row > endpoints.len() {
+                    let cause = format!(
+                        "cannot read the metrics of {endpoint}: {}. Give --etcd-metrics",
+                        error.root_cause()
+                    );
+                    shared.notices.raise(Notice::of_server(Kind::EtcdQuotaUnknown, cause), lasts);
+                }
+            }
         }
+        shared.metrics.etcd_quota_unknown(failures_in_a_row > endpoints.len());
         sleep(LOOK_EVERY).await;
     }
 }

@@ -16,6 +16,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Settings {
     pub endpoints: Vec<String>,
+    /// Where the members serve their metrics. Empty if that is at the endpoints.
+    pub metrics_endpoints: Vec<String>,
     pub prefix: String,
     /// What compaction leaves. None leaves compaction to etcd.
     pub history: Option<Duration>,

@@ -29,7 +29,8 @@ pub struct BackupService {
 fn export_messages(entries: Vec<Entry>) -> impl Iterator<Item = ExportResponse> {
     let mut rest = entries.into_iter().filter_map(items::to_item);
     std::iter::from_fn(move || {
-        let (mut items, mut bytes) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut bytes = 0;
         while bytes < EXPORT_MESSAGE_BYTES
             && let Some(item) = rest.next()
         {
@@ -86,7 +87,8 @@ impl BackupService {
             }
             Ok(Command::Import(entry))
         };
-        let (mut commands, mut response) = (Vec::new(), ImportResponse::default());
+        let mut commands = Vec::new();
+        let mut response = ImportResponse::default();
         for (index, item) in (0..).zip(&request.items) {
             match command(item) {
                 Ok(command) => commands.push(command),

@@ -16,14 +16,12 @@ use crate::{
         rows,
         streams::Streams,
     },
-    model::{AppKey, InstanceKey, Scope, limits},
+    model::{AdminView, AppKey, InstanceKey, Scope, limits},
     proto::*,
     registry::{Cursor, EventFilter, EventPage, Registry},
 };
 
 const DEFAULT_EVENTS: usize = 100;
-/// As many of the longest events as fit one message.
-const MAX_EVENTS: usize = 4000;
 
 /// How gRPC is served, for the dashboard to word its first command.
 #[derive(Clone, Copy)]
@@ -36,6 +34,7 @@ pub struct ReadService {
     pub registry: Arc<Registry>,
     pub streams: Streams,
     pub listener: Listener,
+    pub admin: Option<Arc<dyn AdminView>>,
 }
 
 fn events(page: EventPage) -> ListEventsResponse {
@@ -53,7 +52,8 @@ impl ReadService {
         caller: Caller,
         _: GetOverviewRequest,
     ) -> Result<GetOverviewResponse, Status> {
-        let (grant, inspect) = (caller.grant, self.registry.inspect());
+        let grant = caller.grant;
+        let inspect = self.registry.inspect();
         grant.has(Right::Read)?;
         let history = inspect.history().into_iter().filter(|_| grant.apps.allows_all());
         Ok(GetOverviewResponse {
@@ -109,10 +109,12 @@ impl ReadService {
         };
         let (rows, mut last) = self.registry.inspect().instances(scope, start, size).await;
         let rows = self.registry.inspect().with_shares(rows).await;
-        let (mut instances, mut bytes) = (Vec::new(), 0);
+        let mut instances = Vec::new();
+        let mut bytes = 0;
         for details in rows {
             let key = details.key.clone();
-            bytes += instances.push_mut(rows::instance(details)).encoded_len();
+            let row = rows::instance_beside_admin(details, self.admin.as_deref());
+            bytes += instances.push_mut(row).encoded_len();
             if bytes > limits::MESSAGE_BYTES {
                 last = Some(key);
                 break;
@@ -129,10 +131,11 @@ impl ReadService {
     ) -> Result<GetAppHistoryResponse, Status> {
         let app = AppKey::new(Scope::group_or_default(&request.group), &request.appname)?;
         caller.grant.permit(Right::Read, &app)?;
-        let (periods, limit) = self.registry.inspect().app_history(app).await;
+        let history = self.registry.inspect().app_history(app).await;
         Ok(GetAppHistoryResponse {
-            periods: periods.into_iter().map(rows::period).collect(),
-            limited_by: limit.map_or("", Into::into).into(),
+            periods: history.periods.into_iter().map(rows::period).collect(),
+            seconds: history.seconds.into_iter().map(rows::period).collect(),
+            limited_by: history.limit.map_or("", Into::into).into(),
         })
     }
 
@@ -147,7 +150,7 @@ impl ReadService {
             &request.kind,
         )?;
         let before: Option<Cursor> = pair_in_token(&request.page_token)?;
-        let size = page_size(request.limit, DEFAULT_EVENTS, MAX_EVENTS);
+        let size = page_size(request.limit, DEFAULT_EVENTS, limits::EVENTS_PER_PAGE);
         Ok((filter.clone(), self.registry.inspect().events(filter, before, size).await))
     }
 

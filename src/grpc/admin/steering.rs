@@ -1,4 +1,4 @@
-//! What operators change: drains, settings and manual lists.
+//! What operators change: drains, settings, manual lists and retirements.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use crate::{
     auth::Right,
     grpc::request::Caller,
     model::{
-        AppKey, EndpointId, Field, InstanceKey, Labels, ManualList, Overrides, Remark, Scope,
+        AppKey, EndpointId, Field, Host, InstanceKey, Labels, ManualList, Overrides, Remark, Scope,
         Unset, Weight, limits,
     },
     proto::*,
@@ -79,6 +79,56 @@ impl SteeringService {
         })
     }
 
+    pub async fn preview_drain(
+        &self,
+        caller: Caller,
+        request: PreviewDrainRequest,
+    ) -> Result<PreviewDrainResponse, Status> {
+        let inspect = self.registry.inspect();
+        let keys = if request.host.trim().is_empty() {
+            let app = steerable(&caller, &request.group, &request.appname)?;
+            [app.instance(&request.address)?].into()
+        } else {
+            caller.grant.permit_all(Right::Admin)?;
+            inspect.on_host(&Host::new(&request.host)?).await
+        };
+        let addresses = keys.len() as u32;
+        let preview = inspect.preview_drain(keys).await;
+        let names = |apps: Vec<AppKey>| {
+            apps.iter().take(limits::BATCH).map(|app| app.as_str().into()).collect()
+        };
+        Ok(PreviewDrainResponse {
+            addresses,
+            emptied_apps: names(preview.emptied),
+            apps_left_with_dead: names(preview.left_with_dead),
+        })
+    }
+
+    pub async fn retire(
+        &self,
+        caller: Caller,
+        request: RetireRequest,
+    ) -> Result<RetireResponse, Status> {
+        let app = steerable(&caller, &request.group, &request.appname)?;
+        let remark = caller.remark(&request.reason)?;
+        let was_known = self.registry.inspect().app(&app).await.is_some();
+        // Its drains and settings would keep it among the apps for a day.
+        for keys in self.registry.inspect().leftovers(app.clone()).await.chunks(limits::BATCH / 2) {
+            let lift = |key: &InstanceKey| {
+                [Command::Undrain(key.clone()), Command::Unset(key.clone(), Unset::default())]
+            };
+            let commands = keys.iter().flat_map(lift).collect();
+            for outcome in self.registry.change_all(commands, &remark).await {
+                match outcome {
+                    Ok(_) | Err(Error::Unknown(_)) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+        self.change(Command::Retire(app), remark).await?;
+        Ok(RetireResponse { was_known })
+    }
+
     pub async fn undrain(
         &self,
         caller: Caller,
@@ -94,8 +144,8 @@ impl SteeringService {
     pub async fn set(&self, caller: Caller, request: SetRequest) -> Result<ChangeResponse, Status> {
         let key =
             steerable(&caller, &request.group, &request.appname)?.instance(&request.address)?;
-        let (weight, labels) =
-            (Weight::new(request.weight)?, Labels::new(Field::Labels, &request.labels)?);
+        let weight = Weight::new(request.weight)?;
+        let labels = Labels::new(Field::Labels, &request.labels)?;
         let new = Overrides::new(weight, labels, caller.remark(&request.reason)?)?;
         let keys = self.registry.override_keys(&key).await.into_iter();
         self.change_address(
@@ -117,10 +167,8 @@ impl SteeringService {
         let max = limits::LABELS;
         Field::Labels
             .check(request.labels.len() <= max, format_args!("must have at most {max} entries"))?;
-        let (parts, remark) = (
-            Unset { weight: request.weight, labels: request.labels },
-            caller.remark(&request.reason)?,
-        );
+        let parts = Unset { weight: request.weight, labels: request.labels };
+        let remark = caller.remark(&request.reason)?;
         let keys = self.registry.override_keys(&key).await.into_iter();
         self.change_address(
             &caller,

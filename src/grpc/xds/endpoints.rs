@@ -64,8 +64,14 @@ pub struct Endpoints {
 
 impl Endpoints {
     pub fn new(notices: Arc<Notices>) -> Self {
-        let (seen, localities, bytes, left_out, first_left_out) = Default::default();
-        Self { seen, localities, bytes, left_out, first_left_out, notices }
+        Self {
+            seen: BTreeSet::default(),
+            localities: BTreeMap::default(),
+            bytes: 0,
+            left_out: 0,
+            first_left_out: None,
+            notices,
+        }
     }
 }
 
@@ -85,7 +91,8 @@ impl Encoder for Endpoints {
                     LocalityLbEndpoints { lb_endpoints, ..Default::default() }.encode_to_vec();
                 let (count, encoded) =
                     self.localities.entry(endpoint.attributes.weight).or_default();
-                (*count, self.bytes) = (*count + 1, self.bytes + one.len());
+                *count += 1;
+                self.bytes += one.len();
                 encoded.extend(one);
             }
             Ok(_) => {}

@@ -42,8 +42,8 @@ use crate::{
 
 /// With [`limits::BATCH`] names this long, a reply still fits a message.
 const NAME_BYTES: usize = 1024;
-/// A client opens a stream again with no pause if the last one had a reply. The next would meet these
-/// refusals too, so they are sent late.
+/// Refusals that are sent after a delay. A client reconnects with no pause if its last stream had a
+/// reply, and would be refused again in a tight loop.
 const SLOWED: [Code; 2] = [Code::ResourceExhausted, Code::InvalidArgument];
 
 #[derive(Clone)]
@@ -52,8 +52,8 @@ pub struct XdsService {
     pub streams: Streams,
     pub metrics: Arc<Metrics>,
     pub encodings: Encodings,
-    /// See [`Peer::ended_it`](crate::net::Peer::ended_it).
-    pub recently: Duration,
+    /// A stream that is dropped this soon after a read from its connection was reset by the client.
+    pub reset_window: Duration,
 }
 
 /// One state of a name's endpoints.
@@ -83,7 +83,7 @@ struct Session {
     watches: BTreeMap<String, AbortHandle>,
     /// A name, and its endpoints whenever they have changed.
     changes: SelectAll<Messages<(String, Listed)>>,
-    /// What the client's endpoints are as of: first as it has stated, and then as it is sent.
+    /// The version of the client's endpoints: at first what it has stated, and then what was last sent.
     version: Option<LastSeen>,
     sent: u64,
 }
@@ -107,18 +107,17 @@ impl XdsService {
             Ok(rest.next().await?.map(|request| (request, rest)))
         });
         let requests = stream::iter([Ok(first)]).chain(rest).chain(stream::pending()).boxed();
-        let (listeners, clusters, watches, changes, version, sent) = Default::default();
         let session = Session {
             service: self.clone(),
             caller,
             client,
             requests,
-            listeners,
-            clusters,
-            watches,
-            changes,
-            version,
-            sent,
+            listeners: BTreeSet::default(),
+            clusters: BTreeSet::default(),
+            watches: BTreeMap::default(),
+            changes: SelectAll::default(),
+            version: None,
+            sent: 0,
         };
         let replies = stream::unfold(session, async |mut session| {
             let reply = session.next().await;
@@ -162,13 +161,15 @@ impl Session {
 
     fn response(&mut self, type_url: &str, resources: Vec<Any>) -> DiscoveryResponse {
         self.sent += 1;
-        let (version_info, nonce) = (self.sent.to_string(), self.sent.to_string());
+        let version_info = self.sent.to_string();
+        let nonce = self.sent.to_string();
         DiscoveryResponse { version_info, resources, type_url: type_url.into(), nonce }
     }
 
     /// Each request names all that the client wants of its type. Only a new name gets a reply.
     fn take(&mut self, request: DiscoveryRequest) -> Result<Option<DiscoveryResponse>, Status> {
-        let (names, max) = (BTreeSet::from_iter(request.resource_names), limits::BATCH);
+        let names = BTreeSet::from_iter(request.resource_names);
+        let max = limits::BATCH;
         let fit = names.len() <= max && names.iter().all(|name| name.len() <= NAME_BYTES);
         Field::Name.check(
             fit,
@@ -246,16 +247,18 @@ impl Session {
         let shared = (self.service.encodings.clone(), self.service.registry.notices().clone());
         let encode = move |Update { mut lists, revision, epoch, .. }| {
             let (encodings, notices) = shared.clone();
-            async move {
+            Box::pin(async move {
                 let encoded = encodings.get(&lists.pop()?, || Endpoints::new(notices)).await;
                 Some(Listed { encoded, revision, epoch })
-            }
+            })
         };
-        let (XdsService { registry, recently, .. }, room) = (self.service.clone(), place.room());
-        let caller = (self.caller.clone(), self.caller.path("")?);
+        let XdsService { registry, reset_window, .. } = self.service.clone();
+        let room = place.room();
+        let caller = (self.caller.clone(), self.caller.path("", "")?);
         let lists = stream::once(async move {
             let watch = registry.watch(profile).await;
-            Linger::new(watch.reporter(), room, caller, recently).around(watch.converted(encode))
+            Linger::new(&registry, watch.reporter(), room, caller, reset_window)
+                .around(watch.converted(encode))
         });
         let mut last = None;
         let changes = lists.flatten().try_filter_map(|listed| ready(Ok(listed))).try_filter(

@@ -27,8 +27,9 @@ impl Name {
         let (path, options) = text.split_once(';').unwrap_or((&text, ""));
         let (mut group, appname) = path.split_once('/').unwrap_or(("", path));
         Field::Appname.check(!appname.trim().is_empty(), "must not be blank")?;
-        let (mut labels, mut prefer, mut balancing) =
-            (Vec::new(), Vec::new(), Balancing::default());
+        let mut labels = Vec::new();
+        let mut prefer = Vec::new();
+        let mut balancing = Balancing::default();
         for option in options.split([';', ',']).filter(|option| !option.is_empty()) {
             match (option, option.split_once('=')) {
                 ("in-turn", _) => balancing = Balancing::InTurn,

@@ -1,60 +1,88 @@
-// Makes a change that has been confirmed, waits for the schedulers after a drain, and records what comes of each.
+// Makes a change that has been confirmed, follows the wait after a drain, and records what comes of each.
 
-import { call, failureOf } from "./api.js";
+import { noteTrouble } from "./answers.js";
+import { ask } from "./api.js";
 import { subjectOf } from "./outcomes.js";
 import { poll } from "./polling.js";
 import { state, update } from "./state.js";
 
-/** The wait is made of several, so that each shows how far it has come. Together they cover an xxl-job admin's sweep. */
-const WAIT_MILLIS = [200, 1500, 2000, 2000, 3000, 4000, 4000, 8000, 8000, 8000, 4300];
-let lastId = 0;
+/** Each wait is short, since a browser has only six connections to a server. */
+const WAIT_MILLIS = 200;
+const WAIT_PATIENCE_MILLIS = 10_000;
+const WAIT_EVERY_MILLIS = 1000;
+/** One failure does not take a wait's result off its card. The next call may reach another replica. */
+const WAIT_KEPT_MILLIS = 4000;
+const OUTCOMES = 20;
+
+let lastId = Math.max(0, ...state.outcomes.map(({ id }) => id));
 
 /** @param {number} id */
 const outcomeAt = (id) => state.outcomes.find((outcome) => outcome.id === id);
 
 /** @param {number} id @param {Partial<Outcome>} news */
-const record = (id, news) => update({ outcomes: state.outcomes.map((outcome) => (outcome.id === id ? { ...outcome, ...news } : outcome)) });
+const record = (id, news) =>
+  update({ outcomes: state.outcomes.map((outcome) => (outcome.id === id ? { ...outcome, ...news } : outcome)) });
 
 /** @param {number} id */
 export const dismiss = (id) => update({ outcomes: state.outcomes.filter((outcome) => outcome.id !== id) });
 
-/** @param {Change} change @returns {[string, object]} */
-function requestFor({ verb, address, host, reason, weight, labels, parts }) {
-  if (!address) return [`${verb}Host`, { host, reason }];
-  if (verb === "Set") return [verb, { ...address, reason, labels, weight: weight ? Number(weight) : null }];
-  return [verb, { ...address, reason, ...parts }];
+/** @param {Change} change @returns {Call} */
+function callFor({ verb, address, app, host, reason, weight, labels, parts }) {
+  if (app) return { method: verb, request: { ...app, reason } };
+  if (!address) return { method: `${verb}Host`, request: { host, reason } };
+  if (verb === "Set")
+    return { method: verb, request: { ...address, reason, labels, weight: weight ? Number(weight) : null } };
+  return { method: verb, request: { ...address, reason, ...parts } };
 }
 
-/** It changes nothing, so it is safe to repeat. @param {number} id */
-export async function wait(id) {
-  record(id, { waiting: true, waitFailure: undefined, wait: undefined });
-  for (const wait_millis of WAIT_MILLIS) {
-    const change = outcomeAt(id)?.change;
-    if (!change) return;
-    const request = { ...(change.address ?? { host: change.host }), wait_millis };
-    /** @type {Partial<Outcome>} */
-    const news = await call("Wait", request, state.token, AbortSignal.timeout(wait_millis + 5000)).then(
-      ({ reply }) => ({ wait: reply }),
-      (error) => ({ waitFailure: failureOf(error), wait: undefined }),
-    );
-    record(id, news);
-    if (!news.wait || news.wait.done || news.wait.still_listed) break;
+/** @param {Outcome} outcome */
+async function waitOnce({ id, change, waitedAt = 0, doneAt }) {
+  const request = { ...(change.address ?? { host: change.host }), wait_millis: WAIT_MILLIS };
+  const result = await ask({ method: "Wait", request }, state.token, AbortSignal.timeout(WAIT_PATIENCE_MILLIS));
+  const now = Date.now();
+  noteTrouble(result);
+  if (result.reply && !result.stale) {
+    record(id, {
+      wait: result.reply,
+      waitFailure: undefined,
+      waitedAt: now,
+      doneAt: result.reply.done ? (doneAt ?? now) : undefined,
+    });
+  } else if (now - waitedAt > WAIT_KEPT_MILLIS) {
+    const waitFailure = result.failure ?? {
+      code: "UNAVAILABLE",
+      message: "the replica that answers is cut off from etcd",
+    };
+    record(id, { wait: undefined, waitFailure });
   }
-  record(id, { waiting: false, endedAt: Date.now() });
+}
+
+/** Asks for as long as the card is on show, so that it follows the state. A wait changes nothing. @param {number} id */
+async function followWait(id) {
+  for (let outcome = outcomeAt(id); outcome; outcome = outcomeAt(id)) {
+    if (!document.hidden) await waitOnce(outcome);
+    await new Promise((resolve) => setTimeout(resolve, WAIT_EVERY_MILLIS));
+  }
+}
+
+/** For the drains from before a reload. */
+export function resumeWaits() {
+  for (const { id, change, reply } of state.outcomes) {
+    if (reply && change.verb === "Drain") followWait(id);
+  }
 }
 
 /** The call has no time limit: a late answer is still the truth. @param {Change} change */
 export async function make(change) {
   const id = ++lastId;
-  update({ asking: null, draft: "", outcomes: [...state.outcomes, { id, change, sentAt: Date.now() }] });
-  try {
-    const { reply } = await call(...requestFor(change), state.token);
-    const made = { ...change, host: reply.host ?? change.host };
-    update({ outcomes: state.outcomes.filter((older) => older.id >= id || subjectOf(older.change) !== subjectOf(made)) });
-    record(id, { change: made, reply, endedAt: Date.now() });
-    if (change.verb === "Drain") wait(id);
-  } catch (error) {
-    record(id, { failure: failureOf(error), endedAt: Date.now() });
-  }
+  update({ asking: null, outcomes: [...state.outcomes, { id, change, sentAt: Date.now() }].slice(-OUTCOMES) });
+  const { reply, failure } = await ask(callFor(change), state.token);
+  const made = { ...change, host: reply?.host ?? change.host };
+  if (reply)
+    update({
+      outcomes: state.outcomes.filter((older) => older.id >= id || subjectOf(older.change) !== subjectOf(made)),
+    });
+  record(id, { change: made, reply, failure, endedAt: Date.now() });
+  if (reply && change.verb === "Drain") followWait(id);
   poll(true);
 }

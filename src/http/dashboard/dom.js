@@ -13,7 +13,8 @@ export function h(tag, props, ...children) {
 }
 
 /** @param {Shape | string | undefined} shape */
-const identity = (shape) => (typeof shape === "object" ? `${shape.tag} ${shape.props.key ?? shape.props.id ?? ""}` : "text");
+const identity = (shape) =>
+  typeof shape === "object" ? `${shape.tag} ${shape.props.key ?? shape.props.id ?? ""}` : "text";
 
 /** @param {Element} element @param {Shape} shape */
 function patchElement(element, shape) {
@@ -42,7 +43,9 @@ export function patch(parent, children) {
   const nodes = children.map((child) => {
     const known = spare.get(identity(child))?.shift();
     if (known || typeof child === "string") return known ?? new Text();
-    return SVG.has(child.tag) ? document.createElementNS("http://www.w3.org/2000/svg", child.tag) : document.createElement(child.tag);
+    return SVG.has(child.tag)
+      ? document.createElementNS("http://www.w3.org/2000/svg", child.tag)
+      : document.createElement(child.tag);
   });
   // Moving an element takes its focus away, so the unwanted go first, and the rest stay where they are.
   for (const node of [...spare.values()].flat()) node.remove();

@@ -21,6 +21,8 @@ use crate::{
 const BODY_BYTES: usize = 16 << 10;
 /// Marks an answer that may lack changes. Behind a load balancer, each may come from another replica.
 const STALE_HEADER: &str = "livelist-stale";
+/// Tells which of two answers is the newer.
+const REVISION_HEADER: &str = "livelist-revision";
 
 macro_rules! scripts {
     ($($name:literal),*) => {
@@ -34,15 +36,18 @@ pub fn routes() -> Router<Arc<App>> {
         ("dashboard.css", "text/css; charset=utf-8", include_str!("dashboard.css")),
     ];
     let scripts = scripts![
+        "answers.js",
         "api.js",
         "changes.js",
         "charts.js",
         "connection.js",
+        "consequences.js",
         "dashboard.js",
         "detail.js",
         "dialog.js",
         "dom.js",
         "events.js",
+        "history.js",
         "instances.js",
         "outcomes.js",
         "page.js",
@@ -84,8 +89,9 @@ async fn call(
     let forwarded = has_forwarding_header(request.headers());
     let caller = Caller { grant, peer, origin, forwarded, deadline: None };
     let body = read_body(request.into_body(), BODY_BYTES).await?;
-    let (_call, Services { reads, steering, waiting, watching, hosts, search, cluster, .. }) =
-        (caller.peer.call(), &*app.services);
+    let _call = caller.peer.call();
+    let Services { reads, steering, waiting, watching, hosts, search, cluster, .. } =
+        &*app.services;
     let was_current = app.registry.is_current();
     let mut response = match &*method {
         "GetOverview" => reply(reads.get_overview(caller, parse(&body)?).await),
@@ -101,6 +107,8 @@ async fn call(
         "Drain" => reply(steering.drain(caller, parse(&body)?).await),
         "DrainAndWait" => reply(waiting.drain_and_wait(caller, parse(&body)?).await),
         "Wait" => reply(waiting.wait(caller, parse(&body)?).await),
+        "PreviewDrain" => reply(steering.preview_drain(caller, parse(&body)?).await),
+        "Retire" => reply(steering.retire(caller, parse(&body)?).await),
         "Set" => reply(steering.set(caller, parse(&body)?).await),
         "Unset" => reply(steering.unset(caller, parse(&body)?).await),
         "Undrain" => reply(steering.undrain(caller, parse(&body)?).await),
@@ -108,6 +116,7 @@ async fn call(
         "UndrainHost" => reply(hosts.undrain_host(caller, parse(&body)?).await),
         _ => Err(Refusal::NoRoute),
     }?;
+    response.headers_mut().insert(REVISION_HEADER, app.registry.revision().into());
     if !(was_current && app.registry.is_current()) {
         response.headers_mut().insert(STALE_HEADER, HeaderValue::from_static("true"));
     }

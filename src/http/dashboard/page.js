@@ -28,43 +28,104 @@ function controls(state) {
   /** @param {{target: HTMLSelectElement}} event */
   const choose = ({ target }) => location.assign(link({ group: target.value }));
   return [
-    h("input", { id: "search", type: "search", "aria-label": "Find", placeholder: "Find an app, address, origin or label", value: state.place.search, oninput: type, onkeydown: press }),
-    groups.length > 1 && h("label", {}, "Group ", h("select", { value: listedGroup(state), onchange: choose }, groups.map((group) => h("option", { key: group, value: group }, group)))),
+    h("input", {
+      id: "search",
+      type: "search",
+      "aria-label": "Find",
+      placeholder: "Find an app, address, origin or label",
+      value: state.place.search,
+      oninput: type,
+      onkeydown: press,
+    }),
+    groups.length > 1 &&
+      h(
+        "label",
+        {},
+        "Group ",
+        h(
+          "select",
+          { value: listedGroup(state), onchange: choose },
+          groups.map((group) => h("option", { key: group, value: group }, group)),
+        ),
+      ),
   ];
 }
 
-function signInForm() {
+/** @param {State} state */
+function signInForm(state) {
+  const failure = answerTo(state, "overview")?.failure;
+  const refusal = state.token && failure?.code && `Refused: ${failure.message}.`;
   /** @param {SubmitEvent & {target: HTMLFormElement}} event */
   const submit = (event) => {
     event.preventDefault();
-    signIn(String(new FormData(event.target).get("token")).trim());
+    const token = String(new FormData(event.target).get("token")).trim();
+    event.target.reset();
+    document.getElementById("token")?.focus();
+    signIn(token);
   };
-  return h("form", { id: "sign-in", class: "card", onsubmit: submit },
+  const field = {
+    id: "token",
+    name: "token",
+    type: "password",
+    autocomplete: "current-password",
+    pattern: "[ -~]+",
+    required: true,
+    autofocus: true,
+  };
+  return h(
+    "form",
+    { id: "sign-in", class: "card", onsubmit: submit },
     h("h2", {}, h("label", { for: "token" }, "Enter a token")),
     h("p", {}, "Reading takes the read right, and draining takes admin. The token is kept until this tab closes."),
-    h("input", { id: "token", name: "token", type: "password", autocomplete: "current-password", pattern: "[ -~]+", required: true, autofocus: true }),
+    h("input", {
+      ...field,
+      "aria-invalid": String(Boolean(refusal)),
+      "aria-describedby": refusal ? "token-refusal" : undefined,
+    }),
     h("button", { type: "submit", class: "primary" }, "Sign in"),
+    refusal && h("p", { id: "token-refusal", role: "alert", "data-tone": "bad" }, refusal),
   );
 }
 
 /** @param {State} state */
 export function page(state) {
-  const [answer, [word, tone, trouble]] = [answerTo(state, "overview"), connection(state)];
-  const overview = answer?.reply;
-  const side = () => h("div", { id: "side" }, problems(state), apps(state), overview && [hosts(state, overview), replicas(state), chart(overview)]);
+  const [word, tone, trouble] = connection(state);
+  const overview = answerTo(state, "overview")?.reply;
+  const side = () =>
+    h(
+      "div",
+      { id: "side" },
+      problems(state),
+      apps(state),
+      overview && [hosts(state, overview), replicas(state), chart(overview)],
+    );
   // Search results come first, for a keyboard and on a phone.
-  const columns = () => overview && (state.place.search.trim() ? [detail(state, overview), side()] : [side(), detail(state, overview)]);
-  return h("div", {},
-    h("header", {},
+  const columns = () =>
+    overview && (state.place.search.trim() ? [detail(state, overview), side()] : [side(), detail(state, overview)]);
+  return h(
+    "div",
+    {},
+    h(
+      "header",
+      {},
       h("h1", {}, h("a", { href: link(HOME) }, "livelist")),
       overview && controls(state),
-      state.token && button("Forget token", forgetToken, { id: "sign-out", title: overview && `${overview.token_name || "This token"} covers ${overview.token_covers}` }),
+      state.token &&
+        button("Forget token", forgetToken, {
+          id: "sign-out",
+          title: overview && `${overview.token_name || "This token"} covers ${overview.token_covers}`,
+        }),
       h("p", { id: "connection", class: "badge", role: "status", "data-tone": tone }, word),
     ),
-    h("main", {},
-      state.needsToken && signInForm(),
-      overview && (listedGroup(state) ? columns() : quiet(`No instance is registered in what this token covers: ${overview.token_covers}.`)),
+    h(
+      "main",
+      {},
+      state.needsToken && signInForm(state),
+      overview &&
+        (listedGroup(state)
+          ? columns()
+          : quiet(`No instance is registered in what this token covers: ${overview.token_covers}.`)),
     ),
-    h("footer", {}, results(state), trouble && h("p", { id: "trouble", role: "alert" }, trouble)),
+    h("footer", {}, results(state), trouble && h("p", { id: "trouble", role: "alert", "data-tone": tone }, trouble)),
   ).children;
 }

@@ -5,9 +5,24 @@ import { link } from "./place.js";
 
 /** @type {Record<string, string>} */
 const TONES = {
-  live: "good", joined: "good", serving: "good",
-  overdue: "warn", unhealthy: "warn", stopping: "warn", draining: "warn", drained: "warn", "host-drained": "warn",
-  left: "bad", dead: "bad", silent: "bad", lost: "bad", unknown: "warn", "cut off": "bad",
+  live: "good",
+  joined: "good",
+  serving: "good",
+  heard: "good",
+  suspect: "warn",
+  overdue: "warn",
+  unhealthy: "warn",
+  stopping: "warn",
+  draining: "warn",
+  drained: "warn",
+  "host-drained": "warn",
+  left: "bad",
+  dead: "bad",
+  silent: "bad",
+  lost: "bad",
+  unknown: "warn",
+  "earlier run": "warn",
+  "cut off": "bad",
 };
 
 /** @param {string} text */
@@ -19,17 +34,28 @@ export const quiet = (...children) => h("p", { class: "quiet" }, children);
 /** Users' text cannot turn the direction of what is around it. @param {string} text */
 export const name = (text) => h("bdi", {}, text);
 
-/** @param {string} text */
-export const address = (text) => h("bdi", { class: "address" }, text);
+/** A line never breaks within a port, or just before it. @param {string} text */
+export function address(text) {
+  const [, before, port, after] = text.match(/^(.*)(.:\d{1,5}\/?)((?!\d).*)$/su) ?? [text, text];
+  return h("bdi", { class: "address" }, before, port && h("span", { class: "port" }, port), after);
+}
 
 /** @param {{group: string, appname: string}} app @param {string} group The group that goes without saying. */
 export const appLink = (app, group, at = "") =>
-  h("a", { href: link({ group: app.group, app: app.appname, at }) }, name(app.group === group ? app.appname : `${app.group}/${app.appname}`));
+  h(
+    "a",
+    { href: link({ group: app.group, app: app.appname, at }) },
+    name(app.group === group ? app.appname : `${app.group}/${app.appname}`),
+  );
 
 /** The second click of a double click does nothing: by then something else may be under the pointer.
  * @param {string} text @param {() => void} act @param {Record<string, unknown>} props */
 export const button = (text, act, props = {}) =>
-  h("button", { type: "button", onclick: (/** @type {MouseEvent} */ click) => click.detail < 2 && act(), ...props }, text);
+  h(
+    "button",
+    { type: "button", onclick: (/** @type {MouseEvent} */ click) => click.detail < 2 && act(), ...props },
+    text,
+  );
 
 /** @param {State} state @param {"trail" | "appsTrail"} trail @param {string | undefined} next */
 export function pager({ place }, trail, next, words = ["Previous", "Next"]) {
@@ -44,5 +70,7 @@ export function pager({ place }, trail, next, words = ["Previous", "Next"]) {
  * @template Reply @param {Answer<Reply> | undefined} answer @param {(reply: Reply) => Child} show */
 export function whenAnswered(answer, show) {
   if (answer?.reply) return show(answer.reply);
-  return answer?.failure ? h("p", { class: "refusal", "data-tone": "bad" }, `Cannot show this: ${answer.failure.message}.`) : quiet("Loading…");
+  return answer?.failure
+    ? h("p", { class: "refusal", "data-tone": "bad" }, `Cannot show this: ${answer.failure.message}.`)
+    : quiet("Loading…");
 }

@@ -1,13 +1,26 @@
 // The place on show lives in the URL, so that links, a reload and the back button work.
 
 /** @type {Place} */
-export const HOME = { group: "", app: "", view: "", search: "", address: "", kind: "", at: "", trail: [], appsTrail: [] };
+export const HOME = {
+  group: "",
+  app: "",
+  view: "",
+  search: "",
+  address: "",
+  kind: "",
+  at: "",
+  trail: [],
+  appsTrail: [],
+};
 
 /** @param {string} hash @returns {Place} */
 export function placeOf(hash) {
   const query = new URLSearchParams(hash.slice(1));
-  const [group, app, view, search, address, kind, at] = ["group", "app", "view", "search", "address", "kind", "at"].map((name) => query.get(name) ?? "");
-  const [trail, appsTrail] = [query.getAll("trail"), query.getAll("appsTrail")];
+  const [group, app, view, search, address, kind, at] = ["group", "app", "view", "search", "address", "kind", "at"].map(
+    (name) => query.get(name) ?? "",
+  );
+  const trail = query.getAll("trail");
+  const appsTrail = query.getAll("appsTrail");
   return { group: group.trim().toUpperCase(), app: app.trim(), view, search, address, kind, at, trail, appsTrail };
 }
 

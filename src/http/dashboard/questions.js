@@ -1,13 +1,15 @@
 // What the page must ask the server in a given state, and which answers count in it.
 
-/** The groups that have an app, and then the token's others. @param {State} state */
+/** The groups that have had an app since the page was opened, and then the token's others. @param {State} state */
 export function groupsOf(state) {
-  const { groups = [], token_groups = [] } = state.answers.overview?.reply ?? {};
-  return [...new Set([...groups, ...token_groups])];
+  const { token_groups = [], covers_all } = state.answers.overview?.reply ?? {};
+  const linked = covers_all && state.place.group ? [state.place.group] : [];
+  return [...new Set([...state.seenGroups, ...token_groups, ...linked])];
 }
 
-/** Empty if the token has only patterns, and no group matches yet. @param {State} state */
-const usualGroup = (state) => (state.answers.overview?.reply?.groups.includes("EXECUTOR") ? "EXECUTOR" : (groupsOf(state)[0] ?? ""));
+/** It stays the same while groups come and go. It is empty if the token has only patterns, and no group matches yet.
+ * @param {State} state */
+const usualGroup = (state) => groupsOf(state)[0] ?? "";
 
 /** @param {State} state */
 export const groupOf = (state) => state.place.group || usualGroup(state);
@@ -24,8 +26,12 @@ export function questions(state) {
   const always = { overview: question("GetOverview", {}, 1000) };
   if (!overview || !usualGroup(state)) return always;
   const { app: appname, view, address, kind, at, trail, appsTrail } = state.place;
-  const asked = state.asking?.verb === "Drain" && state.asking.address;
-  const [scope, search, page_token] = [{ group: groupOf(state), appname }, state.place.search.trim(), trail.at(-1) ?? ""];
+  const drain = state.asking?.verb === "Drain" ? state.asking : undefined;
+  const asked = drain?.address;
+  const target = asked ?? (drain?.host && { host: drain.host });
+  const scope = { group: groupOf(state), appname };
+  const search = state.place.search.trim();
+  const page_token = trail.at(-1) ?? "";
   const main = () => {
     if (search) return { found: question("Find", { text: search }, 2000) };
     const app = appname ? { app: question("ListApps", scope), history: question("GetAppHistory", scope, 5000) } : {};
@@ -36,7 +42,15 @@ export function questions(state) {
   return {
     ...always,
     ...main(),
-    ...(asked && { asked: question("ListInstances", { group: asked.group, appname: asked.appname, from_address: asked.address, page_size: 1 }) }),
+    ...(asked && {
+      asked: question("ListInstances", {
+        group: asked.group,
+        appname: asked.appname,
+        from_address: asked.address,
+        page_size: 1,
+      }),
+    }),
+    ...(target && { preview: question("PreviewDrain", target) }),
     apps: question("ListApps", { group: listedGroup(state), page_token: appsTrail.at(-1) ?? "" }),
     problems: question("ListProblems", {}, 3000),
     lagging: question("ListWatchers", { all_groups: true, only_lagging: true }, 5000),

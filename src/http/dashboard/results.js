@@ -1,22 +1,26 @@
-// The result of each change. It stays at the foot of the window, wherever the page is scrolled or leads.
+// The result of each change. The newest stays at the foot of the window, wherever the page is scrolled or leads.
 
-import { dismiss, make, wait } from "./changes.js";
+import { dismiss, make } from "./changes.js";
 import { h } from "./dom.js";
-import { progress, wordOutcome } from "./outcomes.js";
+import { currentWait, progress, wordOutcome } from "./outcomes.js";
 import { address, button, name } from "./parts.js";
 import { update } from "./state.js";
-import { clock } from "./words.js";
+import { clock, count } from "./words.js";
 
-/** A button that goes away hands the focus to its result, and a result to the main column. @param {string} id */
+/** A button that goes away hands the focus to the results, and a result to the main column. @param {string} id */
 const focus = (id) => document.getElementById(id)?.focus({ preventScroll: true });
+
+/** @param {Change} change */
+function subject({ address: named, app, host }) {
+  if (app) return name(app.appname);
+  return named ? [address(named.address), " in ", name(named.appname)] : address(`host ${host}`);
+}
 
 /** @param {State} state @param {Outcome} outcome */
 function result(state, outcome) {
-  const [{ id, change, sentAt, reply, failure, waiting }, [tone, text]] = [outcome, wordOutcome(state, outcome)];
-  const waitAgain = () => {
-    focus(`result-${id}`);
-    wait(id);
-  };
+  const { id, change, sentAt, failure } = outcome;
+  const [tone, text] = wordOutcome(state, outcome);
+  const wait = currentWait(state, outcome);
   const tryAgain = () => {
     dismiss(id);
     make(change);
@@ -26,21 +30,58 @@ function result(state, outcome) {
     dismiss(id);
     focus("subject");
   };
-  return h("li", { id: `result-${id}`, class: "card", tabindex: -1 },
-    h("div", { class: "result" },
-      h("small", {}, `${change.verb} `, address(change.address?.address ?? `host ${change.host}`), change.address && [" in ", name(change.address.appname)], ` at ${clock(sentAt)}`),
+  return h(
+    "li",
+    { id: `result-${id}`, class: "card" },
+    h(
+      "div",
+      { class: "result" },
+      h("small", {}, `${change.verb} `, subject(change), ` at ${clock(sentAt)}`),
       h("p", { "data-tone": tone }, name(text)),
-      outcome.wait && h("dl", {}, progress(outcome.wait).map(([heading, names]) => [h("dt", {}, heading), h("dd", {}, name(names))])),
+      wait &&
+        h(
+          "dl",
+          {},
+          progress(wait).map(([heading, names]) => [h("dt", {}, heading), h("dd", {}, name(names))]),
+        ),
     ),
-    h("div", { class: "choices" },
-      reply && change.verb === "Drain" && !waiting && !outcome.wait?.done && button("Wait again", waitAgain),
-      failure && [button("Try again", tryAgain), button("Edit…", () => update({ asking: { ...change, replaces: id } }))],
+    h(
+      "div",
+      { class: "choices" },
+      failure && [
+        button("Try again", tryAgain),
+        button("Edit…", () => update({ asking: { ...change, replaces: id } })),
+      ],
       button("Dismiss", close),
     ),
   );
 }
 
-/** Newest first. @param {State} state */
-export const results = (state) =>
-  h("section", { id: "results", "aria-label": "Results", "aria-live": "polite", tabindex: -1 },
-    h("ul", {}, state.outcomes.toReversed().map((outcome) => result(state, outcome))));
+/** They take one line until they are opened, which still tells if any needs a look.
+ * @param {State} state @param {Outcome[]} outcomes */
+function earlier(state, outcomes) {
+  const open = outcomes.filter((outcome) => wordOutcome(state, outcome)[0] !== "good").length;
+  const summary = `${count(outcomes.length, "earlier result")}${open > 0 ? `, ${open} to look at` : ""}`;
+  return h(
+    "details",
+    {},
+    h("summary", { "data-tone": open > 0 && "warn" }, summary),
+    h(
+      "ul",
+      {},
+      outcomes.map((outcome) => result(state, outcome)),
+    ),
+  );
+}
+
+/** @param {State} state */
+export function results(state) {
+  // After a reload, they show only once the token is known to be good.
+  const [newest, ...others] = state.answers.overview?.reply ? state.outcomes.toReversed() : [];
+  return h(
+    "section",
+    { id: "results", "aria-label": "Results", "aria-live": "polite", tabindex: -1 },
+    h("ul", {}, newest && result(state, newest)),
+    others.length > 0 && earlier(state, others),
+  );
+}

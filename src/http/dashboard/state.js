@@ -1,14 +1,26 @@
 // The page's one state, and every way in which it changes. What is shown is a function of it alone.
 
-import { withoutOutdated } from "./outcomes.js";
 import { HOME, link, placeOf } from "./place.js";
-import { keyOf, questions } from "./questions.js";
+import { questions } from "./questions.js";
 
 /** Two registries behind one proxy share an origin, and so share their storage. */
 const TOKEN_KEY = `livelist-token ${location.pathname}`;
+const OUTCOMES_KEY = `livelist-outcomes ${location.pathname}`;
 
-/** For so long, an answer from a current replica is not replaced by one from a replica that is cut off. */
-const FRESH_MILLIS = 4000;
+/** The results that the page had before a reload. A change that had no answer then will get none.
+ * @returns {Outcome[]} */
+function savedOutcomes() {
+  /** @type {Outcome[]} */
+  const saved = JSON.parse(sessionStorage.getItem(OUTCOMES_KEY) ?? "[]");
+  const failure = { code: "", message: "the page was reloaded" };
+  return saved.map((outcome) => (outcome.reply ? { ...outcome, wait: undefined } : { failure, ...outcome }));
+}
+
+/** @param {Outcome[]} outcomes */
+function save(outcomes) {
+  if (outcomes.length > 0) sessionStorage.setItem(OUTCOMES_KEY, JSON.stringify(outcomes));
+  else sessionStorage.removeItem(OUTCOMES_KEY);
+}
 
 /** @type {Readonly<State>} */
 export let state = {
@@ -18,10 +30,14 @@ export let state = {
   access: 0,
   answers: {},
   needsToken: false,
+  denial: null,
+  staleAt: 0,
+  disputedAt: 0,
+  seenGroups: [],
   asking: null,
-  draft: "",
-  outcomes: [],
+  outcomes: savedOutcomes(),
   held: null,
+  chart: { minutes: 60, at: null },
 };
 
 let show = () => {};
@@ -33,6 +49,7 @@ export function onChange(listener) {
 
 /** @param {Partial<State>} change */
 export function update(change) {
+  if (change.outcomes) save(change.outcomes);
   state = { ...state, ...change, now: Date.now() };
   // An answer must not come back into view with its question, as if it were new.
   const asked = questions(state);
@@ -46,10 +63,18 @@ export function stay(change) {
   update({ place: placeOf(location.hash), held: null });
 }
 
-/** Nothing that was seen under the old rights stays, except the user's own changes that are not done. @returns {Partial<State>} */
-function newAccess() {
-  const open = state.outcomes.filter(({ change, reply, wait }) => !reply || (change.verb === "Drain" && !wait?.done));
-  return { access: state.access + 1, answers: {}, asking: null, outcomes: open.map((outcome) => ({ ...outcome, wait: undefined })), held: null };
+/** Nothing stays of what was seen or typed under the old rights. @returns {Partial<State>} */
+export function newAccess() {
+  return {
+    access: state.access + 1,
+    answers: {},
+    denial: null,
+    disputedAt: 0,
+    seenGroups: [],
+    asking: null,
+    outcomes: [],
+    held: null,
+  };
 }
 
 /** @param {string} token */
@@ -60,31 +85,6 @@ export function signIn(token) {
 
 export function forgetToken() {
   sessionStorage.removeItem(TOKEN_KEY);
-  update({ ...newAccess(), token: "", draft: "", outcomes: [] });
+  update({ ...newAccess(), token: "" });
   stay(HOME);
-}
-
-/** @param {Overview} overview */
-const rightsIn = (overview) => [overview.token_covers, overview.may_steer].join();
-
-/** @template {keyof Replies} Name @param {Name} name @param {Answer<Replies[Name]>} answer */
-export function receive(name, answer) {
-  if (answer.key !== keyOf(state, name)) return;
-  const [old, known] = [state.answers[name], state.answers.overview?.reply];
-  const overview = name === "overview" ? /** @type {Overview | undefined} */ (answer.reply) : undefined;
-  const revoked = answer.failure?.code === "UNAUTHENTICATED" || (name === "overview" && answer.failure?.code === "PERMISSION_DENIED");
-  if (known && (revoked || (overview && rightsIn(overview) !== rightsIn(known)))) return update(newAccess());
-  const last = old?.key === answer.key ? old : undefined;
-  if (answer.stale && last?.reply && !last.stale && answer.answeredAt - last.answeredAt < FRESH_MILLIS) return;
-  // While the server cannot be reached, what it last said stays on show, marked as out of date.
-  const answers = { ...state.answers, [name]: answer.failure?.code === "" && last ? { ...last, failure: answer.failure } : answer };
-  update({ answers, outcomes: withoutOutdated({ ...state, answers }), needsToken: revoked || (state.needsToken && !overview) });
-  leaveEmptyPage(name, answer.reply);
-}
-
-/** A later page that has lost its last row gives way to the one before. @param {keyof Replies} name @param {object} [reply] */
-function leaveEmptyPage(name, reply) {
-  const trail = name === "apps" ? "appsTrail" : "trail";
-  const isEmpty = (name === "apps" || name === "instances") && reply && Reflect.get(reply, name).length === 0;
-  if (isEmpty && state.place[trail].length > 0) stay({ [trail]: state.place[trail].slice(0, -1) });
 }

@@ -7,7 +7,8 @@ export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : /sh?$/.test(noun) ? "es" : "s"}`;
 
 /** Only all and nothing are rounded to those. @param {number} share */
-export const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`);
+export const percent = (share) =>
+  share > 0 && share < 0.001 ? "<0.1%" : share < 1 && share > 0.999 ? ">99.9%" : `${Number((100 * share).toFixed(1))}%`;
 
 const TIME = new Intl.DateTimeFormat("en-GB", { timeStyle: "long" });
 const DAY = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium" });
@@ -18,6 +19,11 @@ export function clock(text) {
   return `${time.toDateString() === new Date().toDateString() ? "" : `${DAY.format(time)} `}${TIME.format(time)}`;
 }
 
+const SHORT_TIME = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+
+/** For an axis, beside a caption that has the zone. @param {number} time */
+export const shortClock = (time) => SHORT_TIME.format(time);
+
 /** @param {number} millis */
 export function span(millis) {
   const seconds = Math.ceil(millis / 1000);
@@ -26,11 +32,15 @@ export function span(millis) {
   return minutes < 120 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-/** @param {(string | number | false | undefined)[]} parts */
+/** @param {(string | number | false | null | undefined)[]} parts */
 export const joined = (parts, between = ", ") => parts.filter(Boolean).join(between);
 
 /** @param {Record<string, string>} labels */
-export const pairs = (labels, between = ", ") => joined(Object.entries(labels).map((label) => label.join("=")), between);
+export const pairs = (labels, between = ", ") =>
+  joined(
+    Object.entries(labels).map((label) => label.join("=")),
+    between,
+  );
 
 /** Who did something, and why. @param {Remark} remark */
 export const who = ({ operator_reason, token_name, caller }) =>
@@ -38,9 +48,21 @@ export const who = ({ operator_reason, token_name, caller }) =>
 
 /** @param {RegistryEvent} event */
 export function why(event) {
-  if (event.reason === "expired" && event.last_heartbeat) return `expired; last heartbeat ${clock(event.last_heartbeat)}`;
-  return joined([event.reason === "host" ? "with its host" : event.reason, who(event)], " ");
+  if (event.reason === "expired" && event.last_heartbeat)
+    return `expired; last heartbeat ${clock(event.last_heartbeat)}`;
+  return joined(
+    [event.settings && `${event.settings};`, event.reason === "host" ? "with its host" : event.reason, who(event)],
+    " ",
+  );
 }
+
+/** @param {Instance} instance */
+export const ejection = ({ ejected_by, schedulers }) =>
+  `${ejected_by} of ${count(schedulers, "scheduler")} cannot use this address`;
+
+/** @param {Instance} suspect */
+export const whereSuspectStands = ({ listed }) =>
+  listed ? "still listed, by a silent majority or a manual list" : "off the list until it is heard from";
 
 /** Why an app's list is empty. @param {App} app */
 export function whyEmpty({ emptied_by: last, instances, drained, manual }) {
@@ -51,4 +73,10 @@ export function whyEmpty({ emptied_by: last, instances, drained, manual }) {
 
 /** Empty for a watcher that is up to date. @param {Watcher} watcher */
 export const lag = ({ disconnected, silent, held_back, behind, behind_millis, holding, problem }) =>
-  joined([disconnected && (silent ? "silent" : "disconnected"), held_back && "held back", behind && `${behind} behind for ${span(behind_millis)}`, holding && `still using ${holding} removed`, problem]);
+  joined([
+    disconnected && (silent ? "silent" : "disconnected"),
+    held_back && "held back",
+    behind && `${behind} behind for ${span(behind_millis)}`,
+    holding && `still using ${holding} removed`,
+    problem,
+  ]);

@@ -16,7 +16,7 @@ use crate::{
 
 pub struct HostDrain {
     pub drain: Drain,
-    /// Those that are registered, or on a manual list.
+    /// How many addresses on the host are registered, or on a manual list.
     pub addresses: usize,
     /// An address has come since the drain was last stored.
     pub visited: bool,
@@ -43,7 +43,7 @@ pub fn reconcile(hosts: &mut Hosts, app: &mut App, key: &InstanceKey) {
     if let Some(Slot { value, .. }) = hosts.get_mut(&host) {
         value.addresses = if is { value.addresses + 1 } else { value.addresses - 1 };
         value.visited |= is;
-        // Its stored hours of absence must now start again.
+        // An address has appeared on the host, so its stored hours of absence must go back to zero.
         if value.visited && value.drain.hours > 0 {
             hosts.set_timer(&host, Time::default());
         }
@@ -72,7 +72,7 @@ pub struct HostSearch {
     host: Host,
     /// The instances with lower numbers are still to be looked at.
     instances_below: usize,
-    /// So are the manual lists from here on, unless it is None.
+    /// The manual lists from this one on are still to be looked at. None when all have been.
     pins_from: Option<Bound<AppKey>>,
 }
 
@@ -91,7 +91,8 @@ impl HostSearch {
         pins: &BTreeMap<AppKey, PinTags>,
         apps: &Apps,
     ) -> Vec<InstanceKey> {
-        let (tag, mut found) = (self.host.tag(), Vec::new());
+        let tag = self.host.tag();
+        let mut found = Vec::new();
         for (number, key) in instances.tagged(tag, std::mem::take(&mut self.instances_below)) {
             found.push(key.clone());
             if found.len() == limits::HOST_EVENTS {

@@ -2,24 +2,26 @@
 
 use super::table::Slot;
 use crate::{
-    model::{Mark, Record, WallTime},
-    registry::clock::Time,
+    model::{Mark, Record},
+    registry::clock::{Now, Time},
 };
 
 /// What this process knows of an instance's heartbeats.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Heard {
-    /// One has come since the server started.
+    /// A heartbeat has come since the server started.
     Lately,
-    /// None has come since, and the record has the time of the last.
+    /// No heartbeat has come since the start. The record has the time of the last one.
     Earlier,
-    /// None has come since, and the last one was never stored.
+    /// No heartbeat has come since the start, and the time of the last one was never stored.
     Unknown,
 }
 
 pub struct Instance {
     pub record: Record,
     pub heard: Heard,
+    /// When its last pulse or heartbeat came. Until the first, when it was loaded or imported.
+    pub heard_at: Time,
 }
 
 /// The right to renew one instance. It cannot reach the labels, on which lists depend.
@@ -30,13 +32,20 @@ impl Lease<'_> {
         &self.0.value.record
     }
 
-    /// Counts a sign of life at `wall`.
-    pub fn renew(&mut self, deadline: Time, wall: WallTime) {
+    /// Counts a pulse. That moves no deadline, since other servers do not hear of it.
+    pub fn pulse(&mut self, now: Time) {
+        self.0.value.heard_at = now;
+    }
+
+    /// Counts a heartbeat.
+    pub fn renew(&mut self, deadline: Time, now: Now) {
         self.0.deadline = deadline;
-        let Instance { record, heard } = &mut self.0.value;
+        let Instance { record, heard, heard_at } = &mut self.0.value;
         *heard = Heard::Lately;
-        (record.last_heartbeat, record.silent) = (wall, false);
-        // A delete may be on its way to a suspect, and only a write of its record stops that.
+        *heard_at = now.time;
+        record.last_heartbeat = now.wall;
+        record.silent = false;
+        // A delete may be on its way to a condemned record, and only a write of the record stops that.
         if record.mark == Mark::Probation {
             record.mark = Mark::None;
         }
@@ -44,7 +53,7 @@ impl Lease<'_> {
 
     /// Marks the record as overdue, for the next start to find.
     pub fn mark_overdue(&mut self) {
-        let Instance { record, heard } = &mut self.0.value;
+        let Instance { record, heard, .. } = &mut self.0.value;
         record.silent = *heard != Heard::Unknown;
         record.mark = if *heard == Heard::Lately { Mark::None } else { Mark::Probation };
     }

@@ -33,6 +33,12 @@ pub trait TableKey: Clone + Eq {
     }
 }
 
+impl TableKey for u64 {
+    fn hash(&self, hasher: &SipHasher13) -> u64 {
+        hasher.hash(&self.to_le_bytes())
+    }
+}
+
 impl TableKey for Host {
     fn hash(&self, hasher: &SipHasher13) -> u64 {
         hasher.hash(self.as_str().as_bytes())
@@ -61,7 +67,7 @@ impl TableKey for (InstanceKey, InstanceId) {
 
 pub struct Slot<V> {
     pub value: V,
-    /// What a transaction that has read the entry is guarded by.
+    /// The entry's version. A transaction that has read the entry is guarded by it.
     pub version: u64,
     /// A heartbeat moves this later and leaves the timer alone. Whoever handles the timer then
     /// finds that the deadline has not come, and sets a new timer.
@@ -138,8 +144,13 @@ impl<K, V> Table<K, V> {
     pub fn seeded(seed: &str) -> Self {
         let hasher = SipHasher13::new_with_keys(SipHasher13::new().hash(seed.as_bytes()), 0);
         let index = Index { shards: vec![HashTable::new(); SHARDS].into(), hasher };
-        let (tags, bounds, queue) = Default::default();
-        Self { entries: Entries(Vec::new()), index, tags, bounds, queue }
+        Self {
+            entries: Entries(Vec::new()),
+            index,
+            tags: Vec::new(),
+            bounds: Vec::new(),
+            queue: BTreeSet::default(),
+        }
     }
 }
 
@@ -239,7 +250,8 @@ impl<K: TableKey, V> Table<K, V> {
             .find_entry(hash, |number| self.entries.at(*number).0 == *key);
         let (number, _) = found.ok()?.remove();
         self.tags.swap_remove(number as usize);
-        let (last, last_number) = (self.entries.pop()?, self.len() as u32);
+        let last = self.entries.pop()?;
+        let last_number = self.len() as u32;
         if number == last_number {
             return Some(last.1.value);
         }
@@ -309,8 +321,8 @@ mod tests {
     /// Servers of different builds must agree on this.
     #[test]
     fn an_instances_number_is_fixed_and_finds_it() {
-        let (mut table, key) =
-            (Table::seeded("5f0c9a7e3b1d4c28"), crate::testing::key("app", "a:1"));
+        let mut table = Table::seeded("5f0c9a7e3b1d4c28");
+        let key = crate::testing::key("app", "a:1");
         table.insert(&key, Slot::new(0, 0, Time::NEVER, Time::NEVER));
         assert_eq!(table.hash(&key), 1_461_314_181_319_323_164);
         for flipped in [0, 1 << 20] {
@@ -337,11 +349,12 @@ mod tests {
 
     #[test]
     fn it_keeps_what_a_plain_map_does_and_fires_timers_in_their_order() {
-        let (mut table, mut model, mut random) =
-            (Table::default(), BTreeMap::new(), fastrand::Rng::with_seed(1));
+        let mut table = Table::default();
+        let mut model = BTreeMap::new();
+        let mut random = fastrand::Rng::with_seed(1);
         for step in 0..60_000 {
-            let (key, timer) =
-                (random.u32(..20_000), Time::default() + Duration::from_secs(random.u64(..999)));
+            let key = random.u32(..20_000);
+            let timer = Time::default() + Duration::from_secs(random.u64(..999));
             // It grows past two chunks, and then shrinks.
             match random.u8(..8) + if step < 30_000 { 0 } else { 4 } {
                 0..5 => {

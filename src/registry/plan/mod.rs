@@ -57,6 +57,7 @@ pub fn plan(
         Command::UndrainHost(host) => Ok(planner.undrain_host(host)),
         Command::Pin(app, list) => planner.pin(app, list, By::Operator, remark),
         Command::Unpin(app) => Ok(planner.unpin(app)),
+        Command::Retire(app) => planner.retire(app),
         Command::Import(entry) => planner.import(entry),
     };
     Plan { txn: planner.txn, answer, addition: planner.addition, owner: planner.owner }

@@ -115,7 +115,8 @@ impl Planner<'_> {
 
     /// Counts something new against its limits, with what the batch has added so far.
     pub fn add(&mut self, addition: Addition) -> Result<(), Error> {
-        let (catalog, growth) = (&self.state.catalog, self.growth);
+        let catalog = &self.state.catalog;
+        let growth = self.growth;
         let (used, limit, which) = match &addition {
             Addition::Instance(key) => {
                 let bytes = catalog.app_of(key).map_or(0, |app| app.member_bytes())

@@ -74,7 +74,8 @@ impl Planner<'_> {
             Some(_) => {}
             None => self.add(Addition::Overrides(key.clone()))?,
         }
-        self.log_setting(Event::of_instance(self.now.wall, EventKind::Set(by), key), &new.remark);
+        let event = Event::of_instance(self.now.wall, EventKind::Set(by), key);
+        self.log_setting(Event { settings: Some(given.describe().into()), ..event }, &new.remark);
         self.put(Entry::Overrides(key.clone(), new));
         Ok(Outcome::Steered)
     }
@@ -85,7 +86,9 @@ impl Planner<'_> {
         if new.sets_the_same(&old) {
             return Outcome::Unchanged;
         }
-        self.log(Event::of_instance(self.now.wall, EventKind::Unset, key), self.remark);
+        let event = Event::of_instance(self.now.wall, EventKind::Unset, key);
+        let settings = Some(old.beyond(&new).describe().into());
+        self.log(Event { settings, ..event }, self.remark);
         match new.is_empty() {
             true => self.txn.writes.push(Write::Delete(Key::Overrides(key.clone()))),
             false => self.put(Entry::Overrides(key.clone(), new)),
@@ -148,6 +151,19 @@ impl Planner<'_> {
         )
     }
 
+    pub fn retire(&mut self, name: &AppKey) -> Answer {
+        let has_manual_list = self.read(Key::Pin(name.clone())).is_some();
+        let instances = self.state.catalog.apps().get(name).map_or(0, |app| app.member_count());
+        if instances > 0 {
+            return Err(Error::HasInstances(name.clone(), instances));
+        }
+        if has_manual_list {
+            return Err(Error::HasManualList(name.clone()));
+        }
+        self.log(Event::of_app(self.now.wall, EventKind::Retired, name.clone()), self.remark);
+        Ok(Outcome::Steered)
+    }
+
     pub fn import(&mut self, entry: &Entry) -> Answer {
         match entry {
             Entry::Instance(key, record) => {
@@ -162,7 +178,7 @@ impl Planner<'_> {
             Entry::Overrides(key, overrides) => self.set(key, overrides, By::Import),
             Entry::HostDrain(host, drain) => self.drain_host(host, By::Import, &drain.remark),
             Entry::Pin(app, list, remark) => self.pin(app, list, By::Import, remark),
-            Entry::Tombstone(..) | Entry::Events(..) => Ok(Outcome::Unchanged),
+            Entry::Tombstone(..) | Entry::Watcher(..) | Entry::Events(..) => Ok(Outcome::Unchanged),
         }
     }
 }

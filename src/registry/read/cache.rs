@@ -24,7 +24,8 @@ pub struct ListName {
 pub trait Cached: Clone + Send + 'static {
     fn memory(&self) -> usize;
 
-    /// Evicting a value that is in use frees nothing, and its next reader would make a copy.
+    /// Whether a reader still holds the value. Evicting it then frees nothing, and the next reader
+    /// would build a copy.
     fn is_in_use(&self) -> bool;
 }
 
@@ -64,9 +65,10 @@ impl<V: Cached> ListCache<V> {
 
     pub fn get_or_make(&self, name: &ListName, stamp: u64, make: impl FnOnce() -> V) -> V {
         self.get(name, stamp).unwrap_or_else(|| {
-            let (value, mut values) = (make(), self.0.lock());
-            // A reader with an old snapshot must not push out a newer list. An app that is gone has the
-            // stamp 0, and is newer all the same.
+            let value = make();
+            let mut values = self.0.lock();
+            // A reader with an old snapshot must not replace a newer list. The stamp 0 means that the
+            // app is gone, which counts as newer.
             if stamp == 0 || values.peek(name).is_none_or(|(own, _)| *own < stamp) {
                 values.insert(name.clone(), (stamp, value.clone()));
             }

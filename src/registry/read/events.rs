@@ -6,12 +6,15 @@ use futures_util::{Stream, StreamExt, stream};
 
 use super::inspect::Inspector;
 use crate::{
-    model::{AppFilter, Event, EventKind, Field, Host, Invalid, Scope, Subject, WallTime, limits},
+    model::{
+        AppFilter, EndpointId, Event, EventKind, Field, Host, InstanceKey, Invalid, Scope, Subject,
+        WallTime, limits,
+    },
     registry::{apps::Apps, error::Error, journal::Cursor},
 };
 
 /// Each kind of event, each reason for a departure, and each status.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 21] = [
     "joined",
     "left",
     "deregistered",
@@ -22,12 +25,15 @@ const KINDS: [&str; 18] = [
     "serving",
     "unhealthy",
     "stopping",
+    "suspect",
+    "heard",
     "drained",
     "undrained",
     "set",
     "unset",
     "pinned",
     "unpinned",
+    "retired",
     "host-drained",
     "host-undrained",
 ];
@@ -55,13 +61,17 @@ impl EventFilter {
         Ok(Self { scope, address: address.trim().into(), host: Host::new(address).ok(), kind })
     }
 
+    fn is_spelling_of(&self, key: &InstanceKey) -> bool {
+        let asked = key.app().instance(&self.address);
+        asked.is_ok_and(|asked| EndpointId::of(&asked) == EndpointId::of(key))
+    }
+
     pub fn keeps(&self, event: &Event) -> bool {
         let (kind, reason) = event.words();
         let is_about_address = || match &event.subject {
             Subject::App(_) => false,
             Subject::Instance(key) => {
-                key.address() == self.address
-                    || self.host.as_ref().is_some_and(|host| host.has(key))
+                self.is_spelling_of(key) || self.host.as_ref().is_some_and(|host| host.has(key))
             }
             Subject::Host(host) => self.host.as_ref() == Some(host),
         };
@@ -84,17 +94,36 @@ pub struct EventPage {
 }
 
 /// The last departure of each address that has left and is not back among `apps`, newest first.
+/// Those from before their app was retired are left out.
 pub(super) fn departures<'a>(
     events: &'a [(Cursor, Event)],
     apps: &Apps,
     filter: &AppFilter,
 ) -> impl Iterator<Item = &'a Event> {
     let mut seen = HashSet::new();
+    let mut retired = HashSet::new();
     events.iter().rev().map(|(_, event)| event).filter(move |event| {
+        if event.kind == EventKind::Retired {
+            retired.extend(event.app());
+        }
         let (EventKind::Left(_), Some(key)) = (event.kind, event.instance()) else { return false };
         let is_back = apps.get(key.app_str()).is_some_and(|app| app.has_member(key));
-        filter.allows_instance(key) && !is_back && seen.insert(key)
+        filter.allows_instance(key)
+            && !is_back
+            && !retired.contains(key.app_str())
+            && seen.insert(key)
     })
+}
+
+/// How many of the newest events fit in a page. An event with settings can be twice as large as any
+/// other, so it counts double.
+fn fitting(events: &[(Cursor, Event)], limit: usize) -> usize {
+    let mut used = 0;
+    let fits = |(_, event): &&(Cursor, Event)| {
+        used += if event.settings.is_some() { 2 } else { 1 };
+        used <= limits::EVENTS_PER_PAGE
+    };
+    events.iter().rev().take(limit).take_while(fits).count()
 }
 
 impl Inspector {
@@ -117,12 +146,23 @@ impl Inspector {
                 all.truncate(all.iter().position(|(cursor, _)| *cursor == before).unwrap_or(0));
             }
             all.retain(|(_, event)| filter.keeps(event));
-            let page = all.split_off(all.len().saturating_sub(limit));
+            let page = all.split_off(all.len() - fitting(&all, limit));
             let before = page.first().map(|(cursor, _)| *cursor).filter(|_| !all.is_empty());
             let events = page.into_iter().map(|(_, event)| event).collect();
             EventPage { events, before, kept_since: oldest.filter(|_| before.is_none()), end }
         })
         .await
+    }
+
+    /// The next events of every group from `position` on, which moves past them. It skips any that have
+    /// been dropped.
+    pub fn events_from(&self, position: &mut u64) -> Vec<Event> {
+        self.shared.read(|state, _| {
+            state.journal.read(position, limits::BATCH).unwrap_or_else(|| {
+                *position = state.journal.end();
+                Vec::new()
+            })
+        })
     }
 
     /// The events of every group from `position` on, or from now. It ends after an error.

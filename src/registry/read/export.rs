@@ -58,7 +58,7 @@ fn entries(apps: &Apps, filter: &AppFilter) -> impl Iterator<Item = Entry> {
         .chain(specs.map(|(key, spec)| Entry::Instance(key.clone(), Record::of(spec.clone()))))
 }
 
-/// A snapshot has no times, so they are read now. An instance that has left meanwhile gets none.
+/// A snapshot has no times and no patience, so they are read now. An instance that has left meanwhile gets none.
 fn with_times(shared: &SharedState, mut piece: Vec<Entry>) -> Vec<Entry> {
     shared.read(|state, now| {
         for entry in &mut piece {
@@ -66,6 +66,7 @@ fn with_times(shared: &SharedState, mut piece: Vec<Entry>) -> Vec<Entry> {
                 && let Some(current) = state.catalog.record(key)
             {
                 let is_open = state.attached(key) == Some(Attached::Open);
+                record.patience = current.patience;
                 record.registered_at = current.registered_at;
                 record.last_heartbeat = if is_open { now.wall } else { current.last_heartbeat };
             }

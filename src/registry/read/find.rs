@@ -13,9 +13,12 @@ pub struct Found {
     pub apps: First<AppSummary>,
     pub addresses: First<Details>,
     pub departures: First<Event>,
+    /// How many of the first departures are of the very address or host that was asked for.
+    pub exact_departures: usize,
 }
 
-/// An alert's 10.0.0.1 is also part of 10.0.0.17, and of a hundred others.
+/// How well a text matches, best first. Without this order, a search for 10.0.0.1 would drown in
+/// 10.0.0.17 and the like.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Match {
     /// The text is this address in some spelling, or its host.
@@ -41,9 +44,11 @@ fn without_scheme(address: &str) -> &str {
 
 impl Wanted {
     fn new(text: &str) -> Self {
-        let (text, host) = (text.to_lowercase(), Host::new(text).ok());
+        let host = Host::new(text).ok();
+        let text = text.to_lowercase();
         let ip = host.as_ref().and_then(|host| host.as_str().parse().ok());
-        let (label, endpoint) = (text.replacen('=', "\t", 1), without_scheme(&text).into());
+        let label = text.replacen('=', "\t", 1);
+        let endpoint = without_scheme(&text).into();
         Self { label, endpoint, text, host, ip, buffer: String::new() }
     }
 
@@ -108,8 +113,9 @@ impl Inspector {
         self.catch_up().await;
         let mut wanted = Wanted::new(text);
         self.search(move |apps, shared| {
-            let (mut names, mut addresses, mut left) =
-                (Smallest::new(limit), Smallest::new(limit), Smallest::new(limit));
+            let mut names = Smallest::new(limit);
+            let mut addresses = Smallest::new(limit);
+            let mut left = Smallest::new(limit);
             for app in summaries(shared, &apps).filter(|app| filter.allows_app(&app.key)) {
                 if let Some(found) = wanted.in_app(app.key.as_str()) {
                     names.offer((found, app.key.clone()), app);
@@ -148,18 +154,28 @@ impl Inspector {
             });
             for (key, labels, origin) in instances {
                 let in_origin = origin.and_then(|ip| wanted.in_origin(ip));
-                let found = [wanted.in_address(&key), wanted.in_labels(&labels), in_origin];
+                // What counts are the labels that schedulers get.
+                let overrides = apps.get(key.app_str()).and_then(|app| app.overrides_at(&key));
+                let overlaid = overrides.map(|overrides| labels.overlaid(&overrides.labels));
+                let in_labels = wanted.in_labels(&overlaid.unwrap_or(labels));
+                let found = [wanted.in_address(&key), in_labels, in_origin];
                 if let Some(best) =
                     found.into_iter().flatten().min().filter(|_| filter.allows_instance(&key))
                 {
                     addresses.offer((best, key), ());
                 }
             }
+            let mut exact_departures = 0;
+            let departures = left.finish(|(found, _), event| {
+                exact_departures += usize::from(found == Match::Address);
+                Some(event)
+            });
             Found {
                 apps: names.finish(|_, app| Some(app)),
                 addresses: shared
                     .read(|state, now| addresses.finish(|(_, key), ()| details(state, &key, now))),
-                departures: left.finish(|_, event| Some(event)),
+                departures,
+                exact_departures,
             }
         })
         .await

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     model::{
-        AppFilter, AppKey, Attributes, Awaited, Depth, Host, InstanceKey, Labels, Remark, Scope,
-        Status, limits,
+        AppFilter, AppKey, Attributes, Awaited, Depth, Hearing, Host, InstanceKey, Labels, Remark,
+        Scope, Status, limits,
     },
     registry::{
         apps::{Apps, in_scope},
@@ -53,7 +53,8 @@ pub async fn awaited_addresses(shared: &SharedState, awaited: &Awaited) -> BTree
         Awaited::Address(key) => return [key.clone()].into(),
         Awaited::Host(host) => host,
     };
-    let (mut search, mut keys) = (HostSearch::new(host.clone()), BTreeSet::new());
+    let mut search = HostSearch::new(host.clone());
+    let mut keys = BTreeSet::new();
     while !search.is_done() {
         keys.extend(shared.read(|state, _| state.catalog.search_host(&mut search)));
         yield_now().await;
@@ -65,6 +66,10 @@ pub struct Counts {
     pub instances: usize,
     pub unhealthy: usize,
     pub stopping: usize,
+    pub suspect: usize,
+    /// The suspects that stay listed.
+    pub spared: usize,
+    pub ejected: usize,
     pub apps: usize,
     pub drains: usize,
     pub host_drains: usize,
@@ -76,7 +81,7 @@ pub struct Inspector {
     pub(super) shared: Arc<SharedState>,
     backend: Arc<dyn Backend>,
     history: watch::Receiver<History>,
-    /// Apart from the queues of lists, so that no operator's search delays a scheduler.
+    /// Operators' reads have their own queue, so that they never delay a scheduler's list.
     queue: ReadQueue,
     /// For reads of every instance, which would hold up an operator's short ones.
     searches: ReadQueue,
@@ -88,8 +93,13 @@ impl Inspector {
         backend: Arc<dyn Backend>,
         history: watch::Receiver<History>,
     ) -> Self {
-        let (queue, searches) = Default::default();
-        Self { shared, backend, history, queue, searches }
+        Self {
+            shared,
+            backend,
+            history,
+            queue: ReadQueue::default(),
+            searches: ReadQueue::default(),
+        }
     }
 
     /// See [`Backend::catch_up`].
@@ -118,10 +128,14 @@ impl Inspector {
     }
 
     pub fn counts(&self) -> Counts {
-        self.shared.read(|state, _| Counts {
+        self.shared.read(|state, now| Counts {
             instances: state.catalog.instance_count(),
             unhealthy: state.catalog.count_with(Status::Unhealthy),
             stopping: state.catalog.count_with(Status::Stopping),
+            suspect: state.catalog.count_heard_as(Hearing::Unlisted)
+                + state.catalog.count_heard_as(Hearing::Spared),
+            spared: state.catalog.count_heard_as(Hearing::Spared),
+            ejected: state.ejections.addresses(now.time).len(),
             apps: state.catalog.apps().len(),
             drains: state.catalog.drain_count(),
             host_drains: state.catalog.host_drain_count(),
@@ -141,16 +155,6 @@ impl Inspector {
         });
         hosts.sort_by(|a, b| a.0.cmp(&b.0));
         hosts
-    }
-
-    /// None for an address that is not known, or that only stands for another spelling's instance.
-    pub fn details(&self, key: &InstanceKey) -> Option<Details> {
-        self.shared.read(|state, now| details(state, key, now))
-    }
-
-    pub fn is_listed(&self, key: &InstanceKey) -> bool {
-        self.shared
-            .read(|state, _| state.catalog.app_of(key).is_some_and(|app| app.lists_endpoint(key)))
     }
 
     /// See [`App::unlisted`](crate::registry::apps::App::unlisted).
@@ -189,7 +193,8 @@ impl Inspector {
     /// ones go first, since alerts are about those.
     pub async fn list_lengths(&self, limit: usize) -> (Vec<(AppKey, usize)>, usize) {
         self.walk(move |apps, shared| {
-            let (mut kept, mut count) = ([Vec::new(), Vec::new()], 0_usize);
+            let mut kept = [Vec::new(), Vec::new()];
+            let mut count = 0_usize;
             for AppSummary { key, listed, .. } in summaries(shared, &apps) {
                 let kept = &mut kept[usize::from(listed > 0)];
                 kept.extend((kept.len() < limit).then_some((key, listed)));
@@ -200,13 +205,36 @@ impl Inspector {
         .await
     }
 
+    /// The apps that were retired in the last hour, and are not back.
+    pub async fn retired(&self) -> Vec<AppKey> {
+        self.walk(|apps, shared| {
+            let mut retired = shared.read(|state, now| state.emptied.retired(now.time));
+            retired.retain(|app| !apps.contains_key(app));
+            retired
+        })
+        .await
+    }
+
+    /// The addresses for which an app has only drains or settings left. None while it has an instance or a
+    /// manual list.
+    pub async fn leftovers(&self, name: AppKey) -> Vec<InstanceKey> {
+        self.catch_up().await;
+        self.walk(move |apps, _| {
+            let app = apps.get(&name).filter(|app| app.member_count() == 0 && app.pin().is_none());
+            let keys =
+                app.into_iter().flat_map(|app| app.drained().keys().chain(app.overrides().keys()));
+            BTreeSet::from_iter(keys).into_iter().cloned().collect()
+        })
+        .await
+    }
+
     pub fn history(&self) -> History {
         self.history.borrow().clone()
     }
 
-    /// The groups in which `filter` allows an app.
+    /// The groups in which `filter` allows an app, though that may be only remembered.
     pub async fn groups(&self, filter: AppFilter) -> Vec<String> {
-        self.walk(move |apps, _| {
+        self.walk(move |apps, shared| {
             let first_from = |start: &str| {
                 let mut rest = apps.range::<_, str>((Bound::Included(start), Bound::Unbounded));
                 Some(rest.find(|(app, _)| filter.allows_app(app))?.0.group().to_owned())
@@ -214,7 +242,11 @@ impl Inspector {
             // '0' is the character after '/'.
             let groups =
                 std::iter::successors(first_from(""), |last| first_from(&format!("{last}0")));
-            BTreeSet::from_iter(groups.take(limits::BATCH)).into_iter().collect()
+            let mut groups = BTreeSet::from_iter(groups.take(limits::BATCH));
+            let emptied = shared.read(|state, now| state.emptied.all(now.time));
+            let allowed = emptied.iter().filter(|(app, _)| filter.allows_app(app));
+            groups.extend(allowed.map(|(app, _)| app.group().to_owned()));
+            groups.into_iter().take(limits::BATCH).collect()
         })
         .await
     }
@@ -266,7 +298,8 @@ impl Inspector {
                 Bound::Included(key) | Bound::Excluded(key) => Bound::Included(key.app()),
                 Bound::Unbounded => Bound::Unbounded,
             };
-            let (mut walk, mut keys) = (in_scope(&apps, &scope, first_app.as_ref()), Vec::new());
+            let mut walk = in_scope(&apps, &scope, first_app.as_ref());
+            let mut keys = Vec::new();
             while keys.len() <= limit
                 && let Some((name, app)) = walk.next()
             {
@@ -287,7 +320,8 @@ impl Inspector {
     /// Gives each row its endpoint's part of the weight on its app's list. That visits the whole app.
     pub async fn with_shares(&self, mut rows: Vec<Details>) -> Vec<Details> {
         self.walk(move |apps, _| {
-            let (mut totals, all) = (HashMap::new(), Labels::default());
+            let mut totals = HashMap::new();
+            let all = Labels::default();
             let weight = |attributes: Attributes| f64::from(attributes.weight.get());
             for Details { key, share, .. } in &mut rows {
                 let Some(app) = apps.get(key.app_str()) else { continue };

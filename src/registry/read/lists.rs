@@ -25,11 +25,11 @@ const VISITS_PER_PAGE: usize = 250_000;
 
 pub struct List {
     pub name: ListName,
-    /// That of the app that it was built from.
+    /// The stamp of the app that this list was built from.
     pub stamp: u64,
     /// In the order of their addresses.
     pub endpoints: Vec<Endpoint>,
-    /// At least what it adds to a message.
+    /// An upper bound on the bytes that it adds to a message.
     pub bytes: usize,
     fingerprint: OnceLock<u64>,
 }
@@ -80,7 +80,8 @@ pub struct Page {
 pub struct Lists {
     cache: ListCache<Arc<List>>,
     long_lists: ReadQueue,
-    /// Readers can make up selectors without end, and must not delay the plain lists by that.
+    /// Lists with a selector have their own queue. Readers can invent any number of selectors, and must
+    /// not delay the plain lists.
     long_selections: ReadQueue,
     groups: ReadQueue,
 }
@@ -123,7 +124,9 @@ impl Lists {
         }
         // Readers who miss together line up here, and all but the first then find the list cached.
         let queue = if selector.is_empty() { &self.long_lists } else { &self.long_selections };
-        let (this, app, scope) = (self.clone(), app.clone(), scope.clone());
+        let this = self.clone();
+        let app = app.clone();
+        let scope = scope.clone();
         Box::pin(queue.run(move || this.get_or_build(name, &app, &scope))).await
     }
 
@@ -153,7 +156,10 @@ impl Lists {
         let this = self.clone();
         let read = move || {
             let (apps, as_of) = snapshot()?;
-            let (mut lists, mut bytes, mut visits, mut last) = (Vec::new(), 0, 0, None::<&AppKey>);
+            let mut lists = Vec::new();
+            let mut bytes = 0;
+            let mut visits = 0;
+            let mut last = None::<&AppKey>;
             for (key, app) in
                 in_scope(&apps, &scope, after.as_ref().map_or(Bound::Unbounded, Bound::Excluded))
             {
@@ -168,7 +174,8 @@ impl Lists {
                     return Ok(Page { lists, resume_after: last.cloned(), as_of });
                 }
                 lists.extend(list);
-                (visits, last) = (visits + 1 + app.candidates(), Some(key));
+                visits = visits + 1 + app.candidates();
+                last = Some(key);
             }
             Ok(Page { lists, resume_after: None, as_of })
         };
@@ -183,7 +190,9 @@ mod tests {
 
     #[test]
     fn selectors_that_match_nothing_leave_little_memory_behind() {
-        let (lists, app, key) = (Lists::default(), Arc::<App>::default(), key("app", "a").app());
+        let lists = Lists::default();
+        let app = Arc::<App>::default();
+        let key = key("app", "a").app();
         let scope = |appname, n: usize| {
             let selector =
                 Labels::new(Field::Selector, &[(n.to_string(), "x".repeat(2000))].into());

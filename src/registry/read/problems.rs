@@ -1,5 +1,7 @@
 //! What is wrong, in everything that a caller may read.
 
+use std::time::Duration;
+
 use super::{
     events::departures,
     inspect::{Inspector, scan},
@@ -11,15 +13,24 @@ use crate::{
     registry::emptied::REMEMBERED_FOR,
 };
 
+/// A crash is a problem for this long, unless its address is back sooner.
+const CRASH_SHOWN_FOR: Duration = Duration::from_secs(15 * 60);
+
 pub struct Problems {
     /// The apps whose list is empty.
     pub emptied: First<AppSummary>,
+    pub suspects: First<Details>,
+    /// The overdue instances that are not also suspects.
     pub overdue: First<Details>,
     /// For each instance that fails its checks, the event that said so. That is a departure for one that
     /// left as unhealthy in the last hour, and is not back.
     pub unhealthy: First<Event>,
+    /// The recent departures that were no clean stop, newest first.
+    pub crashed: First<Event>,
     /// The addresses that only a manual list keeps listed.
     pub dead: First<Details>,
+    /// The addresses that some scheduler cannot use.
+    pub ejected: First<Details>,
     pub notices: First<Notice>,
 }
 
@@ -27,8 +38,11 @@ impl Inspector {
     /// Up to `limit` of each kind.
     pub async fn problems(&self, filter: AppFilter, limit: usize) -> Problems {
         self.search(move |apps, shared| {
-            let (mut emptied, mut dead) = (Smallest::new(limit), Smallest::new(limit));
-            let (mut overdue, mut unhealthy) = (Smallest::new(limit), Smallest::new(limit));
+            let mut emptied = Smallest::new(limit);
+            let mut dead = Smallest::new(limit);
+            let mut overdue = Smallest::new(limit);
+            let mut unhealthy = Smallest::new(limit);
+            let mut suspects = Smallest::new(limit);
             for app in summaries(shared, &apps)
                 .filter(|app| app.listed == 0 && filter.allows_app(&app.key))
             {
@@ -38,26 +52,35 @@ impl Inspector {
             allowed.flat_map(|(_, app)| app.dead()).for_each(|key| dead.offer(key, ()));
 
             let (events, now) = shared.read(|state, now| (state.journal.all(), now.wall));
-            for event in departures(&events, &apps, &filter) {
-                let is_recent =
-                    u128::from(now.0.saturating_sub(event.time.0)) < REMEMBERED_FOR.as_millis();
-                if event.kind == EventKind::Left(Departure::Unhealthy) && is_recent {
-                    unhealthy.offer(event.instance().cloned(), event.clone());
+            let mut crashed = Smallest::new(limit);
+            for (place, event) in departures(&events, &apps, &filter).enumerate() {
+                let age = Duration::from_millis(now.0.saturating_sub(event.time.0));
+                match event.kind {
+                    EventKind::Left(Departure::Unhealthy) if age < REMEMBERED_FOR => {
+                        unhealthy.offer(event.instance().cloned(), event.clone());
+                    }
+                    EventKind::Left(Departure::Deregistered | Departure::Unhealthy) => {}
+                    _ if age < CRASH_SHOWN_FOR => crashed.offer(place, event.clone()),
+                    _ => {}
                 }
             }
             let troubled = scan(shared, |state, key, slot, now| {
                 let is_unhealthy = slot.value.record.status == Status::Unhealthy;
                 let is_overdue = state.is_overdue(key, slot, now.time);
-                (is_unhealthy || is_overdue).then(|| (key.clone(), is_unhealthy, is_overdue))
+                let is_suspect = slot.value.record.hearing.is_suspect();
+                (is_unhealthy || is_suspect || is_overdue)
+                    .then(|| (key.clone(), is_unhealthy, is_suspect, is_overdue))
             });
-            for (key, is_unhealthy, is_overdue) in
+            for (key, is_unhealthy, is_suspect, is_overdue) in
                 troubled.filter(|(key, ..)| filter.allows_instance(key))
             {
                 if is_unhealthy {
                     let kind = EventKind::Became(Status::Unhealthy);
                     unhealthy.offer(Some(key.clone()), Event::of_instance(WallTime(0), kind, &key));
                 }
-                if is_overdue {
+                if is_suspect {
+                    suspects.offer(key, ());
+                } else if is_overdue {
                     overdue.offer(key, ());
                 }
             }
@@ -67,6 +90,12 @@ impl Inspector {
                     |kept: &&Event| kept.kind == event.kind && kept.subject == event.subject;
                 Some(events.iter().map(|(_, kept)| kept).rfind(is_same).unwrap_or(&event).clone())
             });
+
+            let mut ejected = Smallest::new(limit);
+            let all_ejected = shared.read(|state, now| state.ejections.addresses(now.time));
+            for key in all_ejected.into_iter().filter(|key| filter.allows_instance(key)) {
+                ejected.offer(key, ());
+            }
 
             let mut notices = shared.notices.current();
             notices.retain(|Notice { kind, subject, .. }| {
@@ -81,8 +110,11 @@ impl Inspector {
                     first: notices.into_iter().take(limit).collect(),
                 },
                 emptied: emptied.finish(|_, app| Some(app)),
+                suspects: suspects.finish(|key, ()| details(state, &key, now)),
                 overdue: overdue.finish(|key, ()| details(state, &key, now)),
+                ejected: ejected.finish(|key, ()| details(state, &key, now)),
                 unhealthy,
+                crashed: crashed.finish(|_, event| Some(event)),
                 dead: dead.finish(|key, ()| details(state, key, now)),
             })
         })

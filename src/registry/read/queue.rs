@@ -34,7 +34,8 @@ mod tests {
 
     #[tokio::test]
     async fn reads_run_one_at_a_time_on_another_thread() {
-        let (queue, running) = (ReadQueue::default(), Arc::new(parking_lot::Mutex::new(())));
+        let queue = ReadQueue::default();
+        let running = Arc::new(parking_lot::Mutex::new(()));
         let read = |_| {
             let running = running.clone();
             queue.run(move || {

@@ -8,6 +8,7 @@ use crate::{
         apps::{App, Apps, Drained},
         catalog::Heard,
         clock::Now,
+        ejections::Ejected,
         sessions::Attached,
         shared::SharedState,
         state::State,
@@ -97,6 +98,8 @@ pub enum InstanceState {
     Draining,
     Stopping,
     Unhealthy,
+    /// It promised pulses, and is not heard from.
+    Suspect,
     /// On a manual list.
     Manual,
     /// Known only by an operator's overrides.
@@ -119,18 +122,15 @@ pub struct Details {
     pub state: InstanceState,
     pub listed: bool,
     pub overdue: bool,
+    pub ejected: Option<Ejected>,
     /// Zero until [`Inspector::with_shares`](super::Inspector::with_shares) has worked it out.
     pub share: f64,
-    /// It is registered, and has been heard from since the server started.
-    pub heard: bool,
-    /// Its endpoint is on its app's manual list.
-    pub pinned: bool,
     /// Its endpoint has a drain of its own.
     pub drained_alone: bool,
     pub drained_host: Option<Host>,
     /// Of its drain, or else of its host's, or else of its app's manual list.
     pub remark: Remark,
-    /// As its list has them, or would.
+    /// Its weight and labels as schedulers get them, or would if it were listed.
     pub attributes: Attributes,
     pub overrides: Option<Overrides>,
     /// With the time that it has left. None for an address that is not registered.
@@ -139,16 +139,18 @@ pub struct Details {
 
 /// None if the address is not known any more.
 pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Details> {
-    let (app, slot) = (state.catalog.app_of(key)?, state.catalog.instance(key));
+    let app = state.catalog.app_of(key)?;
+    let slot = state.catalog.instance(key);
     let pinned = app.pin().is_some() && app.in_any_spelling(key, App::is_pinned);
     let heard = slot.is_some_and(|slot| slot.value.heard == Heard::Lately);
     let overdue = slot.is_some_and(|slot| state.is_overdue(key, slot, now.time));
     let condition = match slot {
-        // The row of the instance stands for a manual list's other spelling of it.
+        // A manual list may spell a registered address differently. That gets no row of its own.
         None if app.in_any_spelling(key, App::has_member) => return None,
         _ if app.drained().contains_key(key) => InstanceState::Draining,
         Some(slot) if slot.value.record.status == Status::Stopping => InstanceState::Stopping,
         Some(slot) if slot.value.record.status == Status::Unhealthy => InstanceState::Unhealthy,
+        Some(slot) if slot.value.record.hearing.is_suspect() => InstanceState::Suspect,
         _ if pinned => InstanceState::Manual,
         None if app.has_own_overrides(key) => InstanceState::Absent,
         None => return None,
@@ -165,17 +167,16 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         };
         (Record { last_heartbeat: state.last_heard(key, now), ..record.clone() }, left)
     });
-    let (host, own) = (
-        state.catalog.drained_host(key),
-        app.drained().get(key).and_then(|Drained { own, as_spelled_otherwise, .. }| {
-            own.as_ref().or(as_spelled_otherwise.as_ref())
-        }),
-    );
+    let host = state.catalog.drained_host(key);
+    let own = app.drained().get(key).and_then(|Drained { own, as_spelled_otherwise, .. }| {
+        own.as_ref().or(as_spelled_otherwise.as_ref())
+    });
     let remark = own
         .or(host.as_ref().map(|(_, slot)| &slot.value.drain.remark))
         .or(app.pin().map(|pin| &pin.remark));
-    let (remark, drained_alone, drained_host) =
-        (remark.cloned().unwrap_or_default(), own.is_some(), host.map(|(host, _)| host));
+    let remark = remark.cloned().unwrap_or_default();
+    let drained_alone = own.is_some();
+    let drained_host = host.map(|(host, _)| host);
     Some(Details {
         key: key.clone(),
         state: condition,
@@ -184,9 +185,8 @@ pub(super) fn details(state: &State, key: &InstanceKey, now: Now) -> Option<Deta
         drained_host,
         listed: app.lists_endpoint(key),
         overdue,
+        ejected: state.ejections.count(key, now.time),
         share: 0.0,
-        heard,
-        pinned,
         attributes: app.attributes(key, slot.map(|slot| slot.value.record.spec()).as_ref()),
         overrides: app.overrides_at(key).cloned(),
         record,

@@ -1,35 +1,32 @@
 //! Makes a watcher's messages: first the initial state, page by page, and then the changes.
 
 use std::{
-    future::poll_fn,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use futures_util::{FutureExt, Stream, future::BoxFuture, stream};
 
-use tokio::time::{Instant, sleep_until, timeout};
-
-use super::lists::{List, Lists};
+use super::{
+    ejector::Ejector,
+    lists::{List, Lists},
+    place::{Place, Reporter, advance},
+    unheard,
+};
 use crate::{
-    model::{AppKey, Depth, Endpoint, InstanceKey, Labels, Scope},
+    model::{AppKey, Depth, Endpoint, InstanceKey, Labels},
     notices::{Kind, Notice},
     registry::{
         apps::App,
-        clock::Time,
+        backend::Backend,
         error::Error,
         shared::SharedState,
         state::AsOf,
         watchers::{
-            Changes, Contact, Difference, Edits, MESSAGE_BYTES, Profile, Progress, Told, WatcherId,
-            WholeList, held_as,
+            Changes, Difference, Edits, MESSAGE_BYTES, Profile, Told, WatcherId, WholeList,
         },
     },
 };
-
-/// How often a watcher whose stream has gone is checked for having a newer one.
-const LOOK_FOR_NEWER_EVERY: Duration = Duration::from_secs(1);
 
 /// One message for a watcher. All of it is exact as of `revision`.
 #[derive(Default, PartialEq)]
@@ -53,12 +50,14 @@ pub struct Delta {
 }
 
 impl Delta {
-    /// Only the first and the last state of each address count.
+    /// Merges edits into one delta. Only the first and the last state of each address count.
     fn net(app: AppKey, mut edits: Edits, depth: Depth) -> Self {
         edits.sort_by(|a, b| a.0.cmp(&b.0));
         let mut delta = Self { app, added: Vec::new(), removed: Vec::new(), details: Vec::new() };
         for run in edits.chunk_by(|a, b| a.0 == b.0) {
-            let (key, before, after) = (&run[0].0, &run[0].1.before, &run[run.len() - 1].1.after);
+            let key = &run[0].0;
+            let before = &run[0].1.before;
+            let after = &run[run.len() - 1].1.after;
             match (before, after) {
                 (None, Some(_)) => delta.added.push(key.clone()),
                 (Some(_), None) => delta.removed.push(key.clone()),
@@ -71,64 +70,6 @@ impl Delta {
             }
         }
         delta
-    }
-}
-
-/// A watcher's place in the registry, which it gives up when the last copy of this is dropped.
-struct Place {
-    shared: Arc<SharedState>,
-    id: WatcherId,
-    lists: Lists,
-    scope: Arc<Scope>,
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.shared.write(|state, _| state.watchers.remove(self.id));
-    }
-}
-
-fn advance(shared: &SharedState, id: WatcherId, step: impl FnOnce(&mut Progress, Time)) {
-    shared.write(|state, now| state.watchers.advance(id, |progress| step(progress, now.time)));
-}
-
-/// Tells the registry what becomes of a watcher's messages. The watcher counts while this lives.
-#[derive(Clone)]
-pub struct Reporter(Arc<Place>);
-
-impl Reporter {
-    /// The watcher has applied so many messages, and is still using the `held` addresses.
-    pub fn report(&self, applied: u64, held: &[InstanceKey]) {
-        let held = held.iter().map(held_as).collect();
-        self.0.shared.write(|state, _| state.watchers.report(self.0.id, applied, held));
-    }
-
-    /// The watcher says what is keeping it from applying its lists. That is blank once nothing is.
-    pub fn set_problem(&self, problem: &str) {
-        let problem = (!problem.is_empty()).then(|| problem.into());
-        advance(&self.0.shared, self.0.id, |progress, _| progress.problem = problem);
-    }
-
-    pub fn pulse_sent(&self) {
-        advance(&self.0.shared, self.0.id, |progress, _| progress.skip_message());
-    }
-
-    /// The stream has gone, closed `by_watcher` or not. If the watcher is to count for a while longer,
-    /// it does so until the returned future ends.
-    pub fn closed(self, by_watcher: bool) -> Option<impl Future<Output = ()>> {
-        let span = self.0.shared.write(|state, now| {
-            let closed = by_watcher && !state.explains_closes(now);
-            let contact = if closed { Contact::Closed } else { Contact::Lost };
-            state.watchers.disconnect(self.0.id, contact, state.settings.dead_timeout)
-        });
-        let (until, place) = (Instant::now() + span, self.0);
-        (!span.is_zero()).then_some(async move {
-            let has_newer =
-                || place.shared.read(|state, _| state.watchers.has_newer_stream(place.id));
-            while Instant::now() < until && !has_newer() {
-                sleep_until(until.min(Instant::now() + LOOK_FOR_NEWER_EVERY)).await;
-            }
-        })
     }
 }
 
@@ -146,31 +87,36 @@ pub struct Watch {
     id: WatcherId,
     depth: Depth,
     making: Option<Making>,
-    /// As the last message had them.
+    /// The flags of the last message.
     synced: bool,
     stale: bool,
 }
 
 impl Watch {
-    pub fn new(shared: Arc<SharedState>, lists: Lists, profile: Profile) -> Self {
-        let (scope, depth) = (profile.scope.clone(), profile.scope.depth);
-        let (id, until, now) = shared.write(|state, now| {
-            let until = state.holds_back_until(profile.last_seen.as_ref());
-            (state.watchers.add(profile, state.settings.settle, until, now.time), until, now.time)
-        });
-        let place = Arc::new(Place { shared: shared.clone(), id, lists, scope });
-        let making = Some(if now < until {
-            let cause = "they are sent none until executors have had half a timeout to come back";
-            shared.notices.raise(Notice::of_server(Kind::HoldingBack, cause), now.until(until));
-            held_back(place.clone(), until)
+    pub fn new(
+        shared: Arc<SharedState>,
+        backend: Arc<dyn Backend>,
+        lists: Lists,
+        profile: Profile,
+        is_held_back: bool,
+    ) -> Self {
+        let depth = profile.scope.depth;
+        let place = Arc::new(Place::take(shared.clone(), backend, lists, profile, is_held_back));
+        let making = Some(if is_held_back {
+            held_back(place.clone())
         } else {
             initial(place.clone(), None)
         });
-        Self { place, shared, id, depth, making, synced: false, stale: false }
+        Self { id: place.id, place, shared, depth, making, synced: false, stale: false }
     }
 
     pub fn reporter(&self) -> Reporter {
         Reporter(self.place.clone())
+    }
+
+    /// The watcher counts as a scheduler for as long as the result lives.
+    pub fn ejector(&self) -> Ejector {
+        Ejector::new(self.shared.clone(), self.place.scope.clone())
     }
 
     /// Ready when there are changes to read, or when the last message was wrong about being stale.
@@ -211,7 +157,8 @@ impl Watch {
             let update = ready!(self.poll_update(cx))?;
             let is_empty = update.lists.is_empty() && update.deltas.is_empty();
             if !(self.synced && is_empty && update.stale == self.stale) {
-                (self.synced, self.stale) = (update.synced, update.stale);
+                self.synced = update.synced;
+                self.stale = update.stale;
                 return Poll::Ready(Ok(update));
             }
             advance(&self.shared, self.id, |progress, now| progress.close_items(now));
@@ -227,14 +174,20 @@ impl Watch {
 
     /// The messages in another form. Each counts as sent only when `convert` has finished with it,
     /// so that a slow conversion does not use up the watcher's time to settle.
-    pub fn converted<T, F: Future<Output = T>>(
-        self,
-        convert: impl FnMut(Update) -> F,
-    ) -> impl Stream<Item = Result<T, Error>> {
-        stream::try_unfold((self, convert), |(mut watch, mut convert)| async move {
-            let message = convert(poll_fn(|cx| watch.poll_message(cx)).await?).await;
-            watch.count_as_sent();
-            Ok(Some((message, (watch, convert))))
+    pub fn converted<T, F: Future<Output = T> + Unpin>(
+        mut self,
+        mut convert: impl FnMut(Update) -> F,
+    ) -> impl Stream<Item = Result<T, Error>> + Unpin {
+        let mut converting = None;
+        stream::poll_fn(move |cx| {
+            let conversion = match &mut converting {
+                Some(conversion) => conversion,
+                None => converting.insert(convert(ready!(self.poll_message(cx))?)),
+            };
+            let message = ready!(conversion.poll_unpin(cx));
+            converting = None;
+            self.count_as_sent();
+            Poll::Ready(Some(Ok(message)))
         })
     }
 }
@@ -250,18 +203,19 @@ impl Stream for Watch {
     }
 }
 
-/// A stale message with no lists, and the initial state only once the time has come. A server that
-/// goes stale meanwhile will not see the executors come back, so it sends the watcher elsewhere.
-fn held_back(place: Arc<Place>, until: Time) -> Making {
+/// A stale message with no lists, and the initial state only once that is right. A server that goes
+/// stale meanwhile will not see the executors come back, so it sends the watcher elsewhere.
+fn held_back(place: Arc<Place>) -> Making {
+    let cause = "they are sent none until executors have had half a timeout to come back";
+    let notice = Notice::of_server(Kind::HoldingBack, cause);
+    place.shared.notices.raise(notice, unheard::time_left(&place.shared));
     let later = Making(Box::pin(async move {
         let mut staleness = place.shared.staleness.subscribe();
-        while let Some(left) =
-            place.shared.read(|_, now| (now.time < until).then(|| now.time.until(until)))
-        {
-            if timeout(left, staleness.wait_for(|stale| *stale)).await.is_ok() {
-                return Err(Error::Stale);
-            }
+        tokio::select! {
+            () = unheard::until_right(&place.shared, &place.scope) => {}
+            _ = staleness.wait_for(|stale| *stale) => return Err(Error::Stale),
         }
+        place.shared.write(|state, _| state.watchers.end_holding_back(place.id));
         initial(place, None).0.await
     }));
     Making(Box::pin(async { Ok((Update { stale: true, ..Update::default() }, Some(later))) }))
@@ -329,8 +283,8 @@ async fn copy_of<'a>(
 fn with_lists(place: Arc<Place>, mut update: Update, changed: Vec<(AppKey, WholeList)>) -> Making {
     Making(Box::pin(async move {
         for (key, WholeList { app, copy, edits }) in changed {
-            let (list, depth) =
-                (place.lists.get(&key, &app, &place.scope).await, place.scope.depth);
+            let list = place.lists.get(&key, &app, &place.scope).await;
+            let depth = place.scope.depth;
             let Some(copy) = copy else {
                 update.lists.push(list);
                 continue;

@@ -10,6 +10,7 @@ use std::{
 
 use smallvec::SmallVec;
 
+use super::removal::Hosts;
 use crate::model::{Attributes, Depth, InstanceKey, Labels, Scope};
 
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
@@ -33,7 +34,23 @@ pub struct Edit {
     pub after: Option<Attributes>,
 }
 
-/// Mostly one, which then takes no allocation.
+/// What is worked out once about an edit, however many watchers are told of it.
+#[derive(Clone, Copy)]
+pub struct Traces {
+    pub fingerprint: u64,
+    /// The host that the edit may take off a list. A change of labels can do that for a watcher with a
+    /// selector, so only an addition has none.
+    pub hosts: Hosts,
+}
+
+impl Traces {
+    pub fn of(key: &InstanceKey, edit: &Edit) -> Self {
+        let hosts = if edit.before.is_some() { Hosts::of(key) } else { Hosts::default() };
+        Self { fingerprint: fingerprint(key), hosts }
+    }
+}
+
+/// A watcher's pending edits. There is usually one, which needs no allocation.
 pub type Edits = SmallVec<[(InstanceKey, Edit); 1]>;
 
 /// What some edits have done to the fingerprint of a list, under each of a scope's two selectors.
@@ -75,8 +92,8 @@ impl Edit {
             .fold(0, |all, own| all ^ with_attributes(fingerprint, own))
     }
 
-    /// What a watcher of `scope` is to keep of it. One that prefers keeps the labels too, since it is
-    /// not known yet which of its selectors will be in force.
+    /// Returns the part of this edit that a watcher of `scope` needs. A watcher with a preference keeps
+    /// the labels too, since it is not yet known which of its selectors will apply.
     pub fn in_scope(&self, scope: &Scope, fingerprint: u64) -> (Self, Difference) {
         let whole = self.under(&scope.selector);
         let seen = whole.at(scope.depth);

@@ -1,6 +1,7 @@
 //! Who watches what, what each has yet to be told, and what each has confirmed.
 
 mod edit;
+mod notes;
 mod progress;
 mod removal;
 mod staging;
@@ -17,16 +18,17 @@ use quick_cache::unsync::Cache;
 use slab::Slab;
 use tokio::sync::watch;
 
-pub use self::{
-    edit::{Difference, Edit, Edits, fingerprint, with_attributes},
-    progress::Progress,
-    removal::{Removal, held_as},
-    watcher::{Changes, Contact, Form, MESSAGE_BYTES, Profile, Told, WholeList, overhead},
-};
 use self::{
+    edit::Traces,
     progress::Done,
     staging::{Change, Staging},
     watcher::Watcher,
+};
+pub use self::{
+    edit::{Difference, Edit, Edits, fingerprint, with_attributes},
+    progress::Progress,
+    removal::{Held, Removal},
+    watcher::{Changes, Contact, Form, MESSAGE_BYTES, Profile, Told, WholeList, overhead},
 };
 use super::{
     apps::{App, Snapshot},
@@ -43,18 +45,19 @@ pub const VISITS_PER_HOLD: usize = 20_000;
 /// Finding a watcher's staged changes, and waking it, costs about this many visits.
 const VISITS_PER_TURN: usize = 10;
 
-/// Watchers whose newest stream is remembered. The earlier streams of one that is not count again.
+/// How many watchers' newest streams are remembered. If a watcher is forgotten, its earlier streams
+/// count in waits again.
 const SUCCESSIONS: usize = 200_000;
 
-/// Arrivals that nobody has taken yet. One that is dropped only makes some waits longer.
+/// The most arrivals that can wait to be shared. Dropping one only makes some waits longer.
 const ARRIVALS: usize = 100_000;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct WatcherId(usize);
 
 /// Where a search among the watchers ended, by their numbers.
 pub enum Found {
-    /// With the time at which it will be done, if the search was for that and the time is known.
+    /// A watcher's number, and the time at which it will be done, if that was asked for and is known.
     Watcher(usize, Time),
     NobodyBefore(usize),
     Nobody,
@@ -67,12 +70,11 @@ pub struct Watchers {
     by_subject: HashMap<String, BTreeSet<usize>>,
     /// The number of the newest stream of each watcher that has a number for itself.
     newest_streams: Option<Cache<u64, u64>>,
-    /// The watchers that have come here from an earlier stream and are done with it, as `succession`.
+    /// The watchers that have moved here and finished with their earlier stream, each as its id and
+    /// stream number.
     arrivals: VecDeque<(u64, u64)>,
     /// The watchers of earlier generations have been ended.
     generation: u32,
-    /// The number of confirming watchers whose stream has been lost.
-    silent: usize,
     /// When the changes that are being published were made.
     now: Time,
     visits: usize,
@@ -119,7 +121,7 @@ impl Watchers {
         &mut self,
         profile: Profile,
         settle: Duration,
-        held_back_until: Time,
+        held_back: bool,
         now: Time,
     ) -> WatcherId {
         if let Some((watcher, stream)) = profile.succession {
@@ -128,14 +130,13 @@ impl Watchers {
         let ids = self.by_subject.entry(subject(&profile.scope).to_owned()).or_default();
         let done = if profile.confirms { Done::WhenConfirmed } else { Done::After(settle) };
         let progress = Progress::new(done, now);
-        let id = self.all.insert(Watcher::new(profile, progress, held_back_until, self.generation));
+        let id = self.all.insert(Watcher::new(profile, progress, held_back, self.generation));
         ids.insert(id);
         WatcherId(id)
     }
 
     pub fn remove(&mut self, WatcherId(id): WatcherId) {
         let watcher = self.all.remove(id);
-        self.silent -= usize::from(watcher.is_silent());
         let subject = subject(&watcher.profile().scope);
         if self.by_subject.get_mut(subject).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             self.by_subject.remove(subject);
@@ -148,7 +149,6 @@ impl Watchers {
     pub fn disconnect(&mut self, id: WatcherId, contact: Contact, timeout: Duration) -> Duration {
         let watcher = &mut self.all[id.0];
         watcher.disconnect(contact);
-        self.silent += usize::from(watcher.is_silent());
         match (watcher.profile().confirms, contact) {
             (true, Contact::Lost) => timeout,
             (true, _) | (false, Contact::Lost) => BACK_WITHIN,
@@ -156,13 +156,26 @@ impl Watchers {
         }
     }
 
-    /// If this server stops now: how long waits elsewhere must allow for its watchers.
-    pub fn accounted_for_within(&self, timeout: Duration) -> Duration {
-        match (self.silent, self.len()) {
-            (1.., _) => timeout,
-            (_, 1..) => BACK_WITHIN,
-            _ => Duration::ZERO,
-        }
+    /// If this server stops now: how long waits elsewhere must allow for its watchers that are not stored.
+    pub fn accounted_for_within(&self) -> Duration {
+        if self.all.is_empty() { Duration::ZERO } else { BACK_WITHIN }
+    }
+
+    pub fn profile(&self, id: WatcherId) -> &Profile {
+        self.all[id.0].profile()
+    }
+
+    /// See [`Progress::has_fallen_silent`].
+    pub fn has_fallen_silent(&self, id: WatcherId) -> bool {
+        self.all[id.0].progress.has_fallen_silent()
+    }
+
+    pub fn is_lost(&self, id: WatcherId) -> bool {
+        self.all[id.0].is_silent()
+    }
+
+    pub fn end_holding_back(&mut self, id: WatcherId) {
+        self.all[id.0].held_back = false;
     }
 
     pub fn has_newer_stream(&self, id: WatcherId) -> bool {
@@ -170,7 +183,7 @@ impl Watchers {
     }
 
     /// Takes a report of how many messages a watcher has applied, and of the addresses that it holds.
-    pub fn report(&mut self, id: WatcherId, applied: u64, held: Vec<u64>) {
+    pub fn report(&mut self, id: WatcherId, applied: u64, held: Vec<Held>) {
         self.tell_waits();
         let watcher = &mut self.all[id.0];
         let had_arrived = watcher.progress.has_arrived();
@@ -238,7 +251,8 @@ impl Watchers {
 
     /// Visits the watchers of an app, except those that have yet to be told of staged changes.
     fn for_each_of(&mut self, app: &AppKey, mut visit: impl FnMut(&mut Watcher, Time)) {
-        let (subjects, end) = ([app.as_str(), app.group()], first_untold(&self.staging));
+        let subjects = [app.as_str(), app.group()];
+        let end = first_untold(&self.staging);
         let sets = subjects.iter().filter_map(|subject| self.by_subject.get(*subject));
         for &id in sets.flat_map(|ids| ids.range(..end)) {
             self.visits += 1;
@@ -251,12 +265,11 @@ impl Watchers {
         if self.all.is_empty() && self.staging.is_none() {
             return;
         }
-        let (app, fingerprint) = (key.app(), fingerprint(key));
-        self.for_each_of(&app, |watcher, now| {
-            watcher.note_edit(&app, (key, fingerprint), &edit, now)
-        });
+        let app = key.app();
+        let traces = Traces::of(key, &edit);
+        self.for_each_of(&app, |watcher, now| watcher.note_edit(&app, (key, traces), &edit, now));
         if let Some(staging) = &mut self.staging {
-            staging.add(&app, Change::Endpoint(key.clone(), edit));
+            staging.add(&app, Change::Endpoint(key.clone(), traces, edit));
         }
     }
 
@@ -280,7 +293,7 @@ impl Watchers {
         self.wake_all();
     }
 
-    /// They are woken by [`Self::wake_some`].
+    /// Marks every watcher to be woken. [`Self::wake_some`] does the waking.
     pub fn wake_all(&mut self) {
         self.unwoken = self.all.capacity();
     }
@@ -301,7 +314,8 @@ impl Watchers {
 
     /// Tells some watchers of the staged changes. False if none are staged.
     pub fn tell_some(&mut self) -> bool {
-        let (Some(staging), mut visits) = (&mut self.staging, 0) else { return false };
+        let Some(staging) = &mut self.staging else { return false };
+        let mut visits = 0;
         while staging.has_news() && staging.next() < self.all.capacity() {
             if visits >= VISITS_PER_HOLD {
                 return true;
@@ -323,25 +337,28 @@ impl Watchers {
         watcher.profile().succession.is_some_and(|(number, stream)| newest(number) > Some(stream))
     }
 
-    /// Looks at up to `count` watchers.
+    /// Looks at as many watchers as one hold of the lock allows, by the `cost` of each.
     fn search(
         &self,
-        (start, count): (usize, usize),
+        start: usize,
+        cost: impl Fn(&Watcher) -> usize,
         mut wanted: impl FnMut(usize, &Watcher) -> Option<Time>,
     ) -> Found {
-        let end = start.saturating_add(count).min(self.all.capacity());
-        let found = (start..end).find_map(|number| {
-            let watcher = self.all.get(number).filter(|watcher| !self.is_superseded(watcher))?;
-            Some(Found::Watcher(number, wanted(number, watcher)?))
-        });
-        found.unwrap_or(if end < self.all.capacity() {
-            Found::NobodyBefore(end)
-        } else {
-            Found::Nobody
-        })
+        let mut spent = 0;
+        for number in start..self.all.capacity() {
+            if spent >= SEARCH {
+                return Found::NobodyBefore(number);
+            }
+            let watcher = self.all.get(number).filter(|watcher| !self.is_superseded(watcher));
+            spent += watcher.map_or(1, &cost);
+            if let Some(time) = watcher.and_then(|watcher| wanted(number, watcher)) {
+                return Found::Watcher(number, time);
+            }
+        }
+        Found::Nobody
     }
 
-    /// Looks from `start` on for a watcher of the removal's apps that is not done with it. Those that
+    /// Looks from `start` on for a watcher that is not done with a removal. Those that
     /// are done are added to the `tally`.
     pub fn first_not_done(
         &self,
@@ -350,33 +367,54 @@ impl Watchers {
         tally: &mut Tally,
         now: Time,
     ) -> Found {
-        self.search((start, SEARCH.div_ceil(removal.apps.len().max(1))), |number, watcher| {
-            removal.concerns(&watcher.profile().scope).then_some(())?;
-            // One that has been ended, or not yet told of staged changes, may have lists of any age.
-            let is_told =
-                number < first_untold(&self.staging) && watcher.check(self.generation).is_ok();
-            let done_at = if is_told { watcher.done_with(removal) } else { Time::NEVER };
-            if done_at <= now {
-                let profile = watcher.profile();
-                let kind = if profile.confirms { &mut tally.confirmed } else { &mut tally.assumed };
-                kind.add(1, std::iter::once_with(|| profile.label()));
-            }
-            (done_at > now).then_some(done_at)
-        })
+        self.search(
+            start,
+            |watcher| watcher.cost_of_asking(removal),
+            |number, watcher| {
+                removal.concerns(&watcher.profile().scope).then_some(())?;
+                // One that has been ended, or not yet told of staged changes, may have lists of any age.
+                let is_told =
+                    number < first_untold(&self.staging) && watcher.check(self.generation).is_ok();
+                let done_at = if is_told { watcher.done_with(removal) } else { Time::NEVER };
+                if done_at <= now {
+                    let profile = watcher.profile();
+                    let kind =
+                        if profile.confirms { &mut tally.confirmed } else { &mut tally.assumed };
+                    kind.add(1, std::iter::once_with(|| profile.label()));
+                    tally.not_seen.extend(watcher.progress.not_seen.map(Into::into));
+                }
+                (done_at > now).then_some(done_at)
+            },
+        )
     }
 
     /// Looks from `start` on for a watcher of `scope`'s app or of anything in its group, or for any.
     pub fn first_of(&self, scope: Option<&Scope>, start: usize) -> Found {
-        self.search((start, SEARCH), |_, watcher| {
-            let own = &watcher.profile().scope;
-            let overlaps = |scope: &Scope| {
-                scope.app.as_ref().map_or(own.group == scope.group, |app| own.covers(app))
-            };
-            scope.is_none_or(overlaps).then_some(Time::NEVER)
-        })
+        self.search(
+            start,
+            |_| 1,
+            |_, watcher| {
+                let own = &watcher.profile().scope;
+                let overlaps = |scope: &Scope| {
+                    scope.app.as_ref().map_or(own.group == scope.group, |app| own.covers(app))
+                };
+                scope.is_none_or(overlaps).then_some(Time::NEVER)
+            },
+        )
     }
 
     pub fn describe(&self, number: usize, now: Time) -> Option<WatcherInfo> {
         Some(self.all.get(number)?.describe(now))
+    }
+
+    /// Describes a watcher that is not done with a removal. If it has given a reason, that is its
+    /// problem.
+    pub fn describe_for(&self, removal: &Removal, number: usize, now: Time) -> Option<WatcherInfo> {
+        let mut info = self.describe(number, now)?;
+        let reasons = self.all[number].progress.reasons_for(removal);
+        if !reasons.is_empty() {
+            info.problem = reasons.join("; ");
+        }
+        Some(info)
     }
 }

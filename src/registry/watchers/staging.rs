@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use super::{
-    edit::{Edit, fingerprint},
+    edit::{Edit, Traces},
     watcher::Watcher,
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub enum Change {
-    Endpoint(InstanceKey, Edit),
+    Endpoint(InstanceKey, Traces, Edit),
     /// A manual list was set, changed or lifted on the app that was this.
     Replacement(Arc<App>),
 }
@@ -64,8 +64,8 @@ impl Staging {
         let mut told = 0;
         for (app, change) in changes.by_ref().take(limits::CHANGES_AT_ONCE) {
             match change {
-                Change::Endpoint(key, edit) => {
-                    watcher.note_edit(app, (key, fingerprint(key)), edit, self.began)
+                Change::Endpoint(key, traces, edit) => {
+                    watcher.note_edit(app, (key, *traces), edit, self.began)
                 }
                 Change::Replacement(before) => watcher.note_replacement(app, before, self.began),
             }

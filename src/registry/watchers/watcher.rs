@@ -9,16 +9,16 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use indexmap::IndexMap;
 use smallvec::SmallVec;
 
 use super::{
-    edit::{Difference, Edit, Edits},
+    edit::{Difference, Edit, Edits, Traces},
+    notes::Notes,
     progress::Progress,
-    removal::Removal,
+    removal::{Hosts, Removal},
 };
 use crate::{
-    model::{AppKey, Depth, InstanceKey, LastSeen, Scope, WatcherInfo, limits},
+    model::{AppKey, Depth, InstanceKey, LastSeen, Scope, WatcherInfo, WatcherRecord, limits},
     registry::{
         apps::{App, Apps},
         clock::Time,
@@ -51,7 +51,7 @@ pub struct Profile {
     pub name: String,
     pub origin: Option<IpAddr>,
     pub confirms: bool,
-    /// Its own number for itself, and for this stream among its others.
+    /// The watcher's own id, and the number of this stream. Only a watcher that gives these is stored.
     pub succession: Option<(u64, u64)>,
     pub last_seen: Option<LastSeen>,
 }
@@ -69,6 +69,22 @@ impl Profile {
         }
     }
 
+    /// Its number, and what is to be stored under that. None for one that is not stored.
+    pub fn record(&self) -> Option<(u64, WatcherRecord)> {
+        let (id, stream) = self.succession?;
+        let record = WatcherRecord {
+            name: self.name.clone(),
+            origin: self.origin,
+            group: self.scope.group.clone(),
+            app: self.scope.app.clone(),
+            narrowed: !self.scope.filter.allows_whole_groups(),
+            server: 0,
+            stream,
+            given_up_at: None,
+        };
+        Some((id, record))
+    }
+
     /// Its name, or else its origin.
     pub fn label(&self) -> String {
         let origin = self.origin.filter(|_| self.name.is_empty());
@@ -80,9 +96,9 @@ impl Profile {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contact {
     Open,
-    /// By the watcher's own process.
+    /// The watcher's own process has closed it.
     Closed,
-    /// In any other way, so the watcher may still be running.
+    /// It has ended in some other way, so the watcher may still be running.
     Lost,
 }
 
@@ -90,6 +106,7 @@ pub enum Contact {
 struct Unread {
     difference: Difference,
     detail: Detail,
+    hosts: Hosts,
     /// When the first of the changes was made.
     since: Time,
 }
@@ -115,7 +132,8 @@ pub struct WholeList {
     /// Set when the watcher's copy may equal the new list. The copy's fingerprint is that of this
     /// app's list, XORed with the difference.
     pub copy: Option<(Arc<App>, Difference)>,
-    /// For a delta watcher that prefers. They do in place of the list, unless it falls back or returns.
+    /// For a delta watcher with a preference. The edits are sent in place of the list, unless the
+    /// watcher switches between its two selectors.
     pub edits: Option<Edits>,
 }
 
@@ -128,18 +146,18 @@ pub enum Told {
 
 pub struct Watcher {
     profile: Box<Profile>,
-    /// From the profile, which a change then need not reach.
+    /// Copied from the profile, so that publishing a change need not follow that pointer.
     form: Form,
     depth: Depth,
     /// Neither labels nor its token narrow what it gets of its app or group.
     gets_all: bool,
     pub(super) progress: Progress,
     contact: Contact,
-    /// It is sent no lists before this time.
-    held_back_until: Time,
+    /// It is sent no lists yet, since its own may be better.
+    pub(super) held_back: bool,
     told: Told,
     /// In the order in which they changed, so that busy apps cannot starve the others.
-    unread: IndexMap<AppKey, Unread>,
+    unread: Notes<Unread>,
     /// The number of edits in `unread`.
     edits: usize,
     generation: u32,
@@ -149,15 +167,10 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(
-        profile: Profile,
-        progress: Progress,
-        held_back_until: Time,
-        generation: u32,
-    ) -> Self {
-        let (unread, edits, fell_behind, waker) = Default::default();
-        let (&Scope { ref app, ref selector, ref preferred, ref filter, depth, .. }, form) =
-            (&*profile.scope, profile.form);
+    pub fn new(profile: Profile, progress: Progress, held_back: bool, generation: u32) -> Self {
+        let &Scope { ref app, ref selector, ref preferred, ref filter, depth, .. } =
+            &*profile.scope;
+        let form = profile.form;
         let gets_all = selector.is_empty()
             && preferred.is_none()
             && (app.is_some() || filter.allows_whole_groups());
@@ -168,13 +181,13 @@ impl Watcher {
             gets_all,
             progress,
             contact: Contact::Open,
-            held_back_until,
+            held_back,
             told: Told::Nothing,
-            unread,
-            edits,
+            unread: Notes::default(),
+            edits: 0,
             generation,
-            fell_behind,
-            waker,
+            fell_behind: false,
+            waker: None,
         }
     }
 
@@ -199,10 +212,19 @@ impl Watcher {
         self.profile.confirms && self.contact == Contact::Lost
     }
 
+    /// About how much work [`Self::done_with`] is, where 1 is the least.
+    pub fn cost_of_asking(&self, removal: &Removal) -> usize {
+        1 + if removal.app().is_none() { self.unread.len() / 16 } else { 0 }
+    }
+
     /// When it is done with a removal, as far as is known now.
     pub fn done_with(&self, removal: &Removal) -> Time {
-        let mut unread = removal.apps.iter().filter_map(|app| self.unread.get(app));
-        let unsent = unread.any(|unread| Some(unread.since) <= removal.since);
+        let matters =
+            |(app, unread): (_, &Unread)| removal.may_be_in(Some(app), unread.hosts, unread.since);
+        let unsent = match removal.app() {
+            Some(app) => self.unread.get(app).is_some_and(|unread| matters((app, unread))),
+            None => self.unread.iter().any(matters),
+        };
         if unsent { Time::NEVER } else { self.progress.done_with(removal) }
     }
 
@@ -211,7 +233,7 @@ impl Watcher {
         let oldest = self
             .progress
             .open(now)
-            .chain(self.unread.values().next().map(|unread| unread.since))
+            .chain(self.unread.iter().next().map(|(_, unread)| unread.since))
             .min();
         WatcherInfo {
             name: name.clone(),
@@ -225,7 +247,7 @@ impl Watcher {
             confirms: self.progress.confirms(),
             disconnected: self.contact != Contact::Open,
             silent: self.is_silent(),
-            held_back: now < self.held_back_until,
+            held_back: self.held_back,
             behind: self.unread.len() + self.progress.open(now).count(),
             behind_for: oldest.unwrap_or(now).until(now),
             holding: self.progress.holding(),
@@ -236,8 +258,8 @@ impl Watcher {
     /// Says how far the initial state has come. Notes about apps past that are dropped.
     pub fn set_told(&mut self, told: Told) {
         if let Told::UpTo(last) = &told {
-            self.unread.retain(|app, _| app <= last);
-            self.edits = self.unread.values().map(Unread::edits).sum();
+            self.unread.retain(|app| app <= last);
+            self.edits = self.unread.iter().map(|(_, unread)| unread.edits()).sum();
         }
         self.told = told;
     }
@@ -252,11 +274,11 @@ impl Watcher {
         Poll::Ready(changes)
     }
 
-    /// Notes as much of an edit as this watcher can see. `fingerprint` is that of the key.
+    /// Notes as much of an edit as this watcher can see.
     pub fn note_edit(
         &mut self,
         app: &AppKey,
-        (key, fingerprint): (&InstanceKey, u64),
+        (key, Traces { fingerprint, hosts }): (&InstanceKey, Traces),
         edit: &Edit,
         now: Time,
     ) {
@@ -272,6 +294,7 @@ impl Watcher {
             return;
         }
         self.note(app, now, |unread| {
+            unread.hosts = unread.hosts.and(hosts);
             match &mut unread.detail {
                 Detail::Replaced(_) => return,
                 Detail::Edits(edits) => edits.push((key.clone(), seen)),
@@ -283,6 +306,7 @@ impl Watcher {
 
     pub fn note_replacement(&mut self, app: &AppKey, before: &Arc<App>, now: Time) {
         self.note(app, now, |unread| {
+            unread.hosts = Hosts::ANY;
             if !matches!(unread.detail, Detail::Replaced(_)) {
                 unread.detail = Detail::Replaced(before.clone());
             }
@@ -296,7 +320,9 @@ impl Watcher {
     }
 
     pub fn fall_behind(&mut self) {
-        (self.fell_behind, self.told, self.unread) = (true, Told::Nothing, IndexMap::new());
+        self.fell_behind = true;
+        self.told = Told::Nothing;
+        self.unread = Notes::default();
         self.wake();
     }
 
@@ -317,16 +343,17 @@ impl Watcher {
             Form::Deltas => Detail::Edits(Edits::new()),
             Form::WholeLists => Detail::WholeList,
         };
-        let unread = self.unread.entry(app.clone()).or_insert(Unread {
+        let blank = Unread {
             difference: Difference::default(),
             detail,
+            hosts: Hosts::default(),
             since: now,
-        });
+        };
+        let unread = self.unread.get_or_insert(app, blank);
         self.edits -= unread.edits();
         change(unread);
-        if self.edits + unread.edits()
-            > if self.depth == Depth::Details { DETAILED_EDITS } else { EDITS }
-        {
+        let most_edits = if self.depth == Depth::Details { DETAILED_EDITS } else { EDITS };
+        if self.edits + unread.edits() > most_edits {
             unread.detail = Detail::WholeList;
         }
         self.edits += unread.edits();
@@ -338,16 +365,15 @@ impl Watcher {
 
     /// Takes the oldest notes, as many as make one message.
     fn take_changes(&mut self, apps: &Apps) -> Changes {
-        let (mut changes, mut bytes, mut taken) = (Changes::default(), 0, 0);
+        let mut changes = Changes::default();
+        let mut bytes = 0;
         let prefers = !self.gets_all && self.profile.scope.preferred.is_some();
-        while bytes < MESSAGE_BYTES
-            && let Some((key, unread)) = self.unread.get_index_mut(taken)
-        {
-            taken += 1;
+        self.unread.take_while(|key, unread| {
             self.edits -= unread.edits();
             let current = || apps.get(key).cloned().unwrap_or_default();
             let mut whole_list = |copy: Option<_>, edits| {
-                let (app, copy) = (current(), copy.map(|base| (base, unread.difference)));
+                let app = current();
+                let copy = copy.map(|base| (base, unread.difference));
                 // The size of a list's attributes is not known yet, so no other app may follow it.
                 bytes += if self.depth == Depth::Addresses {
                     app.candidate_bytes()
@@ -358,7 +384,7 @@ impl Watcher {
             };
             match std::mem::replace(&mut unread.detail, Detail::WholeList) {
                 Detail::Replaced(before) => whole_list(Some(before), None),
-                _ if unread.difference.is_none() => continue,
+                _ if unread.difference.is_none() => return true,
                 Detail::WholeList => whole_list(prefers.then(current), None),
                 Detail::Edits(edits) if prefers => whole_list(Some(current()), Some(edits)),
                 Detail::Edits(edits) => {
@@ -372,11 +398,9 @@ impl Watcher {
                 }
             }
             bytes += overhead(key);
-            self.progress.taken(key, unread.since);
-        }
-        self.unread.drain(..taken);
-        // A burst must not leave each watcher with a large, empty map.
-        self.unread.shrink_to(2 * self.unread.len() + 4);
+            self.progress.taken(key, unread.hosts, unread.since);
+            bytes < MESSAGE_BYTES
+        });
         changes
     }
 }

@@ -119,7 +119,8 @@ impl History {
     pub fn check(&self, seed: u64) {
         let record = self.0.lock();
         let released = record.lives.values().filter(|life| life.released.is_some()).count();
-        let (faults, waits) = (&record.faults, record.waits);
+        let faults = &record.faults;
+        let waits = record.waits;
         println!("seed {seed}: {} faults {faults:?}", faults.values().sum::<usize>());
         println!("{released} of {waits} waits were done; {} lists were read", record.answers.len());
         let broken = [
@@ -238,7 +239,8 @@ impl Record {
         }
         // A killed executor has closed its connections, so none of its heartbeats may bring it back.
         for event in self.events.iter().filter(|event| event.kind == "joined") {
-            let (time, life) = (time_of(event), self.lives.get(&event.address));
+            let time = time_of(event);
+            let life = self.lives.get(&event.address);
             if life.is_some_and(|life| {
                 life.closed && life.died.is_some_and(|died| died + SLACK < time)
             }) {

@@ -92,7 +92,8 @@ pub struct Executors<'a> {
 
 impl<'a> Executors<'a> {
     fn add(&mut self) {
-        let (address, way) = (format!("e{}", self.started), &self.ways[self.started % 2]);
+        let address = format!("e{}", self.started);
+        let way = &self.ways[self.started % 2];
         let process =
             Process::spawn(command(BINARY, &format!("register app {address} --server {way}")));
         self.living.push((address, process));
@@ -110,7 +111,8 @@ impl<'a> Executors<'a> {
 
     /// The first four live through the whole run.
     pub async fn suffer(&mut self, random: &mut Rng, calm: &CancellationToken) {
-        let (history, mut ending) = (self.history, FuturesUnordered::new());
+        let history = self.history;
+        let mut ending = FuturesUnordered::new();
         while !calm.is_cancelled() {
             let (address, process) = self.living.remove(random.usize(4..self.living.len() - 2));
             ending.push(end(
@@ -145,8 +147,8 @@ async fn end(address: String, mut process: Process, how: u8, servers: &str, hist
         }
         _ => {
             history.fault("Drain", format_args!("{address}"));
-            let (client, limit) =
-                (Client::new(servers).unwrap(), TIMEOUT + Duration::from_secs(10));
+            let client = Client::new(servers).unwrap();
+            let limit = TIMEOUT + Duration::from_secs(10);
             let reply = client.drain_and_wait(drain("app", &address), limit).await;
             history.waited(&address, reply.is_ok_and(|reply| reply.wait.unwrap().done));
         }

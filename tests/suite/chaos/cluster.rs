@@ -40,7 +40,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Self {
-        let (etcd, mut links, mut replicas) = (Etcd::start(1).await, Vec::new(), Vec::new());
+        let etcd = Etcd::start(1).await;
+        let mut links = Vec::new();
+        let mut replicas = Vec::new();
         for _ in 0..3 {
             let link = &links.push_mut(Proxy::to(&etcd.addresses[0]).await).address;
             let flags = format!("--etcd {link} --dead-timeout {TIMEOUT:?} --ping-interval 1s");
@@ -66,10 +68,13 @@ impl Cluster {
 
     /// Returns once the fault is over. One in five outlasts the timeout.
     pub async fn suffer(&mut self, fault: Fault, random: &mut Rng, history: &History) {
-        let (which, began) = (random.usize(..3), now());
+        let which = random.usize(..3);
+        let began = now();
         let longest = if random.u8(..5) == 0 { 18_000..25_000 } else { 200..8000 };
-        let (length, moment) = (between(random, longest), between(random, 0..2000));
-        let (replica, link) = (&mut self.replicas[which], &self.links[which]);
+        let length = between(random, longest);
+        let moment = between(random, 0..2000);
+        let replica = &mut self.replicas[which];
+        let link = &self.links[which];
         history.fault(format!("{fault:?}"), format_args!("{} {length:?} {moment:?}", replica.grpc));
         match fault {
             Fault::KillReplica => {

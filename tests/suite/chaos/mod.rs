@@ -39,14 +39,18 @@ async fn the_whole_promise_holds() {
     if let Ok(servers) = env::var(SCHEDULER_OF) {
         return clients::schedule(&servers).await;
     }
-    let (seed, rounds) = (setting("CHAOS_SEED", 1), setting("CHAOS_ROUNDS", 2));
-    let (mut random, history) = (Rng::with_seed(seed), History::default());
+    let seed = setting("CHAOS_SEED", 1);
+    let rounds = setting("CHAOS_ROUNDS", 2);
+    let mut random = Rng::with_seed(seed);
+    let history = History::default();
     let mut cluster = Cluster::start().await;
-    let (ways, replicas) = (cluster.ways(), cluster.apis().await);
+    let ways = cluster.ways();
+    let replicas = cluster.apis().await;
     let mut executors = Executors::start(&ways, &history).await;
     let mut schedulers = Schedulers::start(&ways, &history).await;
 
-    let (calm, over) = (CancellationToken::new(), CancellationToken::new());
+    let calm = CancellationToken::new();
+    let over = CancellationToken::new();
     let [mut for_executors, mut for_schedulers] = [random.fork(), random.fork()];
     let faults = async {
         for _ in 0..rounds {

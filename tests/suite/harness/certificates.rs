@@ -36,7 +36,8 @@ fn valid_until(year: i32) -> Certificates {
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.distinguished_name.push(DnType::CommonName, "test authority");
     let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
-    let (key, dir) = (KeyPair::generate().unwrap(), tempfile::tempdir().unwrap());
+    let key = KeyPair::generate().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
     params.not_after = rcgen::date_time_ymd(year, 1, 1);
     let cert = params.signed_by(&key, &ca).unwrap();

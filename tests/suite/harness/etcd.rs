@@ -20,10 +20,13 @@ impl Etcd {
             (0..size).map(|_| (free_address(), free_address())).unzip();
         let cluster: Vec<_> =
             peers.iter().enumerate().map(|(n, peer)| format!("m{n}=http://{peer}")).collect();
-        let (dir, cluster) = (tempfile::tempdir().unwrap(), cluster.join(","));
+        let dir = tempfile::tempdir().unwrap();
+        let cluster = cluster.join(",");
         let scheme = if extra.contains("--cert-file") { "https" } else { "http" };
         let flags = |n: usize| {
-            let (client, peer, dir) = (&addresses[n], &peers[n], dir.path().display());
+            let client = &addresses[n];
+            let peer = &peers[n];
+            let dir = dir.path().display();
             format!(
                 "--name m{n} --data-dir {dir}/m{n} --initial-cluster {cluster} {extra} \
                  --listen-client-urls {scheme}://{client} --advertise-client-urls {scheme}://{client} \

@@ -1,4 +1,4 @@
-//! Real proxies, set up as docs/deploying.md says.
+//! Real proxies, set up as docs/proxies.md says.
 
 use std::{fs, os::unix::process::CommandExt};
 
@@ -7,7 +7,7 @@ use tokio::net::TcpStream;
 
 use super::{Node, Process, Proxy, command, eventually, free_address};
 
-const PAGE: &str = include_str!("../../../docs/deploying.md");
+const PAGE: &str = include_str!("../../../docs/proxies.md");
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -37,7 +37,9 @@ impl Front {
         to_http: &str,
         edit: impl Fn(&str) -> String,
     ) -> Self {
-        let (grpc, http, backend) = (free_address(), free_address(), Proxy::to(to_grpc).await);
+        let grpc = free_address();
+        let http = free_address();
+        let backend = Proxy::to(to_grpc).await;
         let (language, nth) = match kind {
             Kind::Nginx => ("```nginx\n", 1),
             Kind::Haproxy => ("```haproxy\n", 1),

@@ -1,4 +1,4 @@
-//! What concurrent clients did and saw, checked against the guarantees in docs/api.md.
+//! What concurrent clients did and saw, checked against the guarantees in docs/guarantees.md.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},

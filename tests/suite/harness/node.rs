@@ -81,7 +81,9 @@ impl Deref for Node {
 impl Node {
     /// Not yet started.
     pub async fn new(flags: &str) -> Self {
-        let (grpc, http, dir) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+        let grpc = free_address();
+        let http = free_address();
+        let dir = tempfile::tempdir().unwrap();
         Self {
             api: Api::new(&grpc, None).await,
             grpc,

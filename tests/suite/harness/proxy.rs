@@ -17,7 +17,8 @@ impl Proxy {
 
     pub async fn at(address: &str, target: &str) -> Self {
         let listener = super::listen(address).await;
-        let (address, target) = (listener.local_addr().unwrap().to_string(), target.to_owned());
+        let address = listener.local_addr().unwrap().to_string();
+        let target = target.to_owned();
         let (forwarding, state) = watch::channel(true);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();

@@ -52,8 +52,10 @@ impl Traffic {
             let servers: Vec<_> =
                 nodes.iter().cycle().skip(n).take(nodes.len()).map(|node| &*node.grpc).collect();
             if let Some(binary) = wrapper.filter(|_| n % 2 == 0) {
-                let args =
-                    format!("register living {n} --timeout {ttl:?} --server {}", servers.join(","));
+                let args = format!(
+                    "register living host{n} --timeout {ttl:?} --server {}",
+                    servers.join(",")
+                );
                 let process = Process::spawn(command(binary, &args));
                 process.prints("registered").await;
                 living.push(Box::new(process));
@@ -61,7 +63,7 @@ impl Traffic {
             }
             let client =
                 Client::builder(&servers.join(",")).ping_interval(ttl / 12).build().unwrap();
-            let executor = Executor::new("living", n.to_string()).timeout(ttl);
+            let executor = Executor::new("living", format!("host{n}")).timeout(ttl);
             let mut registration =
                 if n % 2 == 0 { client.attach(executor) } else { client.heartbeat(executor) };
             soon("an executor to register", registration.registered()).await.unwrap();
@@ -70,7 +72,9 @@ impl Traffic {
         let dead = RegisterRequest { ttl_seconds: ttl.as_secs() as u32, ..instance("dead", "a") };
         nodes[0].register(dead).await.unwrap();
         let apis: Vec<Api> = nodes.iter().map(|node| Api::clone(node)).collect();
-        let (log, mut writers, mut readers) = (Log::default(), JoinSet::new(), JoinSet::new());
+        let log = Log::default();
+        let mut writers = JoinSet::new();
+        let mut readers = JoinSet::new();
         for seed in 0..WRITERS {
             writers.spawn(write(apis.clone(), seed, log.clone()));
         }
@@ -122,12 +126,14 @@ impl Traffic {
 }
 
 async fn write(apis: Vec<Api>, seed: u64, log: Log) {
-    let (mut random, mut mine) = (fastrand::Rng::with_seed(seed), VecDeque::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut mine = VecDeque::new();
     for n in 0.. {
         let leaving = if mine.len() > random.usize(..8) { mine.pop_front() } else { None };
         let address = leaving.clone().unwrap_or_else(|| format!("{seed}-{n}"));
         let request = RegisterRequest { ttl_seconds: 86_400, ..instance("churn", &address) };
-        let (api, sent) = (&apis[random.usize(..apis.len())], Instant::now());
+        let api = &apis[random.usize(..apis.len())];
+        let sent = Instant::now();
         let record = |acknowledged| {
             let History { joins, leaves, .. } = &mut *log.lock();
             if leaving.is_some() { leaves } else { joins }
@@ -191,9 +197,11 @@ async fn watch_once(api: &Api, deltas: bool, log: &Log) -> Result<(), Status> {
         .watch_group(WatchGroupRequest { deltas, ..Default::default() })
         .await?
         .into_inner();
-    let (mut addresses, mut place) = (Addresses::new(), None);
+    let mut addresses = Addresses::new();
+    let mut place = None;
     while let Some(message) = stream.message().await? {
-        let (mut log, mut revision) = (log.lock(), None);
+        let mut log = log.lock();
+        let mut revision = None;
         for list in message.apps {
             match &*list.appname {
                 "churn" => {

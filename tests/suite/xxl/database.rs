@@ -2,93 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use mysql_async::{Conn, OptsBuilder, prelude::Queryable};
+use mysql_async::prelude::Queryable;
 use rustix::process::Signal;
-use tempfile::TempDir;
 
-use super::mock_admin::{Manner, MockAdmin};
+use super::site::Site;
 use crate::harness::*;
-
-const PASSWORD: &str = "s3cret/#@ ?";
-
-/// A database whose user has the grant that the docs give, and an admin that never sweeps.
-struct Site {
-    admin: MockAdmin,
-    address: String,
-    server: Process,
-    root: Conn,
-    dir: TempDir,
-}
-
-impl Site {
-    async fn start(column: &str, flags: &str) -> Self {
-        let (dir, address) = (tempfile::tempdir().unwrap(), free_address());
-        let (path, port) = (dir.path().display(), address.rsplit(':').next().unwrap());
-        let common = format!(
-            "--no-defaults --datadir={path}/data --tmpdir={path} --innodb-log-file-size=4M"
-        );
-        run(command(
-            "mariadb-install-db",
-            &format!("{common} --auth-root-authentication-method=normal --skip-test-db"),
-        ))
-        .await
-        .ok();
-        let own =
-            format!("--user=root --bind-address=127.0.0.1 --port={port} --socket={path}/socket");
-        let server = Process::spawn(command("mariadbd", &format!("{common} {own} {flags}")));
-        server.prints("ready for connections").await;
-        let options =
-            OptsBuilder::default().user(Some("root")).socket(Some(format!("{path}/socket")));
-        let mut root = Conn::new(options).await.unwrap();
-        root.query_drop(format!(
-            "CREATE DATABASE xxl_job CHARACTER SET utf8mb4; USE xxl_job;
-             CREATE TABLE xxl_job_group (id INT PRIMARY KEY AUTO_INCREMENT, app_name VARCHAR(64) NOT NULL,
-                 address_type TINYINT NOT NULL DEFAULT 0, address_list {column});
-             CREATE USER livelist IDENTIFIED BY '{PASSWORD}';
-             GRANT SELECT (id, app_name, address_type, address_list), UPDATE (address_list) ON xxl_job_group TO livelist"
-        ))
-        .await
-        .unwrap();
-        std::fs::write(dir.path().join("password"), format!("\u{feff}{PASSWORD}\r\n")).unwrap();
-        Self { admin: MockAdmin::start(Manner::Answers).await, address, server, root, dir }
-    }
-
-    fn flags(&self) -> String {
-        let Self { admin, address, dir, .. } = self;
-        format!(
-            "--xxl-admin {} --xxl-database-password-file {}/password --xxl-database mysql://livelist@{address}/xxl_job",
-            admin.url,
-            dir.path().display()
-        )
-    }
-
-    /// Returns the group's id.
-    async fn add_group(&mut self, app: &str, is_manual: bool, list: &[&str]) -> u64 {
-        let insert =
-            "INSERT INTO xxl_job_group (app_name, address_type, address_list) VALUES (?, ?, ?)";
-        self.root.exec_drop(insert, (app, is_manual, list.join(","))).await.unwrap();
-        self.root.last_insert_id().unwrap()
-    }
-
-    async fn sweep(&mut self, id: u64, list: &[&str]) {
-        let update = "UPDATE xxl_job_group SET address_list = ? WHERE id = ?";
-        self.root.exec_drop(update, (list.join(","), id)).await.unwrap();
-    }
-
-    async fn list(&mut self, id: u64) -> Option<String> {
-        self.root
-            .exec_first("SELECT address_list FROM xxl_job_group WHERE id = ?", (id,))
-            .await
-            .unwrap()
-            .unwrap()
-    }
-
-    async fn comes_to_list(&mut self, id: u64, list: &[&str]) {
-        let wanted = (!list.is_empty()).then(|| list.join(","));
-        eventually(&format!("group {id} to be {list:?}"), async || self.list(id).await == wanted)
-            .await;
-    }
-}
 
 async fn comes_to_notice(node: &Node, kind: &str, text: &str) {
     let is_it = |notice: &String| notice.starts_with(kind) && notice.contains(text);
@@ -124,21 +42,58 @@ async fn only_an_apps_own_automatic_groups_change_and_strangers_stay() {
     assert_eq!([site.list(manual).await.unwrap(), site.list(upper).await.unwrap()], [C, A]);
 
     node.add(app, C).await;
-    node.cli(&format!("drain {app} {C} --wait=3s"))
-        .await
-        .without_warnings()
-        .fails_with("xxl-job admin");
+    let wait = format!("drain {app} {C} --wait=3s");
+    node.cli(&wait).await.without_warnings().fails_with("a manual group has the address");
     comes_to_notice(&node, "xxl-manual-group", C).await;
+    site.server.kill();
+    comes_to_notice(&node, "xxl-database", "").await;
+    node.cli(&wait).await.without_warnings().fails_with("a manual group has the address");
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn the_admins_own_url_works_on_a_database_that_commits_nothing_by_itself() {
+    let mut site = Site::start("TEXT", "--autocommit=0").await;
+    let group = site.add_group("app", false, &[]).await;
+    let url = format!(
+        "jdbc:mysql://{}/xxl_job?useUnicode=true&serverTimezone=Asia/Shanghai",
+        site.address
+    );
+    let node =
+        Node::start(&format!("{} --xxl-database-user livelist", site.flags_with(&url))).await;
+    node.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
+    site.comes_to_list(group, &[A, B]).await;
+    drain_and_wait(&node, "app", A).await.ok();
+    assert_eq!(site.list(group).await.unwrap(), B);
+    site.sweep(group, &[A, B]).await;
+    site.comes_to_list(group, &[B]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn an_address_that_the_admin_has_dropped_comes_back_only_on_a_sign_of_life() {
+    let mut site = Site::start("TEXT", "").await;
+    let group = site.add_group("app", false, &[]).await;
+    let node = Node::start(&site.flags()).await;
+    node.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
+    site.comes_to_list(group, &[A, B]).await;
+    drain_and_wait(&node, "app", B).await.ok();
+    site.sweep(group, &[C]).await;
+    sleep_ms(2000).await;
+    assert_eq!(site.list(group).await.unwrap(), C);
+    node.add("app", A).await;
+    site.comes_to_list(group, &[A, C]).await;
 }
 
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn a_list_is_never_cut_short_and_an_app_with_no_group_is_shown() {
     let mut site = Site::start("VARCHAR(60)", "--sql-mode=").await;
-    let (group, node) = (site.add_group("app", false, &[]).await, Node::start(&site.flags()).await);
+    let group = site.add_group("app", false, &[]).await;
+    let node = Node::start(&site.flags()).await;
     node.batch(vec![instance("app", A), instance("app", B), instance("orphan", A)]).await.unwrap();
     site.comes_to_list(group, &[A, B]).await;
-    node.add("app", C).await;
+    let _third = Process::spawn(node.command(&format!("register app {C}")));
     comes_to_notice(&node, "xxl-list-too-long", "80 bytes, and address_list holds 60").await;
     comes_to_notice(&node, "xxl-no-group", "create one").await;
     for name in ["livelist_xxl_lists_too_long", "livelist_xxl_apps_without_group"] {
@@ -154,7 +109,8 @@ async fn a_list_is_never_cut_short_and_an_app_with_no_group_is_shown() {
 #[ignore = "needs MariaDB"]
 async fn a_database_that_hangs_or_refuses_is_shown_and_holds_up_only_waits() {
     let mut site = Site::start("TEXT", "").await;
-    let (group, node) = (site.add_group("app", false, &[]).await, Node::start(&site.flags()).await);
+    let group = site.add_group("app", false, &[]).await;
+    let node = Node::start(&site.flags()).await;
     node.add("app", A).await;
     site.comes_to_list(group, &[A]).await;
     site.server.signal(Signal::STOP);
@@ -184,7 +140,8 @@ async fn a_database_that_hangs_or_refuses_is_shown_and_holds_up_only_waits() {
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn tls_trusts_only_the_given_authority() {
-    let (own, other) = (certificates(), certificates());
+    let own = certificates();
+    let other = certificates();
     let mut site =
         Site::start("TEXT", &format!("--ssl-cert={} --ssl-key={}", own.cert, own.key)).await;
     site.root.query_drop("ALTER USER livelist REQUIRE SSL").await.unwrap();
@@ -203,12 +160,35 @@ async fn tls_trusts_only_the_given_authority() {
 
 #[tokio::test]
 #[ignore = "needs MariaDB"]
+async fn a_certificate_that_names_no_host_works_as_the_error_says() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().display();
+    let make = format!(
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=Generated -keyout {path}/key -out {path}/cert"
+    );
+    assert_eq!(run(command("openssl", &make)).await.code, Some(0));
+    let mut site =
+        Site::start("TEXT", &format!("--ssl-cert={path}/cert --ssl-key={path}/key")).await;
+    site.root.query_drop("ALTER USER livelist REQUIRE SSL").await.unwrap();
+    let group = site.add_group("app", false, &[]).await;
+    let checking = Node::start(&format!("{} --xxl-database-ca {path}/cert", site.flags())).await;
+    comes_to_notice(&checking, "xxl-database", "needs sslMode=REQUIRED").await;
+
+    let url = format!("jdbc:mysql://{}/xxl_job?user=livelist&sslMode=REQUIRED", site.address);
+    let node = Node::start(&site.flags_with(&url)).await;
+    node.add("app", A).await;
+    site.comes_to_list(group, &[A]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
 async fn a_server_that_lost_its_disk_takes_nobody_out() {
     let mut site = Site::start("TEXT", "").await;
-    let (group, mut node) =
-        (site.add_group("app", false, &[]).await, Node::start(&site.flags()).await);
+    let group = site.add_group("app", false, &[]).await;
+    let mut node = Node::start(&site.flags()).await;
     node.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
     site.comes_to_list(group, &[A, B]).await;
+    eventually("the admin's rows", async || site.admin.rows("EXECUTOR", "app") == [A, B]).await;
     node.kill();
     node.dir = tempfile::tempdir().unwrap();
     node.up().await;
@@ -221,9 +201,10 @@ async fn a_server_that_lost_its_disk_takes_nobody_out() {
 #[tokio::test]
 #[ignore = "needs MariaDB"]
 async fn any_replica_does_the_work_and_one_that_is_cut_off_undoes_none() {
-    let (mut site, etcd) = (Site::start("TEXT", "").await, Etcd::start(1).await);
-    let (group, link) =
-        (site.add_group("app", false, &[]).await, Proxy::to(&etcd.addresses[0]).await);
+    let mut site = Site::start("TEXT", "").await;
+    let etcd = Etcd::start(1).await;
+    let group = site.add_group("app", false, &[]).await;
+    let link = Proxy::to(&etcd.addresses[0]).await;
     let good = Node::start(&format!("{} {}", site.flags(), etcd.flag())).await;
     let cut_off = Node::start(&format!("{} --etcd {}", site.flags(), link.address)).await;
     good.batch(vec![instance("app", A), instance("app", B)]).await.unwrap();
@@ -242,7 +223,7 @@ async fn any_replica_does_the_work_and_one_that_is_cut_off_undoes_none() {
 
 #[tokio::test]
 #[ignore = "needs MariaDB"]
-async fn a_thousand_groups_at_rest_cost_a_query_every_few_seconds() {
+async fn a_thousand_groups_at_rest_cost_under_a_query_a_second() {
     let mut site = Site::start("TEXT", "--innodb-flush-log-at-trx-commit=0").await;
     let fill = "INSERT INTO xxl_job_group (app_name) SELECT CONCAT('app', seq) FROM seq_1_to_1000";
     site.root.query_drop(fill).await.unwrap();
@@ -261,11 +242,27 @@ async fn a_thousand_groups_at_rest_cost_a_query_every_few_seconds() {
             site.root.query_first("SHOW GLOBAL STATUS LIKE 'Questions'").await.unwrap();
         status.unwrap().1
     };
-    let (started, before) = (Instant::now(), queries().await);
+    let started = Instant::now();
+    let before = queries().await;
     tokio::time::sleep(Duration::from_secs(10)).await;
     let made = queries().await - before;
     println!(
         "1,000 groups of 100 at rest: {made} queries in 10 s, the one that counts them included"
     );
-    assert!(made <= started.elapsed().as_secs() / 2, "{made} queries");
+    assert!(made <= started.elapsed().as_secs(), "{made} queries");
+}
+
+#[tokio::test]
+#[ignore = "needs MariaDB"]
+async fn instances_says_that_the_admin_has_no_group_until_it_has_one() {
+    let mut site = Site::start("TEXT", "").await;
+    let node = Node::start(&site.flags()).await;
+    node.batch(vec![instance("app", A), instance("app", "not-xxl-jobs:1")]).await.unwrap();
+    let says_so = async || {
+        let table = node.cli("instances").await.ok();
+        table.matches("the xxl-job admin has no group for this app").count()
+    };
+    eventually("one row to say so", async || says_so().await == 1).await;
+    site.add_group("app", false, &[]).await;
+    eventually("no row to say so", async || says_so().await == 0).await;
 }

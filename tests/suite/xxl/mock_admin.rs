@@ -16,6 +16,8 @@ pub const ADMINS_REPLY: &str = r#"{"code":200,"msg":"from the admin"}"#;
 pub enum Manner {
     Answers,
     Hangs,
+    /// It takes over half of the time that an executor allows.
+    Slow,
     /// It takes only the token "APP's", beside the header that names APP.
     WantsEachAppsToken,
 }
@@ -38,7 +40,8 @@ impl MockAdmin {
     }
 
     pub async fn at(address: &str, manner: Manner) -> Self {
-        let (listener, state) = (listen(address).await, Arc::<Mutex<State>>::default());
+        let listener = listen(address).await;
+        let state = Arc::<Mutex<State>>::default();
         let shared = state.clone();
         let router = Router::new().fallback(async move |request| {
             ([("content-type", "application/json")], answer(&shared, manner, request).await)
@@ -46,8 +49,8 @@ impl MockAdmin {
         let serve = async move {
             let mut connections = tokio::task::JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
-                let (io, service) =
-                    (TokioIo::new(socket), TowerToHyperService::new(router.clone()));
+                let io = TokioIo::new(socket);
+                let service = TowerToHyperService::new(router.clone());
                 connections.spawn(
                     hyper::server::conn::http1::Builder::new().serve_connection(io, service),
                 );
@@ -70,13 +73,22 @@ impl MockAdmin {
             .await;
     }
 
+    /// The ids of the runs that it has been given a result for.
+    pub fn results(&self) -> Vec<u64> {
+        let bodies = self.calls().into_iter().filter(|[path, ..]| path.ends_with("/callback"));
+        let results =
+            bodies.flat_map(|[.., body]| serde_json::from_str::<Vec<Value>>(&body).unwrap());
+        results.map(|result| result["logId"].as_u64().unwrap()).collect()
+    }
+
     pub fn forget(&self) {
         *self.state.lock() = State::default();
     }
 
     /// The addresses of an app that have a row in this group.
     pub fn rows(&self, group: &str, app: &str) -> Vec<String> {
-        let (state, start) = (self.state.lock(), format!("{group} {app} "));
+        let state = self.state.lock();
+        let start = format!("{group} {app} ");
         state.rows.iter().filter_map(|row| row.strip_prefix(&start)).map(Into::into).collect()
     }
 
@@ -99,6 +111,9 @@ async fn answer(state: &Mutex<State>, manner: Manner, request: Request) -> &'sta
     let token = header("xxl-job-access-token");
     if row[2] != "check" {
         state.lock().calls.push([parts.uri.to_string(), token.into(), body]);
+    }
+    if manner == Manner::Slow {
+        sleep_ms(1600).await;
     }
     match manner {
         Manner::Hangs => std::future::pending().await,

@@ -3,4 +3,6 @@
 mod database;
 mod mock_admin;
 mod routes;
+mod running;
+mod site;
 mod table;

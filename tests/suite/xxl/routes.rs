@@ -1,5 +1,6 @@
 //! Unmodified xxl-job executors, alone and in front of an admin.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -17,8 +18,8 @@ async fn every_recorded_request_works_and_reaches_the_admin_byte_for_byte() {
     let address = free_address();
     let admin = MockAdmin::at(&address, Manner::Answers).await;
     let flags = format!("--xxl-admin http://{address}/base/ --xxl-admin-token admins");
-    let (guarded, open) =
-        (Node::start(&format!("{flags} --token secret")).await, Node::start(&flags).await);
+    let guarded = Node::start(&format!("{flags} --token secret")).await;
+    let open = Node::start(&flags).await;
     for line in RECORDED.lines() {
         let recorded: Value = serde_json::from_str(line).unwrap();
         let [method, path, body] =
@@ -28,8 +29,8 @@ async fn every_recorded_request_works_and_reaches_the_admin_byte_for_byte() {
         let request = headers.fold(node.request(method, path), |request, (name, value)| {
             request.header(name, value.as_str().unwrap())
         });
-        let (reply, route) =
-            (json_of(request.body(body.to_owned())).await, path.rsplit('/').next().unwrap());
+        let reply = json_of(request.body(body.to_owned())).await;
+        let route = path.rsplit('/').next().unwrap();
         if route == "callback" {
             assert_eq!(reply.to_string(), ADMINS_REPLY);
         } else {
@@ -63,16 +64,17 @@ async fn refusals_are_code_500_with_the_reason() {
 }
 
 #[tokio::test]
-async fn a_slow_or_dead_admin_fails_only_what_is_its_own() {
+async fn an_executor_hears_that_the_admin_was_not_reached_and_is_listed_all_the_same() {
     let address = free_address();
     let node = Node::start(&format!("--xxl-admin http://{address}")).await;
     for slow in [true, false] {
         let _admin = if slow { Some(MockAdmin::at(&address, Manner::Hangs).await) } else { None };
-        assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
-        let callback = node.xxl("callback", "app", A).await;
-        assert!(
-            callback["code"] == 500 && callback["msg"].as_str().unwrap().contains("did not answer")
-        );
+        for route in ["registry", "callback"] {
+            let reply = node.xxl(route, "app", A).await;
+            assert_eq!(reply["code"], 500);
+            assert!(reply["msg"].as_str().unwrap().contains("the xxl-job admin"), "{reply}");
+        }
+        assert_eq!(node.list("app").await, [A]);
     }
     eventually("both failures", async || {
         node.metric("livelist_xxl_relay_failures_total").await >= 2.0
@@ -85,21 +87,50 @@ async fn a_slow_or_dead_admin_fails_only_what_is_its_own() {
 #[tokio::test]
 async fn the_next_admin_is_tried_when_one_is_dead_or_hangs() {
     let [dead, hung, good] = [(); 3].map(|()| free_address());
-    let (hanging, admin) =
-        (MockAdmin::at(&hung, Manner::Hangs).await, MockAdmin::at(&good, Manner::Answers).await);
+    let hanging = MockAdmin::at(&hung, Manner::Hangs).await;
+    let admin = MockAdmin::at(&good, Manner::Answers).await;
     let node =
         Node::start(&format!("--xxl-admin http://{dead},http://{hung}/a,http://{good}/b/")).await;
-    assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
-    node.xxl("registry", "app", A).await;
+    assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
     admin.gets(["/b/api/registry", "", &xxl_body("app", A)]).await;
-    assert_eq!(hanging.calls().len(), 1);
+    let tried = hanging.calls().len();
+    assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
+    assert_eq!(hanging.calls().len(), tried);
+}
+
+#[tokio::test]
+async fn a_job_result_goes_to_the_next_admin_only_after_a_failure() {
+    let admins = [MockAdmin::start(Manner::Slow).await, MockAdmin::start(Manner::Slow).await];
+    let urls = format!("http://{},{},{}", free_address(), admins[0].url, admins[1].url);
+    let node = Node::start(&format!("--xxl-admin {urls}")).await;
+    assert_eq!(node.xxl("callback", "app", A).await.to_string(), ADMINS_REPLY);
+    assert_eq!(admins[0].calls().len() + admins[1].calls().len(), 1);
+}
+
+#[tokio::test]
+async fn a_heartbeat_that_its_executor_has_given_up_on_does_not_reach_the_admin() {
+    let admin = MockAdmin::start(Manner::Answers).await;
+    let mut node = Node::start(&format!("--xxl-admin {}", admin.url)).await;
+    node.process().signal(Signal::STOP);
+    sleep_ms(200).await;
+    let body = xxl_body("app", A);
+    let head =
+        format!("POST /api/registry HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}", body.len());
+    let mut socket = TcpStream::connect(&node.http).await.unwrap();
+    socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
+    drop(socket);
+    sleep_ms(200).await;
+    node.process().signal(Signal::CONT);
+    node.xxl("registry", "app", B).await;
+    sleep_ms(500).await;
+    assert_eq!(admin.rows("EXECUTOR", "app"), [B]);
 }
 
 #[tokio::test]
 async fn a_call_that_is_not_safe_to_repeat_reaches_at_most_one_admin() {
     let [dead, hung, good] = [(); 3].map(|()| free_address());
-    let (hanging, admin) =
-        (MockAdmin::at(&hung, Manner::Hangs).await, MockAdmin::at(&good, Manner::Answers).await);
+    let hanging = MockAdmin::at(&hung, Manner::Hangs).await;
+    let admin = MockAdmin::at(&good, Manner::Answers).await;
     let node = Node::start(&format!("--xxl-admin http://{dead},http://{hung},http://{good}")).await;
     let reply = node.xxl("triggerJob", "app", A).await;
     assert!(reply["msg"].as_str().unwrap().contains("no reply within"), "{reply}");
@@ -108,7 +139,8 @@ async fn a_call_that_is_not_safe_to_repeat_reaches_at_most_one_admin() {
 
 #[tokio::test]
 async fn an_executors_token_passes_job_results_and_no_job_routes() {
-    let (address, tokens) = (free_address(), tempfile::NamedTempFile::new().unwrap());
+    let address = free_address();
+    let tokens = tempfile::NamedTempFile::new().unwrap();
     let admin = MockAdmin::at(&address, Manner::Answers).await;
     let token =
         |name, rights| format!("[[tokens]]\ntoken = '{name}'\nrights = {rights}\napps = ['*']\n");
@@ -170,8 +202,8 @@ async fn nothing_outside_the_admins_api_is_reached() {
     let admin = MockAdmin::at(&address, Manner::Answers).await;
     let node = Node::start(&format!("--xxl-admin http://{address}/base")).await;
     for path in ["/api/../user/add", "/api/%2e%2e/user", "/api/..;/user", "/jobinfo/add"] {
-        let (mut socket, mut reply) =
-            (TcpStream::connect(&node.http).await.unwrap(), String::new());
+        let mut socket = TcpStream::connect(&node.http).await.unwrap();
+        let mut reply = String::new();
         socket
             .write_all(
                 format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")

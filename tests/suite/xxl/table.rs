@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
+
 use super::mock_admin::{Manner, MockAdmin};
 use crate::harness::*;
 
@@ -25,11 +27,54 @@ async fn an_instance_has_a_row_however_it_joined_and_none_however_it_left() {
 
     wrapper.kill();
     admin.comes_to_have(LISTED, "app", &[A, B]).await;
+    node.register(with_ttl(B, 1)).await.unwrap();
+    admin.comes_to_have(LISTED, "app", &[A]).await;
+    // Neither has said that it is leaving, so each may be finishing a long job.
+    assert_eq!(admin.rows(UNLISTED, "app"), [B, C]);
+}
+
+#[tokio::test]
+async fn silence_never_empties_the_admins_list() {
+    let (admin, node) = start("--monitor-interval 100ms").await;
+    node.xxl("registry", "app", A).await;
+    node.register(with_ttl(B, 1)).await.unwrap();
+    admin.comes_to_have(LISTED, "app", &[A, B]).await;
+    admin.comes_to_have(LISTED, "app", &[A]).await;
     node.xxl("registryRemove", "app", A).await;
     admin.comes_to_have(LISTED, "app", &[B]).await;
-    node.register(with_ttl(B, 1)).await.unwrap();
-    admin.comes_to_have(LISTED, "app", &[]).await;
-    assert_eq!(admin.rows(UNLISTED, "app"), NONE);
+    node.add("app", C).await;
+    admin.comes_to_have(LISTED, "app", &[C]).await;
+}
+
+#[tokio::test]
+async fn no_row_is_written_without_a_sign_of_life() {
+    let (admin, mut node) = start("").await;
+    node.add("app", A).await;
+    admin.comes_to_have(LISTED, "app", &[A]).await;
+    node.process().signal(Signal::STOP);
+    // Its executor stops, and tells the admin.
+    admin.forget();
+    sleep_ms(1500).await;
+    node.process().signal(Signal::CONT);
+    sleep_ms(31_000).await;
+    assert_eq!(node.list("app").await, [A]);
+    assert_eq!(admin.rows(LISTED, "app"), NONE);
+}
+
+#[tokio::test]
+async fn an_address_with_no_scheme_concerns_the_admin_once_it_has_been_sent_there() {
+    let (admin, node) = start("").await;
+    let old_style = "a.example.com:9999";
+    node.add("app", B).await;
+    node.add("app", "not-xxl-jobs.example.com:1").await;
+    let mut wrapper = Process::spawn(node.command(&format!("register app {old_style}")));
+    wrapper.prints("registered").await;
+    node.xxl("registry", "app", old_style).await;
+    admin.comes_to_have(LISTED, "app", &[old_style, B]).await;
+    node.cli("drain app not-xxl-jobs.example.com:1 --wait=20s").await.ok();
+    wrapper.kill();
+    admin.comes_to_have(LISTED, "app", &[B]).await;
+    node.cli(&format!("deregister app {old_style} --wait=1s")).await.fails_with("xxl-job admin");
 }
 
 #[tokio::test]
@@ -56,6 +101,19 @@ async fn a_drained_executor_beats_under_a_group_that_gets_no_jobs() {
 }
 
 #[tokio::test]
+async fn a_suspect_gets_no_jobs_and_keeps_a_row_that_spares_its_running_ones() {
+    let (admin, node) = start("--suspect-after 3s").await;
+    node.add("app", B).await;
+    let wrapper = Process::spawn(node.command(&format!("register app {A}")));
+    admin.comes_to_have(LISTED, "app", &[A, B]).await;
+    wrapper.signal(Signal::STOP);
+    admin.comes_to_have(LISTED, "app", &[B]).await;
+    assert_eq!(admin.rows(UNLISTED, "app"), [A]);
+    wrapper.signal(Signal::CONT);
+    admin.comes_to_have(LISTED, "app", &[A, B]).await;
+}
+
+#[tokio::test]
 async fn a_manual_list_reaches_the_admin() {
     let (admin, node) = start("").await;
     node.xxl("registry", "app", A).await;
@@ -70,12 +128,16 @@ async fn a_manual_list_reaches_the_admin() {
 async fn a_default_wait_lasts_until_the_admins_sweep_and_rows_are_renewed_meanwhile() {
     let (admin, node) = start("").await;
     node.add("app", A).await;
-    node.add("other", B).await;
     let port = listen(&free_address()).await;
     let own = format!("http://{}/", port.local_addr().unwrap());
     let mut wrapper = Process::spawn(node.command(&format!("register app {own} -- sleep 600")));
     admin.comes_to_have(LISTED, "app", &[&own, A]).await;
+    node.xxl("registry", "app", &own).await;
+    let _beats_at_admin = Process::spawn(node.command(&format!("register third {C}")));
+    let _stays = Process::spawn(node.command(&format!("register other {B}")));
     admin.comes_to_have(LISTED, "other", &[B]).await;
+    admin.comes_to_have(LISTED, "third", &[C]).await;
+    node.cli(&format!("drain third {C}")).await;
     admin.forget();
 
     let started = Instant::now();
@@ -83,12 +145,13 @@ async fn a_default_wait_lasts_until_the_admins_sweep_and_rows_are_renewed_meanwh
     node.cli(&format!("drain app {A} --wait=1s"))
         .await
         .without_warnings()
-        .fails_with("the xxl-job admin takes 35 s");
+        .fails_with("it takes 35 s unless");
     assert!(node.cli("watchers app").await.ok().contains("xxl-job admin"));
-    assert_eq!(node.metric("livelist_xxl_admin_held").await, 2.0);
+    assert_eq!(node.metric("livelist_xxl_admin_held").await, 3.0);
     assert!(node.metric("livelist_xxl_admin_lag_seconds").await > 0.5);
     let drained = async {
-        node.cli(&format!("drain app {A} --wait")).await.ok();
+        let told = node.cli(&format!("drain app {A} --wait")).await.ok();
+        assert!(told.contains("not seen: the xxl-job admin's manual groups"), "{told}");
         started.elapsed()
     };
     let stopped = async {
@@ -99,6 +162,8 @@ async fn a_default_wait_lasts_until_the_admins_sweep_and_rows_are_renewed_meanwh
     assert!(drained.min(stopped) >= Duration::from_secs(35), "{drained:?} {stopped:?}");
     assert!(wrapper.output().contains("stopping; watchers: 1 confirmed"), "{}", wrapper.output());
     admin.comes_to_have(LISTED, "other", &[B]).await;
+    let wait = node.cli(&format!("drain third {C} --wait=2s")).await;
+    wait.without_warnings().fails_with("it may list itself again");
 }
 
 #[tokio::test]
@@ -106,7 +171,8 @@ async fn a_remove_that_the_admin_missed_is_sent_when_it_is_back() {
     let (admin, mut node) = start("").await;
     let address = admin.url.trim_start_matches("http://").to_owned();
     node.add("app", A).await;
-    admin.comes_to_have(LISTED, "app", &[A]).await;
+    node.add("app", B).await;
+    admin.comes_to_have(LISTED, "app", &[A, B]).await;
     drop(admin);
     node.deregister(instance("app", A)).await.unwrap();
     node.stop().await;
@@ -119,10 +185,8 @@ async fn a_remove_that_the_admin_missed_is_sent_when_it_is_back() {
 
 #[tokio::test]
 async fn each_app_is_sent_with_its_own_token() {
-    let (admin, file) = (
-        MockAdmin::start(Manner::WantsEachAppsToken).await,
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+    let admin = MockAdmin::start(Manner::WantsEachAppsToken).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "given = \"given's\"").unwrap();
     let node = Node::start(&format!(
         "--xxl-admin {} --xxl-app-tokens {}",
@@ -147,7 +211,8 @@ async fn each_app_is_sent_with_its_own_token() {
 
 #[tokio::test]
 async fn a_start_names_a_wrong_url_or_token_and_serves_all_the_same() {
-    let (health, admin) = (free_address(), MockAdmin::start(Manner::WantsEachAppsToken).await);
+    let health = free_address();
+    let admin = MockAdmin::start(Manner::WantsEachAppsToken).await;
     // A health listener answers any other path with 404.
     let mut not_an_admin = Node::start(&format!("--health-listen {health}")).await;
     let mut refused =
@@ -167,4 +232,18 @@ async fn a_start_names_a_wrong_url_or_token_and_serves_all_the_same() {
     let _admin = MockAdmin::at(&health, Manner::Answers).await;
     assert_eq!(node.xxl("registry", "app", A).await["code"], 200);
     eventually("the problem to end", async || node.notices().await.is_empty()).await;
+}
+
+#[tokio::test]
+async fn an_unlisted_executor_that_holds_its_heartbeats_back_keeps_its_row() {
+    let (admin, node) = start("").await;
+    let wrapper = Process::spawn(node.command(&format!("register app {A}")));
+    wrapper.prints("registered").await;
+    node.xxl("registry", "app", A).await;
+    node.cli(&format!("drain app {A}")).await.ok();
+    admin.comes_to_have(UNLISTED, "app", &[A]).await;
+    // The calls that the drain set off are over by then.
+    sleep_ms(5000).await;
+    admin.forget();
+    admin.comes_to_have(UNLISTED, "app", &[A]).await;
 }
