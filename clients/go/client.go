@@ -15,8 +15,9 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
-	"sync/atomic"
+	"time"
 )
 
 // Config says how to reach the registry. A field that is empty is read from the variable beside it.
@@ -29,12 +30,14 @@ type Config struct {
 	Key     string // LIVELIST_KEY
 }
 
-// Client is the way to one registry. It stays with one address of one server until that fails, and
-// then goes on to the next. Any goroutine may use it.
+// Client is the way to one registry. Its registrations and pickers share a connection, which closes with
+// the last of them. Any goroutine may use it.
 type Client struct {
 	config  Config
 	servers []*url.URL
-	turn    atomic.Uint32
+	route   route
+	// madeAt stands for the start of the process.
+	madeAt time.Time
 }
 
 // NewClient checks the settings, and calls nobody.
@@ -45,7 +48,14 @@ func NewClient(config Config) (*Client, error) {
 	config.CA = cmp.Or(config.CA, os.Getenv("LIVELIST_CA"))
 	config.Cert = cmp.Or(config.Cert, os.Getenv("LIVELIST_CERT"))
 	config.Key = cmp.Or(config.Key, os.Getenv("LIVELIST_KEY"))
-	client, scheme := &Client{config: config}, "http"
+	if strings.ContainsFunc(config.Token, func(c rune) bool { return c < ' ' || c > '~' }) {
+		return nil, errors.New("livelist: the token must be printable ASCII")
+	}
+	if (config.Cert == "") != (config.Key == "") {
+		return nil, errors.New("livelist: give a certificate and its key together")
+	}
+	client := &Client{config: config, madeAt: time.Now()}
+	scheme := "http"
 	if config.CA+config.Cert+config.Key != "" {
 		scheme = "https"
 	}
@@ -54,7 +64,7 @@ func NewClient(config Config) (*Client, error) {
 			name = scheme + "://" + name
 		}
 		server, err := url.Parse(name)
-		if err != nil || server.Port() == "" || server.Scheme != scheme && server.Scheme != "https" {
+		if err != nil || !isServer(server, scheme) {
 			return nil, fmt.Errorf("livelist: give a server as HOST:PORT or %s://HOST:PORT, not %q", scheme, name)
 		}
 		client.servers = append(client.servers, server)
@@ -62,11 +72,17 @@ func NewClient(config Config) (*Client, error) {
 	if len(client.servers) == 0 {
 		return nil, errors.New("livelist: no server is given")
 	}
-	client.turn.Store(rand.Uint32N(1 << 20))
+	client.route.turn = rand.Uint32N(1 << 20)
 	if _, err := client.tls(); err != nil {
 		return nil, fmt.Errorf("livelist: %w", err)
 	}
 	return client, nil
+}
+
+func isServer(server *url.URL, scheme string) bool {
+	port, err := strconv.ParseUint(server.Port(), 10, 16)
+	isWhole := err == nil && port > 0 && server.Hostname() != "" && strings.Trim(server.Path, "/") == ""
+	return isWhole && (server.Scheme == scheme || server.Scheme == "https")
 }
 
 // tls reads the files for each connection, so a renewed certificate needs no restart.

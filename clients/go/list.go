@@ -14,31 +14,47 @@ import (
 	pb "livelist/v1"
 )
 
-// A list is one app's addresses, each with its weight. It is never changed.
+const epochBytes = 64
+
+// Endpoint is an address, with all that its list says of it.
+type Endpoint struct {
+	Address string
+	// Weight is its share of the jobs. In a fixed list, 0 stands for 100.
+	Weight uint32
+	// Labels are shared by all picks of the address, and must not be changed.
+	Labels map[string]string
+}
+
+func (e Endpoint) equals(other Endpoint) bool {
+	return e.Address == other.Address && e.Weight == other.Weight && maps.Equal(e.Labels, other.Labels)
+}
+
+// A list is one app's endpoints, by their addresses. It is never changed.
 type list struct {
-	epoch    string
-	revision uint64
-	weights  map[string]uint32
+	epoch     string
+	revision  uint64
+	endpoints map[string]Endpoint
 }
 
 func (l list) after(message *pb.WatchGroupResponse) list {
-	edit := func(kept map[string]uint32, revision uint64, added []string, endpoints []*pb.Endpoint) {
-		l.revision, l.weights = revision, map[string]uint32{}
-		maps.Copy(l.weights, kept)
+	edit := func(kept map[string]Endpoint, revision uint64, added []string, details []*pb.Endpoint) {
+		l.revision = revision
+		l.endpoints = map[string]Endpoint{}
+		maps.Copy(l.endpoints, kept)
 		for _, address := range added {
-			l.weights[address] = defaultWeight
+			l.endpoints[address] = Endpoint{Address: address, Weight: defaultWeight}
 		}
-		for _, one := range endpoints {
-			l.weights[one.Address] = one.Weight
+		for _, one := range details {
+			l.endpoints[one.Address] = Endpoint{one.Address, one.Weight, one.Labels}
 		}
 	}
 	for _, whole := range message.Apps {
 		edit(nil, whole.Revision, whole.Addresses, whole.Endpoints)
 	}
 	for _, delta := range message.Deltas {
-		edit(l.weights, delta.Revision, delta.Added, delta.Endpoints)
+		edit(l.endpoints, delta.Revision, delta.Added, delta.Endpoints)
 		for _, address := range delta.Removed {
-			delete(l.weights, address)
+			delete(l.endpoints, address)
 		}
 	}
 	l.epoch = cmp.Or(message.Epoch, l.epoch)
@@ -54,10 +70,11 @@ type savedQuery struct {
 }
 
 type savedList struct {
-	Query    savedQuery                   `json:"query"`
-	Epoch    string                       `json:"epoch"`
-	Revision uint64                       `json:"revision,string"`
-	Lists    map[string]map[string]uint32 `json:"lists"`
+	Query    savedQuery                              `json:"query"`
+	Epoch    string                                  `json:"epoch"`
+	Revision uint64                                  `json:"revision,string"`
+	Lists    map[string]map[string]uint32            `json:"lists"`
+	Labels   map[string]map[string]map[string]string `json:"labels"`
 }
 
 // A listFile keeps the last list known.
@@ -78,12 +95,17 @@ func (f listFile) read() (*list, error) {
 	if !reflect.DeepEqual(saved.Query, f.query) || saved.Lists == nil {
 		return nil, errors.New("it is another query's")
 	}
+	if len(saved.Epoch) > epochBytes {
+		return nil, errors.New("its epoch is too long")
+	}
+	endpoints := map[string]Endpoint{}
 	for address, weight := range saved.Lists[f.query.Appname] {
 		if address == "" || weight == 0 || weight > maxWeight {
 			return nil, errors.New("an address or a weight is wrong")
 		}
+		endpoints[address] = Endpoint{address, weight, saved.Labels[f.query.Appname][address]}
 	}
-	return &list{saved.Epoch, saved.Revision, saved.Lists[f.query.Appname]}, nil
+	return &list{saved.Epoch, saved.Revision, endpoints}, nil
 }
 
 func (f listFile) load() *list {
@@ -94,12 +116,27 @@ func (f listFile) load() *list {
 	return known
 }
 
+func (f listFile) saved(l list) savedList {
+	weights := map[string]uint32{}
+	labels := map[string]map[string]string{}
+	for address, one := range l.endpoints {
+		weights[address] = one.Weight
+		if len(one.Labels) > 0 {
+			labels[address] = one.Labels
+		}
+	}
+	return savedList{
+		Query: f.query, Epoch: l.epoch, Revision: l.revision,
+		Lists:  map[string]map[string]uint32{f.query.Appname: weights},
+		Labels: map[string]map[string]map[string]string{f.query.Appname: labels},
+	}
+}
+
 func (f listFile) save(l list) {
 	draft, err := os.CreateTemp(filepath.Dir(f.path), ".livelist")
 	if err == nil {
 		defer func() { _ = os.Remove(draft.Name()) }()
-		saved := savedList{f.query, l.epoch, l.revision, map[string]map[string]uint32{f.query.Appname: l.weights}}
-		err = errors.Join(json.NewEncoder(draft).Encode(saved), draft.Close())
+		err = errors.Join(json.NewEncoder(draft).Encode(f.saved(l)), draft.Close())
 	}
 	if err == nil {
 		err = os.Rename(draft.Name(), f.path)

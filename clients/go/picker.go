@@ -1,32 +1,37 @@
 package livelist
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"maps"
-	"os"
-	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	pb "livelist/v1"
 )
+
+const closeWithin = 10 * time.Second
+
+// A phase is what a picker can say of its list.
+type phase int
 
 const (
-	// A picker with no list looks for a healthy server this long, before it takes a list that is stale.
-	staleAfter = 3 * time.Second
-	mostHeld   = 1000
+	// starting has no list yet.
+	starting phase = iota
+	// current has changes arriving.
+	current
+	// doubted has just missed its pulses, and picks wait a moment for a current list.
+	doubted
+	// stale gives picks from the last list known.
+	stale
+	// refused has been refused for good.
+	refused
 )
 
-var (
-	// ErrNoAddress tells that the app's list is empty.
-	ErrNoAddress = errors.New("livelist: the app has no address")
-	// ErrClosed tells that the picker has been closed.
-	ErrClosed = errors.New("livelist: the picker is closed")
-)
-
-// Query says what to pick from.
+// Query says what to pick from, and how.
 type Query struct {
 	App string
 	// Selector keeps only the instances that have all these labels.
@@ -35,21 +40,60 @@ type Query struct {
 	Prefer map[string]string
 	// LastKnown is a file that lets the picker start while the registry is down.
 	LastKnown string
+	// LeastBusy sends a job with no key to the address that has the fewest picks, and not simply to the next.
+	LeastBusy bool
+	// MaxPicks is the most that one address may have at once, or 0 for no cap. At the cap, Run waits.
+	MaxPicks int
+	// OnChange is given the first list and each change, on a goroutine of its own. If it is slow, it gets only the newest.
+	OnChange func([]Endpoint)
 }
 
 // Pick is an address for one job.
 type Pick struct {
-	Address string
+	Endpoint
 	// Index and Total are its part of a broadcast.
 	Index, Total int
-	release      func()
+	hold         *hold
+}
+
+// A hold is what the copies of a pick share. It needs the picker's lock.
+type hold struct {
+	picker *Picker
+	choice choice
+	isOver bool
 }
 
 // Release says that the executor has answered. Until then, a wait for its address is not done.
-func (p Pick) Release() { p.release() }
+func (p Pick) Release() { p.hold.end(nil) }
+
+// Report releases it, and tells what came of its job. Five failures in a row eject the address.
+func (p Pick) Report(succeeded bool) { p.hold.end(&succeeded) }
+
+func (h *hold) end(succeeded *bool) {
+	if h == nil {
+		return
+	}
+	p := h.picker
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if h.isOver {
+		return
+	}
+	h.isOver = true
+	if succeeded != nil {
+		if span := p.chooser.report(h.choice, *succeeded, time.Now()); span > 0 {
+			slog.Warn(fmt.Sprintf("livelist: %s is ejected for %.0f s, since its jobs fail", h.choice.Address, span.Seconds()))
+		}
+	}
+	if p.chooser.release(h.choice.Address) {
+		poke(p.news)
+	}
+	p.tell()
+}
 
 // Picker follows one app's list, and tells the registry which addresses are in use. Any goroutine may use it.
 type Picker struct {
+	// client is nil for a fixed list.
 	client  *Client
 	file    listFile
 	started time.Time
@@ -57,39 +101,70 @@ type Picker struct {
 	stopped chan struct{}
 	// news tells that a report is due.
 	news chan struct{}
+	// listChanged tells that a call of OnChange is due.
+	listChanged chan struct{}
 
 	mu sync.Mutex
 	// The list in use, and the one to use if no healthy server answers.
 	list, fallback *list
-	balancer       balancer
-	picks          map[string]int
-	current        bool
-	closing        bool
-	err            error
-	// changed is closed, and replaced, when there is something new to wait for.
+	chooser        chooser
+	phase          phase
+	// phaseEnds is when the next pulse is overdue, or when a doubt ends.
+	phaseEnds time.Time
+	// missedPulses ends the stream that has missed them.
+	missedPulses bool
+	closing      bool
+	err          error
+	// changed is closed when there is something new to wait for. It is nil while nobody waits.
 	changed chan struct{}
 
 	// These belong to the goroutine that follows the list.
 	id, attempt uint64
 	patience    time.Duration
+	hasWorked   bool
+}
+
+// newPicker also returns a context that ends at Close.
+func newPicker(query Query) (*Picker, context.Context, error) {
+	if query.MaxPicks < 0 {
+		return nil, nil, fmt.Errorf("livelist: MaxPicks must be a whole number from 1, or 0 for no cap, not %d", query.MaxPicks)
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	p := &Picker{
+		started: time.Now(), stop: stop, stopped: make(chan struct{}),
+		news: make(chan struct{}, 1), listChanged: make(chan struct{}, 1),
+		chooser: chooser{leastBusy: query.LeastBusy, maxPicks: query.MaxPicks, picks: map[string]int{}},
+	}
+	if query.OnChange != nil {
+		go p.keepTelling(ctx, query.OnChange)
+	}
+	return p, ctx, nil
 }
 
 // NewPicker returns at once, and keeps trying until a server answers.
 func (c *Client) NewPicker(query Query) (*Picker, error) {
-	saved := savedQuery{c.config.Group, strings.TrimSpace(query.App), map[string]string{}, map[string]string{}}
-	if saved.Appname == "" {
-		return nil, errors.New("livelist: a picker needs an app's name")
+	if err := checkApp(query.App); err != nil {
+		return nil, err
 	}
+	p, ctx, err := newPicker(query)
+	if err != nil {
+		return nil, err
+	}
+	saved := savedQuery{c.config.Group, strings.TrimSpace(query.App), map[string]string{}, map[string]string{}}
 	maps.Copy(saved.Selector, query.Selector)
 	maps.Copy(saved.Prefer, query.Prefer)
-	ctx, stop := context.WithCancel(context.Background())
-	p := &Picker{
-		client: c, file: listFile{query.LastKnown, saved}, started: time.Now(), stop: stop, id: randomID(), patience: firstPatience,
-		stopped: make(chan struct{}), news: make(chan struct{}, 1), changed: make(chan struct{}), picks: map[string]int{},
-	}
+	p.client = c
+	p.file = listFile{query.LastKnown, saved}
+	p.id = randomID()
+	p.patience = firstPatience
 	if query.LastKnown != "" {
 		p.fallback = p.file.load()
 	}
+	time.AfterFunc(staleAfter, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.fallBack()
+	})
 	go func() {
 		defer close(p.stopped)
 		keepTrying(ctx, func() (bool, error) { return p.session(ctx) })
@@ -97,42 +172,97 @@ func (c *Client) NewPicker(query Query) (*Picker, error) {
 	return p, nil
 }
 
-// Weights returns the listed addresses, each with its weight.
-func (p *Picker) Weights() map[string]uint32 {
+// NewFixedPicker returns a picker that needs no server, for testing a scheduler. Of the query it takes only how to pick.
+func NewFixedPicker(query Query, endpoints ...Endpoint) (*Picker, error) {
+	fixed := list{endpoints: map[string]Endpoint{}}
+	for _, one := range endpoints {
+		if one.Weight > maxWeight {
+			return nil, fmt.Errorf("livelist: Weight must be a whole number from 1 to %d, not %d", maxWeight, one.Weight)
+		}
+		fixed.endpoints[one.Address] = Endpoint{one.Address, cmp.Or(one.Weight, defaultWeight), maps.Clone(one.Labels)}
+	}
+	p, _, err := newPicker(query)
+	if err != nil {
+		return nil, err
+	}
+	close(p.stopped)
+	p.phase = current
+	p.use(&fixed)
+	return p, nil
+}
+
+// Endpoints returns the listed addresses in order, each with its weight and labels.
+func (p *Picker) Endpoints() []Endpoint {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return maps.Clone(p.balancer.weights)
+	return slices.Clone(p.chooser.endpoints)
+}
+
+// Weights returns the listed addresses, each with its weight.
+func (p *Picker) Weights() map[string]uint32 {
+	weights := map[string]uint32{}
+	for _, one := range p.Endpoints() {
+		weights[one.Address] = one.Weight
+	}
+	return weights
+}
+
+// Counts returns what it has done with each listed address, for a program's own metrics.
+func (p *Picker) Counts() map[string]Counts {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.chooser.counts(time.Now())
 }
 
 // Stale tells that changes are not arriving, so that the list is the last one known.
 func (p *Picker) Stale() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !p.current
+	p.noticeSilence()
+	return p.phase != current
 }
 
-// Pick returns the next address in turn, by the weights. It waits for the first list until ctx is done.
+// Pick returns the next address, by the weights, and skips the ejected. It waits for the first list until ctx is done.
+// After missed pulses, as when the process was suspended, it waits up to a second for a current one.
 func (p *Picker) Pick(ctx context.Context) (Pick, error) {
-	return first(p.take(ctx, func() []string { return []string{p.balancer.inTurn()} }))
+	return p.pick(ctx, nil)
 }
 
-// PickByKey returns the same address for the same key and list, in every language.
+// PickByKey returns the same address for the same key and list, in every language, unless that one is ejected.
 func (p *Picker) PickByKey(ctx context.Context, key string) (Pick, error) {
-	return first(p.take(ctx, func() []string { return []string{p.balancer.byKey(key)} }))
+	return p.pick(ctx, &key)
 }
 
 // Broadcast returns every address of one revision of the list.
-func (p *Picker) Broadcast(ctx context.Context) ([]Pick, error) {
-	return p.take(ctx, func() []string { return p.balancer.addresses })
+func (p *Picker) Broadcast(ctx context.Context) (picks []Pick, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.waitForList(ctx, time.Time{}); err != nil {
+		return nil, err
+	}
+	for index, one := range p.chooser.endpoints {
+		picks = append(picks, p.pickOf(p.chooser.hold(one), index, len(p.chooser.endpoints)))
+	}
+	if picks == nil {
+		return nil, ErrNoAddress
+	}
+	return picks, nil
 }
 
-// Close waits for the picks to be released, and then tells the registry to stop counting this picker.
+// Close waits for the picks to be released, until the deadline of ctx or else for 10 s. It then tells the
+// registry to stop counting this picker, which takes at most a second more.
 func (p *Picker) Close(ctx context.Context) (err error) {
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, closeWithin)
+		defer cancel()
+	}
 	p.mu.Lock()
 	p.closing = true
 	p.tell()
-	for len(p.picks) > 0 && err == nil {
-		err = p.wait(ctx, nil)
+	for len(p.chooser.picks) > 0 && err == nil {
+		p.wait(ctx, time.Time{})
+		err = ctx.Err()
 	}
 	p.mu.Unlock()
 	p.stop()
@@ -140,20 +270,64 @@ func (p *Picker) Close(ctx context.Context) (err error) {
 	return err
 }
 
-func first(picks []Pick, err error) (Pick, error) {
-	if err != nil {
-		return Pick{release: func() {}}, err
+func (p *Picker) pick(ctx context.Context, key *string) (Pick, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := p.waitForList(ctx, time.Time{}); err != nil {
+		return Pick{}, err
 	}
-	return picks[0], nil
+	chosen, found := p.chooser.choose(key, nil, time.Now())
+	if !found {
+		return Pick{}, ErrNoAddress
+	}
+	return p.pickOf(chosen, 0, 1), nil
+}
+
+func (p *Picker) pickOf(chosen choice, index, total int) Pick {
+	return Pick{chosen.Endpoint, index, total, &hold{picker: p, choice: chosen}}
+}
+
+// waitForList returns nil once picks may be made. A zero end is none.
+func (p *Picker) waitForList(ctx context.Context, end time.Time) error {
+	p.noticeSilence()
+	for p.phase == doubted && !p.closing && ctx.Err() == nil {
+		// The list that it has is still better than none.
+		p.wait(ctx, p.phaseEnds)
+		p.noticeSilence()
+	}
+	for p.phase == starting && !p.closing {
+		if ctx.Err() != nil || !end.IsZero() && !time.Now().Before(end) {
+			return errors.Join(cmp.Or(ctx.Err(), context.DeadlineExceeded), p.err)
+		}
+		p.wait(ctx, end)
+	}
+	switch {
+	case p.closing:
+		return ErrClosed
+	case p.phase == refused:
+		return p.err
+	}
+	return nil
 }
 
 func (p *Picker) tell() {
-	close(p.changed)
-	p.changed = make(chan struct{})
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
 }
 
-// wait lets go of the lock until something changes.
-func (p *Picker) wait(ctx context.Context, alarm <-chan time.Time) error {
+// wait lets go of the lock until something changes, or until end if that is not zero.
+func (p *Picker) wait(ctx context.Context, end time.Time) {
+	var alarm <-chan time.Time
+	if !end.IsZero() {
+		timer := time.NewTimer(time.Until(end))
+		defer timer.Stop()
+		alarm = timer.C
+	}
+	if p.changed == nil {
+		p.changed = make(chan struct{})
+	}
 	changed := p.changed
 	p.mu.Unlock()
 	defer p.mu.Lock()
@@ -162,166 +336,24 @@ func (p *Picker) wait(ctx context.Context, alarm <-chan time.Time) error {
 	case <-alarm:
 	case <-ctx.Done():
 	}
-	return ctx.Err()
 }
 
 func (p *Picker) use(next *list) {
+	if p.list == nil || !maps.EqualFunc(p.list.endpoints, next.endpoints, Endpoint.equals) {
+		p.chooser.use(next.endpoints, time.Now())
+		poke(p.listChanged)
+	}
 	p.list = next
-	p.balancer.use(next.weights)
 	p.tell()
 }
 
-func (p *Picker) take(ctx context.Context, choose func() []string) (picks []Pick, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for p.list == nil && !p.closing && !isRefusal(p.err) {
-		var alarm <-chan time.Time
-		if left := staleAfter - time.Since(p.started); left > 0 {
-			alarm = time.After(left)
-		} else if p.fallback != nil {
-			p.use(p.fallback)
-			break
-		}
-		if err := p.wait(ctx, alarm); err != nil {
-			return nil, errors.Join(err, p.err)
-		}
-	}
-	switch {
-	case p.closing:
-		return nil, ErrClosed
-	case isRefusal(p.err):
-		return nil, p.err
-	case len(p.balancer.addresses) == 0:
-		return nil, ErrNoAddress
-	}
-	addresses := choose()
-	for index, address := range addresses {
-		p.picks[address]++
-		picks = append(picks, Pick{address, index, len(addresses), sync.OnceFunc(func() { p.release(address) })})
-	}
-	return picks, nil
-}
-
-func (p *Picker) release(address string) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.picks[address]--; p.picks[address] > 0 {
-		return
-	}
-	delete(p.picks, address)
-	if p.closing {
-		p.tell()
-	}
-	if p.balancer.weights[address] == 0 {
-		poke(p.news)
-	}
-}
-
-func (p *Picker) session(ctx context.Context) (wasCurrent bool, err error) {
-	s, err := open(ctx, p.client, p.patience, func(ctx context.Context, to *connection) (pb.Watchers_FollowClient, error) {
-		return pb.NewWatchersClient(to).Follow(ctx)
-	})
-	if err == nil {
-		defer s.end()
-		if err = p.follow(ctx, s); !isRefusal(err) && ctx.Err() == nil {
-			s.failed()
-		}
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	wasCurrent, p.current, p.err = p.current, false, err
-	p.tell()
-	return wasCurrent, err
-}
-
-func (p *Picker) request(localAddress string) *pb.FollowRequest {
-	host, _ := os.Hostname()
-	name, query := filepath.Base(os.Args[0])+"@"+host, p.file.query
-	watch := &pb.WatchGroupRequest{
-		Group: query.Group, Appname: query.Appname, Selector: query.Selector, Prefer: query.Prefer, LocalAddress: localAddress,
-		Name: strings.ToValidUTF8(name[:min(len(name), 128)], ""), Deltas: true, Pulses: true, Weights: true,
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	known := p.list
-	if known == nil {
-		known = p.fallback
-	}
-	if known != nil && len(known.weights) > 0 {
-		watch.LastEpoch, watch.LastRevision = known.epoch, known.revision
-	}
-	p.attempt++
-	return &pb.FollowRequest{Watch: watch, WatcherId: p.id, Attempt: p.attempt}
-}
-
-func (p *Picker) follow(ctx context.Context, s *stream[pb.FollowRequest, pb.WatchGroupResponse]) error {
-	s.send(p.request(s.socket.LocalAddr().String()))
-	var next list
-	var applied uint64
-	var pulse time.Duration
-	silence, done := time.NewTimer(p.patience), ctx.Done()
-	defer silence.Stop()
+func (p *Picker) keepTelling(ctx context.Context, onChange func([]Endpoint)) {
 	for {
 		select {
-		case <-done:
-			if _, isIdle := p.held(); !isIdle {
-				return ctx.Err()
-			}
-			// The server ends the stream once it has read this.
-			s.send(&pb.FollowRequest{Leaving: true})
-			silence.Reset(time.Second)
-			done = nil
-		case <-silence.C:
-			return errSilent
-		case message, ok := <-s.replies:
-			if !ok {
-				return s.err
-			}
-			pulse, next, applied = max(pulse, millis(message.PulseMillis)), next.after(message), applied+1
-			p.patience = max(pulse, time.Second)
-			if done != nil {
-				silence.Reset(pulse * 5 / 2)
-			}
-			if err := p.apply(message, next); err != nil {
-				return err
-			}
-		case <-p.news:
-		}
-		if held, _ := p.held(); len(held) <= mostHeld {
-			s.send(&pb.FollowRequest{Applied: applied, Held: held})
+		case <-p.listChanged:
+			onChange(p.Endpoints())
+		case <-ctx.Done():
+			return
 		}
 	}
-}
-
-func (p *Picker) apply(message *pb.WatchGroupResponse, next list) error {
-	p.mu.Lock()
-	// A server that has lost its data gives no epoch, and is worth waiting for.
-	isCutOff := message.Stale && next.epoch != ""
-	isNews := message.Synced && !isCutOff && (!p.current || len(message.Apps)+len(message.Deltas) > 0)
-	if isNews {
-		p.current, p.err = true, nil
-		p.use(&next)
-	} else if isCutOff && message.Synced {
-		p.fallback = &next
-	}
-	p.mu.Unlock()
-	if isCutOff {
-		return errors.New("the replica is cut off from etcd")
-	}
-	if isNews && p.file.path != "" {
-		p.file.save(next)
-	}
-	return nil
-}
-
-// held returns the picked addresses that are off the list, and whether there is no pick at all.
-func (p *Picker) held() (held []*pb.HeldAddress, isIdle bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for address := range p.picks {
-		if p.balancer.weights[address] == 0 {
-			held = append(held, &pb.HeldAddress{Appname: p.file.query.Appname, Address: address})
-		}
-	}
-	return held, len(p.picks) == 0
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,33 +17,12 @@ import (
 )
 
 const (
-	defaultWeight = 100
-	maxWeight     = 10_000
-	warmUpSteps   = 5
-	defaultWait   = 45 * time.Second
+	warmUpSteps = 5
+	// A listener that is further behind than this misses the oldest changes.
+	untoldStates = 16
 )
 
-// ErrNotDone tells that some scheduler had not let go when a wait ended, so jobs may still come.
-var ErrNotDone = errors.New("livelist: jobs may still come")
-
-// Executor is what to register.
-type Executor struct {
-	App string
-	// Address is where schedulers reach it. If that is empty, it is Port of [Client.OwnAddress].
-	Address string
-	Port    uint16
-	Labels  map[string]string
-	// Weight is from 1 to 10,000. Left out, it is 100.
-	Weight uint32
-	// WarmUp is the time over which it goes from a tenth of its weight to all of it.
-	WarmUp time.Duration
-	// Unhealthy keeps it off the list until [Registration.SetHealthy].
-	Unhealthy bool
-	// OnChange is called on the library's goroutine, and must not block.
-	OnChange func(State)
-}
-
-// State is the registry's last word on an instance.
+// State is an instance's state, as of the registry's last answer.
 type State struct {
 	Registered bool
 	// Drained tells that an operator keeps it off the list, by a drain or by a manual list that it is not on.
@@ -50,21 +31,27 @@ type State struct {
 	Err error
 }
 
-// Registration keeps an executor registered until it is closed.
+// Registration keeps an executor registered until it is closed. Any goroutine may use it.
 type Registration struct {
-	client   *Client
-	executor Executor
-	id       string
-	stop     context.CancelFunc
-	stopped  chan struct{}
+	client           *Client
+	executor         Executor
+	id               string
+	stop, stopChecks context.CancelFunc
+	stopped          chan struct{}
 	// news tells of a new status.
-	news chan struct{}
+	news   chan struct{}
+	untold chan State
 
-	mu      sync.Mutex
-	status  string
-	state   State
-	closing bool
-	// changed is closed, and replaced, with each new state.
+	mu                                  sync.Mutex
+	isHealthy, passesChecks, isStopping bool
+	state                               State
+	lostAt                              time.Time
+	// isLeaving is set once its deregistration has begun.
+	isLeaving bool
+	// mark is from the last answer. It is nil until a server has taken the instance.
+	mark    *pb.StoreMark
+	givenUp []string
+	// changed is closed, and replaced, with each failure and each new state.
 	changed chan struct{}
 
 	// These belong to the goroutine that keeps it registered.
@@ -74,7 +61,7 @@ type Registration struct {
 }
 
 // Attach returns at once, and keeps trying until a server answers. ctx only limits the looking up of
-// the executor's own address.
+// the executor's own address. The processes of one machine that attach one address hold it together.
 func (c *Client) Attach(ctx context.Context, executor Executor) (*Registration, error) {
 	if executor.Address == "" && executor.Port != 0 {
 		var err error
@@ -82,129 +69,159 @@ func (c *Client) Attach(ctx context.Context, executor Executor) (*Registration, 
 			return nil, err
 		}
 	}
-	executor.Weight, executor.Labels = cmp.Or(executor.Weight, defaultWeight), maps.Clone(executor.Labels)
-	ctx, stop := context.WithCancel(context.Background())
-	r := &Registration{
-		client: c, executor: executor, id: fmt.Sprintf("%016x", randomID()), stop: stop, patience: firstPatience,
-		stopped: make(chan struct{}), news: make(chan struct{}, 1), changed: make(chan struct{}),
+	if err := executor.check(); err != nil {
+		return nil, err
 	}
-	r.SetHealthy(!executor.Unhealthy)
+	executor.Address = strings.TrimSpace(executor.Address)
+	executor.Weight = cmp.Or(executor.Weight, defaultWeight)
+	executor.Labels = maps.Clone(executor.Labels)
+	ctx, stop := context.WithCancel(context.Background())
+	checking, stopChecks := context.WithCancel(ctx)
+	r := &Registration{
+		client:     c,
+		executor:   executor,
+		id:         fmt.Sprintf("%016x", randomID()),
+		stop:       stop,
+		stopChecks: stopChecks,
+		stopped:    make(chan struct{}),
+		news:       make(chan struct{}, 1),
+		untold:     make(chan State, untoldStates),
+		isHealthy:  !executor.Unhealthy,
+		changed:    make(chan struct{}),
+		patience:   firstPatience,
+	}
+	go r.run(ctx, checking)
 	go func() {
-		defer close(r.stopped)
-		keepTrying(ctx, func() (bool, error) { return r.session(ctx) })
-		r.replaceStream(nil)
+		for state := range r.untold {
+			if executor.OnChange != nil {
+				executor.OnChange(state)
+			}
+		}
 	}()
 	return r, nil
+}
+
+func (r *Registration) run(ctx, checking context.Context) {
+	defer close(r.stopped)
+	defer close(r.untold)
+	defer r.stop()
+	checked := make(chan struct{}, 1)
+	own := checks{address: r.Address(), port: localPort(r.Address()), healthCheck: r.executor.HealthCheck}
+	go own.run(checking, func(passes bool) {
+		r.changeStatus(func() { r.passesChecks = passes })
+		poke(checked)
+	})
+	select {
+	case <-checked:
+	case <-checking.Done():
+	}
+	keepTrying(ctx, func() (bool, error) { return r.session(ctx) })
+	r.replaceStream(nil)
 }
 
 // Address returns what is registered.
 func (r *Registration) Address() string { return r.executor.Address }
 
-// State returns the registry's last word.
-func (r *Registration) State() State {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.state
+// State returns the state in the registry's last answer.
+func (r *Registration) State() State { return r.look().State }
+
+// A look is what is known at one moment, with a channel that is closed when that changes.
+type look struct {
+	State
+	lostAt  time.Time
+	mark    *pb.StoreMark
+	changed chan struct{}
+	// isOver tells that there will be no stream any more.
+	isOver bool
 }
 
-// WaitRegistered returns once the instance is registered or refused, or ctx is done.
+func (r *Registration) look() look {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return look{r.state, r.lostAt, r.mark, r.changed, r.isLeaving || isRefusal(r.state.Err)}
+}
+
+// WaitRegistered returns once the instance is registered, refused or closed, or ctx is done.
 func (r *Registration) WaitRegistered(ctx context.Context) error {
 	for {
-		r.mu.Lock()
-		state, changed := r.state, r.changed
-		r.mu.Unlock()
-		if state.Registered || isRefusal(state.Err) {
-			return state.Err
+		now := r.look()
+		if now.Registered || now.isOver {
+			return now.Err
 		}
 		select {
-		case <-changed:
+		case <-now.changed:
 		case <-ctx.Done():
-			return errors.Join(ctx.Err(), state.Err)
+			return errors.Join(ctx.Err(), now.Err)
 		}
 	}
 }
 
 // SetHealthy takes the instance off the list, or puts it back. It stays registered.
-func (r *Registration) SetHealthy(healthy bool) {
-	r.setStatus(map[bool]string{true: "serving", false: "unhealthy"}[healthy])
-}
+func (r *Registration) SetHealthy(healthy bool) { r.changeStatus(func() { r.isHealthy = healthy }) }
 
-func (r *Registration) setStatus(status string) {
+func (r *Registration) changeStatus(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.status != "stopping" {
-		r.status = status
-		poke(r.news)
-	}
+	change()
+	poke(r.news)
 }
 
-// StopAndWait takes the instance off the list for good, and returns nil once every scheduler has let go
-// of it. It waits until the deadline of ctx, or else for 45 s.
-func (r *Registration) StopAndWait(ctx context.Context) error {
-	r.setStatus("stopping")
-	end, ok := ctx.Deadline()
-	if !ok {
-		end = time.Now().Add(defaultWait)
+// status needs the lock.
+func (r *Registration) status() string {
+	switch {
+	case r.isStopping:
+		return "stopping"
+	case r.isHealthy && r.passesChecks:
+		return "serving"
 	}
-	var reply *pb.WaitResponse
-	err := r.client.call(ctx, func(ctx context.Context, to *connection, option grpc.CallOption) (err error) {
-		left := min(max(time.Until(end), time.Millisecond), time.Hour)
-		ctx, cancel := context.WithTimeout(ctx, left+firstPatience)
-		defer cancel()
-		reply, err = pb.NewWatchersClient(to).StopAndWait(ctx, &pb.StopAndWaitRequest{
-			Group: r.client.config.Group, Appname: r.executor.App, Address: r.Address(), InstanceId: r.id, WaitMillis: uint32(left.Milliseconds()),
-		}, option)
-		return err
-	})
-	if !reply.GetWait().GetDone() {
-		return errors.Join(ErrNotDone, err)
-	}
-	return nil
+	return "unhealthy"
 }
 
-// Close calls StopAndWait, and then deregisters even if ctx is done.
-func (r *Registration) Close(ctx context.Context) error {
-	waited := r.StopAndWait(ctx)
-	r.mu.Lock()
-	r.closing = true
-	r.mu.Unlock()
-	left := r.client.call(context.WithoutCancel(ctx), func(ctx context.Context, to *connection, option grpc.CallOption) error {
-		ctx, cancel := context.WithTimeout(ctx, firstPatience)
-		defer cancel()
-		_, err := pb.NewRegistryClient(to).Deregister(ctx, &pb.DeregisterRequest{
-			Group: r.client.config.Group, Appname: r.executor.App, Address: r.Address(), InstanceId: r.id,
-		}, option)
-		return err
-	})
-	// Had the stream closed first, the registry would have taken that for a crash.
-	r.stop()
-	<-r.stopped
-	return errors.Join(waited, left)
+// tell needs the lock.
+func (r *Registration) tell() {
+	close(r.changed)
+	r.changed = make(chan struct{})
 }
 
 func (r *Registration) setState(state State) {
 	r.mu.Lock()
-	old, closing := r.state, r.closing
-	r.state = state
-	close(r.changed)
-	r.changed = make(chan struct{})
-	r.mu.Unlock()
-	isSame := old.Registered == state.Registered && old.Drained == state.Drained && (old.Err == nil) == (state.Err == nil)
-	if closing || isSame && !isRefusal(state.Err) {
+	defer r.mu.Unlock()
+	if r.isLeaving {
 		return
 	}
-	if isRefusal(state.Err) {
+	old := r.state
+	r.state = state
+	if old.Registered && !state.Registered {
+		r.lostAt = time.Now()
+	}
+	isSame := old.Registered == state.Registered && old.Drained == state.Drained && (old.Err == nil) == (state.Err == nil)
+	if !isSame || state.Err != nil {
+		r.tell()
+	}
+	switch {
+	case isRefusal(state.Err):
 		slog.Warn("livelist: not registered", "address", r.Address(), "cause", state.Err)
+	case isSame:
+		return
+	case state.Drained:
+		slog.Info("livelist: it is drained", "address", r.Address())
+	case state.Registered && old.Drained:
+		slog.Info("livelist: it is no longer drained", "address", r.Address())
 	}
-	if r.executor.OnChange != nil {
-		r.executor.OnChange(state)
+	if len(r.untold) == untoldStates {
+		select {
+		case <-r.untold:
+		default:
+		}
 	}
+	r.untold <- state
 }
 
 // renewal returns what is to be said now, and the time until the warm-up's next step.
 func (r *Registration) renewal() (*pb.RenewRequest, time.Duration) {
-	weight, untilNext := r.executor.Weight, time.Hour
-	if interval := r.executor.WarmUp / warmUpSteps; interval > 0 && weight <= maxWeight {
+	weight := r.executor.Weight
+	untilNext := time.Hour
+	if interval := r.executor.WarmUp / warmUpSteps; interval > 0 {
 		var step time.Duration
 		if !r.listedAt.IsZero() {
 			elapsed := time.Since(r.listedAt)
@@ -217,25 +234,29 @@ func (r *Registration) renewal() (*pb.RenewRequest, time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return &pb.RenewRequest{
-		Group: r.client.config.Group, Appname: r.executor.App, Address: r.Address(), InstanceId: r.id, Status: r.status, Weight: &weight,
+		Group: r.client.config.Group, Appname: r.executor.App, Address: r.Address(), InstanceId: r.id, Status: r.status(), Weight: &weight,
 	}, untilNext
 }
 
 func (r *Registration) replaceStream(next *stream[pb.KeepAliveRequest, pb.AttachResponse]) {
-	if r.stream != nil && r.stream != next {
+	if r.stream != nil {
 		r.stream.end()
 	}
 	r.stream = next
 }
 
 func (r *Registration) session(ctx context.Context) (answered bool, err error) {
-	s, err := open(ctx, r.client, r.patience, func(ctx context.Context, to *connection) (pb.Liveness_KeepAliveClient, error) {
+	s, err := open(ctx, r.client, r.patience, func(ctx context.Context, to *grpc.ClientConn) (pb.Liveness_KeepAliveClient, error) {
 		return pb.NewLivenessClient(to).KeepAlive(ctx)
 	})
 	if err == nil {
 		err = r.keepAlive(ctx, s)
-		if !isRefusal(err) && ctx.Err() == nil {
-			s.failed()
+		now := r.look()
+		if now.mark != nil {
+			err = afterItHasWorked(err)
+		}
+		if !isRefusal(err) && !now.isOver {
+			s.failed(err)
 		}
 		if answered = r.stream == s; !answered {
 			s.end()
@@ -245,17 +266,47 @@ func (r *Registration) session(ctx context.Context) (answered bool, err error) {
 	return answered, err
 }
 
+func (r *Registration) firstRequest(said *pb.RenewRequest, localAddress string) *pb.KeepAliveRequest {
+	runningFor := uint64(time.Since(r.client.madeAt).Milliseconds())
+	machine, _ := os.Hostname()
+	instance := &pb.RegisterRequest{
+		Group: said.Group, Appname: said.Appname, Address: said.Address, InstanceId: said.InstanceId,
+		Status: said.Status, Weight: said.Weight, Labels: r.executor.Labels,
+	}
+	if timeout := seconds(r.executor.Timeout, 0); timeout != nil {
+		instance.TtlSeconds = *timeout
+	}
+	return &pb.KeepAliveRequest{
+		SuspectAfterSeconds: seconds(r.executor.SuspectAfter, Never),
+		LastMark:            r.look().mark,
+		Attach: &pb.AttachRequest{
+			Instance:         instance,
+			GraceSeconds:     seconds(r.executor.Grace, NoGrace),
+			LocalAddress:     localAddress,
+			RunningForMillis: &runningFor,
+			Machine:          machine,
+		},
+	}
+}
+
+func (r *Registration) setMark(mark *pb.StoreMark) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.mark == nil {
+		slog.Info("livelist: it is attached", "address", r.Address(), "app", r.executor.App)
+	}
+	r.mark = cmp.Or(mark, &pb.StoreMark{})
+}
+
 func (r *Registration) keepAlive(ctx context.Context, s *stream[pb.KeepAliveRequest, pb.AttachResponse]) error {
 	said, _ := r.renewal()
-	s.send(&pb.KeepAliveRequest{Attach: &pb.AttachRequest{
-		LocalAddress: s.socket.LocalAddr().String(),
-		Instance: &pb.RegisterRequest{
-			Group: said.Group, Appname: said.Appname, Address: said.Address, InstanceId: said.InstanceId,
-			Status: said.Status, Weight: said.Weight, Labels: r.executor.Labels,
-		},
-	}})
-	pulse, period, untilStep := time.Hour, time.Hour, time.Hour
-	sentAt, renewedAt, silence := time.Now(), time.Now(), time.NewTimer(r.patience)
+	s.send(r.firstRequest(said, s.socket.LocalAddr().String()))
+	pulse := time.Hour
+	period := time.Hour
+	untilStep := time.Hour
+	sentAt := time.Now()
+	renewedAt := sentAt
+	silence := time.NewTimer(r.patience)
 	defer silence.Stop()
 	for {
 		select {
@@ -267,9 +318,14 @@ func (r *Registration) keepAlive(ctx context.Context, s *stream[pb.KeepAliveRequ
 			if !ok {
 				return s.err
 			}
-			// The last stream may only be slow, so it stays open until this one has answered.
-			r.replaceStream(s)
-			pulse, period = millis(reply.PulseMillis), millis(reply.RenewMillis)
+			if r.stream != s {
+				// The last stream may only be slow, so it has stayed open until this one has answered.
+				r.replaceStream(s)
+				s.answered()
+			}
+			r.setMark(reply.Mark)
+			pulse = millis(reply.PulseMillis)
+			period = millis(reply.RenewMillis)
 			r.patience = max(pulse, time.Second)
 			silence.Reset(pulse * 5 / 2)
 			drained := reply.Drained || reply.OffManualList
@@ -284,7 +340,9 @@ func (r *Registration) keepAlive(ctx context.Context, s *stream[pb.KeepAliveRequ
 		now, untilStep = r.renewal()
 		isDue := time.Since(sentAt) >= pulse
 		if now.Status != said.Status || *now.Weight != *said.Weight || isDue && time.Since(renewedAt)+pulse > period {
-			said, sentAt, renewedAt = now, time.Now(), time.Now()
+			said = now
+			sentAt = time.Now()
+			renewedAt = sentAt
 			s.send(&pb.KeepAliveRequest{Renew: now})
 		} else if isDue {
 			sentAt = time.Now()

@@ -1,12 +1,13 @@
-// An executor of the app billing. A job is one line of text on a TCP connection.
+// An executor of the app billing. A job is an HTTP POST.
 package main
 
 import (
-	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"log"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
@@ -20,17 +21,14 @@ func check(err error) {
 	}
 }
 
-func serve(listener net.Listener) {
-	for {
-		connection, err := listener.Accept()
-		check(err)
-		go func() {
-			defer connection.Close()
-			job, _ := bufio.NewReader(connection).ReadString('\n')
-			fmt.Print("ran ", job)
-			fmt.Fprintln(connection, "done")
-		}()
+func runJob(reply http.ResponseWriter, request *http.Request) {
+	job, err := io.ReadAll(request.Body)
+	if err != nil {
+		http.Error(reply, err.Error(), http.StatusBadRequest)
+		return
 	}
+	fmt.Println("ran", string(job))
+	fmt.Fprint(reply, "done")
 }
 
 func main() {
@@ -41,7 +39,8 @@ func main() {
 	// Listen first: jobs may come the moment that the address is listed.
 	listener, err := net.Listen("tcp", ":0")
 	check(err)
-	go serve(listener)
+	http.HandleFunc("POST /job", runJob)
+	go func() { check(http.Serve(listener, nil)) }()
 
 	port := uint16(listener.Addr().(*net.TCPAddr).Port)
 	registration, err := client.Attach(ctx, livelist.Executor{App: "billing", Port: port})

@@ -7,30 +7,29 @@ import (
 	"fmt"
 	"io"
 	"log"
-	"net"
+	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
 	"livelist"
 )
 
-func send(ctx context.Context, picker *livelist.Picker, job int) error {
-	pick, err := picker.Pick(ctx)
+var web = http.Client{Timeout: 3 * time.Second}
+
+func send(job int, address string) error {
+	reply, err := web.Post("http://"+address+"/job", "text/plain", strings.NewReader(fmt.Sprint("job ", job)))
 	if err != nil {
 		return err
 	}
-	// An executor that is stopping waits until then.
-	defer pick.Release()
-	connection, err := net.DialTimeout("tcp", pick.Address, 3*time.Second)
-	if err != nil {
-		return err
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusOK {
+		return errors.New(reply.Status)
 	}
-	defer connection.Close()
-	fmt.Fprintln(connection, "job", job)
-	reply, err := io.ReadAll(connection)
-	fmt.Printf("job %d at %s: %s", job, pick.Address, reply)
+	text, err := io.ReadAll(reply.Body)
+	fmt.Printf("job %d at %s: %s\n", job, address, text)
 	return err
 }
 
@@ -47,7 +46,9 @@ func main() {
 	}
 	defer picker.Close(context.Background())
 	for job := 0; ctx.Err() == nil; job++ {
-		if err := send(ctx, picker, job); errors.Is(err, livelist.ErrNoAddress) {
+		// If an executor refuses the connection, the job goes to another.
+		err := picker.Run(ctx, func(address string) error { return send(job, address) })
+		if errors.Is(err, livelist.ErrNoAddress) {
 			fmt.Println("job", job, "has no executor")
 		} else if err != nil {
 			fmt.Println("job", job, "failed:", err)
