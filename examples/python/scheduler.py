@@ -1,23 +1,24 @@
 """A scheduler that sends a job every second to the executors of `billing`, in turn."""
 
 import itertools
-import socket
 import time
+from functools import partial
+from urllib.request import urlopen
 
 import livelist
+
+
+def send(job: int, address: str) -> str:
+    with urlopen(f"http://{address}/job", f"job {job}".encode(), timeout=3) as reply:
+        return f"{address}: {reply.read().decode()}"
+
 
 with livelist.Client().picker("billing") as picker:
     for job in itertools.count():
         try:
-            # An executor that is stopping waits until this block has ended.
-            with picker.pick() as address:
-                host, _, port = address.rpartition(":")
-                with socket.create_connection((host.strip("[]"), int(port)), 3) as connection:
-                    connection.sendall(f"job {job}\n".encode())
-                    print(
-                        f"job {job} at {address}: {connection.makefile().readline().strip()}",
-                        flush=True,
-                    )
+            # If an executor refuses the connection, the job goes to another.
+            reply = picker.run(partial(send, job))
+            print(f"job {job} at {reply}", flush=True)
         except livelist.NoAddress:
             print(f"job {job} has no executor", flush=True)
         except (livelist.Unreachable, OSError) as error:

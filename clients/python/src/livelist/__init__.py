@@ -1,12 +1,17 @@
 """Executors and schedulers for the livelist registry. `livelist.aio` has the form for asyncio."""
 
+from ._chooser import Counts
 from ._client import Client
-from ._errors import Error, NoAddress, Refused, Unreachable
+from ._errors import Error, NoAddress, Refused, TryAnother, Unreachable
+from ._keeper import State
+from ._lists import Endpoint
 from ._picker import Pick, Picker
-from ._registration import Registration, State
+from ._registration import Registration
 
 __all__ = [
     "Client",
+    "Counts",
+    "Endpoint",
     "Error",
     "NoAddress",
     "Pick",
@@ -14,5 +19,6 @@ __all__ = [
     "Refused",
     "Registration",
     "State",
+    "TryAnother",
     "Unreachable",
 ]

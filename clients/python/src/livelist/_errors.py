@@ -1,15 +1,12 @@
 """What went wrong, and whether trying again can help."""
 
-from typing import cast
+from collections.abc import Mapping
+from urllib.parse import unquote
 
-import grpc
-
-_FINAL = {
-    grpc.StatusCode.INVALID_ARGUMENT,
-    grpc.StatusCode.FAILED_PRECONDITION,
-    grpc.StatusCode.UNAUTHENTICATED,
-    grpc.StatusCode.PERMISSION_DENIED,
-}
+_INVALID_ARGUMENT = "3"
+_PERMISSION_DENIED = "7"
+_FAILED_PRECONDITION = "9"
+_UNAUTHENTICATED = "16"
 
 
 class Error(Exception):
@@ -20,6 +17,10 @@ class Unreachable(Error):
     """No server has answered. Registrations and pickers go on trying."""
 
 
+class Silent(Unreachable):
+    """No answer has come in time, as when the server is frozen."""
+
+
 class Refused(Error):
     """The registry has refused for good. If `replaced`, another process has taken the address."""
 
@@ -28,15 +29,32 @@ class Refused(Error):
         self.replaced = replaced
 
 
+class Denied(Refused):
+    """The registry has refused the token."""
+
+
 class NoAddress(Error):
-    """The app's list is empty."""
+    """The app's list is empty, or its addresses are at their cap."""
 
 
-def error_of(failure: grpc.RpcError) -> Error:
+class TryAnother(Exception):
+    """A job raises this to say that it has not started, and may go to another address."""
+
+
+def error_of(headers: Mapping[str, str]) -> Error:
     """A proxy's refusal has the same codes as the registry's, and may be gone in a second."""
-    trailers = cast(tuple[tuple[str, str], ...], failure.trailing_metadata() or ())
-    reason = dict(trailers).get("livelist-refusal")
-    message = failure.details() or failure.code().name
-    if reason and failure.code() in _FINAL:
+    code = headers.get("grpc-status")
+    if code is None:
+        return Unreachable(f"the answer is HTTP {headers.get(':status')}, and no gRPC")
+    message = unquote(headers.get("grpc-message", "the server ended the stream"))
+    reason = headers.get("livelist-refusal")
+    if reason and code in (_PERMISSION_DENIED, _UNAUTHENTICATED):
+        return Denied(message, replaced=False)
+    if reason and code in (_INVALID_ARGUMENT, _FAILED_PRECONDITION):
         return Refused(message, reason == "replaced")
     return Unreachable(message)
+
+
+def after_it_has_worked(error: Error) -> Error:
+    """Makes the refusal of a token that has worked before an ordinary failure, since tokens get restored."""
+    return Unreachable(str(error)) if isinstance(error, Denied) else error

@@ -1,36 +1,47 @@
-"""Follows one app's list, picks from it, and tells the registry which addresses are in use."""
+"""Picks an address for each job."""
 
-import secrets
-import threading
+import inspect
+import math
 import time
-from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
-from ._balance import Balancer
-from ._errors import Error, NoAddress, Refused, Unreachable
-from ._lists import List, ListFile
-from ._route import Route
-from ._stream import FIRST_PATIENCE, Stream, keep_trying
-from .v1.registry_pb2 import WatchGroupRequest, WatchGroupResponse
-from .v1.watchers_pb2 import FollowRequest, HeldAddress
-from .v1.watchers_pb2_grpc import WatchersStub
+from . import _arguments
+from ._chooser import Choice, Counts, Policy
+from ._errors import Error, NoAddress
+from ._hub import FixedHub, Hub, Query
+from ._lists import Endpoint, List, checked
+from ._loop import Work
+from ._run import Run, key_bytes
+from ._source import Listener, Phase, Source
 
-# A picker with no list looks for a healthy server this long, before it takes a list that is stale.
-STALE_AFTER = 3.0
-MOST_HELD = 1000
+Result = TypeVar("Result")
+OnChange = Callable[[list[Endpoint]], object]
+
+
+def policy(least_busy: bool, max_picks: int | None) -> Policy:
+    if max_picks is None:
+        return Policy(least_busy, math.inf)
+    return Policy(least_busy, _arguments.whole_number("max_picks", max_picks, 1_000_000))
 
 
 class Pick:
     """An address for one job. A wait for it is not done until `release`, or the end of the `with`."""
 
     def __init__(
-        self, address: str, release: Callable[[str], None], index: int = 0, total: int = 1
+        self, picker: "Picker", source: Source, choice: Choice, index: int = 0, total: int = 1
     ) -> None:
-        self.address = address
-        self.index, self.total = index, total
-        """Its part of a broadcast."""
-        self._release = [release]
+        self.address = choice.endpoint.address
+        self.weight = choice.endpoint.weight
+        self.labels = choice.endpoint.labels
+        self.index = index
+        """Its part of a broadcast, from 0."""
+        self.total = total
+        """How many parts that broadcast has."""
+        # Through its picker, a pick keeps its client open.
+        self._picker = picker
+        self._source = source
+        self._held: Choice | None = choice
 
     def __enter__(self) -> str:
         return self.address
@@ -39,29 +50,49 @@ class Pick:
         self.release()
 
     def release(self) -> None:
-        while self._release:
-            self._release.pop()(self.address)
+        """Says that the executor has answered."""
+        self._end(None)
+
+    def report(self, succeeded: bool) -> None:
+        """Releases it, and tells what came of its job. Five failures in a row eject the address."""
+        self._end(bool(succeeded))
+
+    def _end(self, succeeded: bool | None) -> None:
+        if self._source.loop.is_inherited:
+            return
+        with self._source.loop.changed:
+            if choice := self._held:
+                self._held = None
+                self._source.release(choice, succeeded)
 
 
 class Picker:
-    """Made by `Client.picker`. Any thread may use it."""
+    """Made by `Client.picker`. Any thread may use it. In the child of a fork, it follows the list anew."""
 
-    def __init__(self, route: Route, watch: WatchGroupRequest, last_known: Path | None) -> None:
-        self.stale = True
-        """Changes are not arriving, so the list is the last one known."""
-        self._route, self._watch, self._started = route, watch, time.monotonic()
-        self._file = last_known and ListFile(last_known, watch)
-        # The list in use, and the one to use if no healthy server answers.
-        self._list: List | None = None
-        self._fallback = self._file.load() if self._file else None
-        self._balancer, self._picks = Balancer(), Counter[str]()
-        self._error: Error = Unreachable("no server has answered")
-        self._changed, self._closed = threading.Condition(), threading.Event()
-        self._stream: Stream[FollowRequest, WatchGroupResponse] | None = None
-        self._id, self._attempt, self._applied = secrets.randbits(63) + 1, 0, 0
-        self._patience, self._closing = FIRST_PATIENCE, False
-        self._thread = threading.Thread(target=self._run, name="livelist", daemon=True)
-        self._thread.start()
+    def __init__(
+        self, hub: Callable[[], Hub | FixedHub], query: Query, app: str, on_change: OnChange | None
+    ) -> None:
+        self._current_hub = hub
+        self._query = query
+        self._app = app
+        self._on_change = on_change
+        self._is_closed = False
+        self._join(None)
+
+    @classmethod
+    def fixed(
+        cls,
+        endpoints: Iterable[str | Endpoint],
+        *,
+        least_busy: bool = False,
+        max_picks: int | None = None,
+    ) -> "Picker":
+        """A picker that needs no server, for testing a scheduler."""
+        if isinstance(endpoints, str):
+            raise ValueError(f"endpoints must be a list, as [{endpoints!r}]")
+        given = (one if isinstance(one, Endpoint) else Endpoint(one) for one in endpoints)
+        hub = FixedHub(List(endpoints={one.address: one for one in map(checked, given)}))
+        return cls(lambda: hub, Query(b"", None, policy(least_busy, max_picks)), "the list", None)
 
     def __enter__(self) -> "Picker":
         return self
@@ -70,148 +101,184 @@ class Picker:
         self.close()
 
     @property
+    def endpoints(self) -> list[Endpoint]:
+        """The listed addresses in order, each with its weight and labels."""
+        return list(self._source().chooser.endpoints.values())
+
+    @property
     def weights(self) -> dict[str, int]:
         """The listed addresses, each with its weight."""
-        return dict(self._balancer.weights)
+        return {one.address: one.weight for one in self.endpoints}
+
+    @property
+    def counts(self) -> dict[str, Counts]:
+        """What it has done with each listed address, for a program's own metrics."""
+        source = self._source()
+        if source.loop.is_inherited:
+            return {}
+        with source.loop.changed:
+            return source.chooser.counts()
+
+    @property
+    def stale(self) -> bool:
+        """Changes are not arriving, so the list is the last one known."""
+        return self._phase() is not Phase.CURRENT
+
+    @property
+    def is_ready(self) -> bool:
+        """A pick would not have to wait."""
+        return self._phase() in (Phase.CURRENT, Phase.STALE)
 
     @property
     def closed(self) -> bool:
-        return self._closing
+        """`close` has been called."""
+        return self._is_closed
 
     def wait_ready(self, timeout: float = 10) -> None:
-        """Waits until there is a list. Raises Refused, or Unreachable at the timeout."""
-        end = time.monotonic() + timeout
-        with self._changed:
-            while not self._closing and not isinstance(self._error, Refused):
-                now, stale_at = time.monotonic(), self._started + STALE_AFTER
-                if self._list is None and self._fallback and now >= stale_at:
-                    self._use(self._fallback)
-                if self._list is not None:
-                    return
-                if now >= end:
-                    break
-                self._changed.wait(min(end, stale_at if now < stale_at else end) - now)
-            raise (
-                Error("the picker is closed") if self._closing else self._error.with_traceback(None)
-            )
+        """Waits until there is a list. Raises Refused, or Unreachable at the timeout.
+
+        After missed pulses, as when the process was suspended, it waits up to a second for a current one."""
+        source = self._open_source()
+        with source.loop.changed:
+            self._wait_for_list(source, timeout)
+
+    def run(
+        self,
+        job: Callable[[str], Result],
+        key: str | bytes | None = None,
+        *,
+        idempotent: bool = False,
+        timeout: float = 10,
+    ) -> Result:
+        """Calls `job` with an address, holds that until it returns, and gives its result.
+
+        It tries another address only if the job cannot have started: no connection was made, or the job has
+        raised TryAnother. If it is `idempotent`, it does so after any exception. It tries no address twice.
+        Until `timeout` after the call, it waits while there is none to try, and then raises the last
+        exception, or NoAddress. Every exception counts towards the address's ejection."""
+        run = Run(job, key, idempotent, timeout)
+        while True:
+            pick = self._wait_for_pick(run)
+            with pick:
+                try:
+                    result = job(pick.address)
+                except Exception as error:
+                    pick.report(False)
+                    if run.may_go_on_after(error):
+                        continue
+                    raise
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise TypeError("job is async, so it needs a picker of livelist.aio")
+                pick.report(True)
+                return result
 
     def pick(self, key: str | bytes | None = None, timeout: float = 10) -> Pick:
-        """The next address in turn, or the one that has this key. Both follow the weights."""
-        with self._changed:
-            self._need_addresses(timeout)
-            key = key.encode() if isinstance(key, str) else key
-            address = self._balancer.in_turn() if key is None else self._balancer.by_key(key)
-            self._picks[address] += 1
-            return Pick(address, self._release)
+        """The next address, or the one that has this key. It follows the weights, and skips the ejected."""
+        raw = key_bytes(key)
+        source = self._open_source()
+        with source.loop.changed:
+            self._wait_for_list(source, timeout)
+            if choice := source.chooser.choose(raw):
+                return Pick(self, source, choice)
+            raise self._no_address(source)
 
     def broadcast(self, timeout: float = 10) -> list[Pick]:
         """Every address of one revision of the list, each with its `index` and the `total`."""
-        with self._changed:
-            self._need_addresses(timeout)
-            addresses = self._balancer.addresses
-            self._picks.update(addresses)
-            return [
-                Pick(address, self._release, index, len(addresses))
-                for index, address in enumerate(addresses)
-            ]
+        source = self._open_source()
+        with source.loop.changed:
+            self._wait_for_list(source, timeout)
+            choices = [source.chooser.hold(one) for one in source.chooser.endpoints.values()]
+            if not choices:
+                raise self._no_address(source)
+        return [Pick(self, source, one, index, len(choices)) for index, one in enumerate(choices)]
 
     def close(self, timeout: float = 10) -> None:
-        """Waits for the picks to be released, and then tells the registry to stop counting this picker."""
-        with self._changed:
-            self._closing = True
-            self._changed.notify_all()
-            is_idle = self._changed.wait_for(lambda: not self._picks, timeout)
-            self._closed.set()
-            stream = self._stream
-        if stream and is_idle:
-            stream.send(FollowRequest(leaving=True))
-            self._thread.join(1)
-        if stream:
-            stream.close()
+        """Waits for the picks to be released, and then tells the registry to stop counting this picker.
 
-    def _need_addresses(self, timeout: float) -> None:
-        self.wait_ready(timeout)
-        if not self._balancer.addresses:
-            raise NoAddress(f"{self._watch.appname} has no address")
+        That takes at most a second more. Other pickers with the same arguments stay open."""
+        self._is_closed = True
+        source = self._joined
+        loop = source.loop
+        if loop.is_inherited:
+            return
+        with loop.changed:
+            source.wake()
+            if self._listener:
+                source.stop_listening(self._listener)
+            if self._hub.part(self._query, self):
+                loop.wait_until(lambda: not source.chooser.picks, time.monotonic() + timeout)
+                source.leave()
+                loop.wait_until(lambda: source.has_left, None)
 
-    def _use(self, new: List) -> None:
-        self._list = new
-        self._balancer.use(new.weights)
-        self._changed.notify_all()
+    def _join(self, inherited: List | None) -> None:
+        self._hub = self._current_hub()
+        self._joined = self._hub.join(self._query, self, inherited)
+        self._listener = Listener(self._on_change) if self._on_change else None
+        if self._listener:
+            with self._joined.loop.changed:
+                self._joined.listen(self._listener)
 
-    def _release(self, address: str) -> None:
-        with self._changed:
-            self._picks[address] -= 1
-            if not self._picks[address]:
-                del self._picks[address]
-                self._changed.notify_all()
-                if address not in self._balancer.weights:
-                    self._report()
+    def _source(self) -> Source:
+        if self._joined.loop.is_inherited and not self._is_closed:
+            self._join(self._joined.list)
+        return self._joined
 
-    def _report(self) -> None:
-        held = [address for address in self._picks if address not in self._balancer.weights]
-        if self._stream and len(held) <= MOST_HELD:
-            addresses = [
-                HeldAddress(appname=self._watch.appname, address=address) for address in held
-            ]
-            self._stream.send(FollowRequest(applied=self._applied, held=addresses))
+    def _open_source(self) -> Source:
+        if self._is_closed:
+            raise Error("the picker is closed")
+        return self._source()
 
-    def _run(self) -> None:
-        try:
-            keep_trying(self._session, self._closed)
-        except Refused as refusal:
-            self._lose(refusal)
+    def _phase(self) -> Phase:
+        source = self._source()
+        if self._is_closed:
+            return Phase.CLOSED
+        with source.loop.changed:
+            return source.phase
 
-    def _lose(self, error: Error) -> None:
-        with self._changed:
-            self._error, self.stale, self._stream = error, True, None
-            self._changed.notify_all()
+    def _no_address(self, source: Source) -> NoAddress:
+        below_cap = " below max_picks" if source.chooser.endpoints else ""
+        return NoAddress(f"{self._app} has no address{below_cap}")
 
-    def _session(self) -> None:
-        stream: Stream[FollowRequest, WatchGroupResponse] | None = None
-        try:
-            stream = Stream(
-                self._route,
-                lambda to, requests: WatchersStub(to).Follow(
-                    requests, metadata=self._route.metadata
-                ),
-            )
-            self._follow(stream)
-        except Unreachable as error:
-            was_current = not self.stale
-            self._lose(error)
-            if stream and not self._closed.is_set():
-                stream.failed()
-            if not was_current:
-                raise
-        finally:
-            if stream:
-                stream.close()
+    def _is_settled(self, source: Source) -> bool:
+        return self._is_closed or source.phase not in (Phase.STARTING, Phase.DOUBTED)
 
-    def _follow(self, stream: Stream[FollowRequest, WatchGroupResponse]) -> None:
-        with self._changed:
-            self._attempt += 1
-            first = FollowRequest(watch=self._watch, watcher_id=self._id, attempt=self._attempt)
-            if (known := self._list or self._fallback) and known.weights:
-                first.watch.last_epoch, first.watch.last_revision = known.epoch, known.revision
-            stream.send(first)
-            self._stream, self._applied = stream, 0
-        new, message = List(), stream.expect(self._patience)
-        pulse = message.pulse_millis / 1000
-        self._patience = max(pulse, 1)
-        while True:
-            new = new.after(message)
-            with self._changed:
-                # A server that has lost its data gives no epoch, and is worth waiting for.
-                if message.stale and new.epoch:
-                    self._fallback = new if message.synced else self._fallback
-                    raise Unreachable("the replica is cut off from etcd")
-                is_news = message.synced and (self.stale or message.apps or message.deltas)
-                if is_news:
-                    self.stale = False
-                    self._use(new)
-                self._applied += 1
-                self._report()
-            if is_news and self._file:
-                self._file.save(new)
-            message = stream.expect(2.5 * pulse)
+    def _wait_for_list(self, source: Source, timeout: float) -> None:
+        source.loop.changed.wait_for(lambda: self._is_settled(source), timeout)
+        if self._is_closed:
+            raise Error("the picker is closed")
+        if source.phase in (Phase.STARTING, Phase.REFUSED):
+            raise source.error.with_traceback(None)
+
+    def _wait_for_pick(self, run: Run) -> Pick:
+        source = self._open_source()
+        with source.loop.changed:
+            while not (pick := self._try_to_pick(source, run)):
+                source.loop.changed.wait(run.time_left)
+            return pick
+
+    def _pick_or_wake(self, run: Run, waker: Work) -> Pick | None:
+        """For asyncio. With no pick, `waker` is called when it is worth asking again."""
+        source = self._open_source()
+        with source.loop.changed:
+            pick = self._try_to_pick(source, run)
+            if not pick:
+                source.wakers.add(waker)
+            return pick
+
+    def _forget(self, waker: Work) -> None:
+        with self._joined.loop.changed:
+            self._joined.wakers.discard(waker)
+
+    def _try_to_pick(self, source: Source, run: Run) -> Pick | None:
+        """None if the job is to wait."""
+        has_time = run.time_left > 0
+        if has_time and not self._is_settled(source):
+            return None
+        self._wait_for_list(source, 0)
+        if choice := source.chooser.choose(run.key, run.tried):
+            run.tried.add(choice.stay)
+            return Pick(self, source, choice)
+        if has_time and (run.awaits_new or source.chooser.has_untried(run.tried)):
+            return None
+        raise run.last_error or self._no_address(source)

@@ -1,58 +1,59 @@
-"""Keeps one executor registered."""
+"""An executor's registration, and its stop."""
 
-import secrets
+import atexit
+import os
+import signal
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from types import FrameType
 
-from ._errors import Error, Refused, Unreachable
-from ._route import Route, log
-from ._stream import FIRST_PATIENCE, Stream, keep_trying
-from .v1.liveness_pb2 import KeepAliveRequest, RenewRequest
-from .v1.liveness_pb2_grpc import LivenessStub
-from .v1.registry_pb2 import AttachRequest, AttachResponse, DeregisterRequest, RegisterRequest
-from .v1.registry_pb2_grpc import RegistryStub
-from .v1.watchers_pb2 import StopAndWaitRequest
-from .v1.watchers_pb2_grpc import WatchersStub
+from google.protobuf.message import Message
 
-WARM_UP_STEPS = 5
+from . import _arguments
+from ._errors import Error, Refused, Silent, Unreachable, after_it_has_worked
+from ._keeper import Keeper, State, Terms
+from ._loop import log
+from ._route import Pauses, Route
+from ._stream import Reply, Stream
+from .v1.registry_pb2 import DeregisterRequest, DeregisterResponse
+from .v1.watchers_pb2 import StopAndWaitRequest, WaitResponse, WaitResult
+
+# A stop's default wait, which is long enough for the sweep of xxl-job's admin.
+DEFAULT_WAIT = 45.0
+# A stop that takes longer says whom it is waiting for.
+QUIET_WAIT = 1.0
+# The extra time for an answer to arrive, after the server's wait has ended.
+SLACK = 1.5
+# A close with no timeout gives up on a frozen registry after this long, so that Docker need not kill it.
+FROZEN_AFTER = 6.5
 
 
-@dataclass(frozen=True)
-class State:
-    """The registry's last word on an instance."""
+def _given_up(result: WaitResult) -> tuple[str, ...]:
+    unnamed = result.watchers_given_up - len(result.given_up_names)
+    return (*result.given_up_names, *([f"{unnamed} unnamed"] if unnamed > 0 else []))
 
-    registered: bool = False
-    drained: bool = False
-    """An operator keeps it off the list, by a drain or by a manual list that it is not on."""
-    error: Error | None = None
-    """Why it is not registered. After a `Refused`, the library has stopped trying."""
+
+def _waited_for(result: WaitResult) -> str:
+    names = [watcher.name or watcher.origin for watcher in result.watchers]
+    return ", ".join([*names, *result.silent_replicas]) or "the registry to know its schedulers"
 
 
 class Registration:
-    """Made by `Client.attach`. As a context manager, it waits to be registered, and ends with `close`."""
+    """Made by `Client.attach`. As a context manager, it waits to be registered, and ends with `close`.
 
-    def __init__(
-        self,
-        route: Route,
-        instance: RegisterRequest,
-        warm_up: float,
-        on_change: Callable[[State], None] | None,
-    ) -> None:
-        self.address: str = instance.address
-        self.state = State()
-        instance.instance_id, instance.status = secrets.token_hex(8), instance.status or "serving"
-        self._route, self._instance, self._on_change = route, instance, on_change
-        self._weight, self._warm_up = (
-            instance.weight,
-            warm_up if 0 < instance.weight <= 10_000 else 0,
-        )
-        self._listed_at: float | None = None
-        self._patience = FIRST_PATIENCE
-        self._changed, self._closed = threading.Condition(), threading.Event()
-        self._stream: Stream[KeepAliveRequest, AttachResponse] | None = None
-        threading.Thread(target=self._run, name="livelist", daemon=True).start()
+    Any thread or callback may use it. In the child of a fork it does nothing, since it is the parent's.
+    """
+
+    def __init__(self, route: Route, terms: Terms) -> None:
+        self.address: str = terms.first.attach.instance.address
+        self.given_up: tuple[str, ...] = ()
+        """Whom the last wait gave up on: schedulers that fell silent, and may still send jobs."""
+        self._loop = route.loop
+        self._is_closed = False
+        # The result of the last wait.
+        self._was_done: bool | None = None
+        with self._loop.changed:
+            self._keeper = Keeper(route, terms)
 
     def __enter__(self) -> "Registration":
         try:
@@ -64,167 +65,213 @@ class Registration:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def state(self) -> State:
+        """The state in the registry's last answer."""
+        return self._keeper.state
+
     def wait_registered(self, timeout: float | None = None) -> None:
         """Raises Refused, or Unreachable at the timeout."""
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self.state.registered or isinstance(self.state.error, Refused), timeout
-            )
-            if not self.state.registered:
-                raise self.state.error or Unreachable("no server has answered")
+        if not self._loop.is_inherited:
+            with self._loop.changed:
+                self._loop.changed.wait_for(
+                    lambda: self.state.registered or self._keeper.is_leaving, timeout
+                )
+        if not self.state.registered:
+            raise self.state.error or Unreachable("no server has answered")
 
     def set_healthy(self, healthy: bool) -> None:
         """An unhealthy instance stays registered, and is off the list."""
-        self._set_status("serving" if healthy else "unhealthy")
+        if not self._loop.is_inherited:
+            with self._loop.changed:
+                self._keeper.set_healthy(healthy)
 
-    def stop_and_wait(self, timeout: float = 45) -> bool:
-        """Takes the instance off the list for good. True once every scheduler has let go of it."""
-        self._set_status("stopping")
-        own, end = self._instance, time.monotonic() + timeout
-        request = StopAndWaitRequest(
-            group=own.group, appname=own.appname, address=own.address, instance_id=own.instance_id
-        )
+    def stop_and_wait(self, timeout: float = DEFAULT_WAIT) -> bool:
+        """Takes the instance off the list for good. True once every scheduler has let go of it, or is in
+        `given_up`. While no server answers, it keeps trying until the timeout."""
+        return self._stop(_arguments.seconds("timeout", timeout, 0, 3600))
 
-        def stop(stub: WatchersStub) -> bool:
-            left = max(end - time.monotonic(), 0.001)
-            request.wait_millis = int(left * 1000)
-            return stub.StopAndWait(
-                request, timeout=left + FIRST_PATIENCE, metadata=self._route.metadata
-            ).wait.done
+    def close(self, timeout: float | None = None) -> bool:
+        """Calls `stop_and_wait`, and deregisters. A failure is logged, and gives False.
 
-        return self._route.call(lambda channel: stop(WatchersStub(channel)))
-
-    def close(self, timeout: float = 45) -> bool:
-        """Calls `stop_and_wait`, and deregisters. A failure is logged, and gives False."""
-        if self._closed.is_set():
+        With no timeout it waits for up to 45 s, but only for 7 s on a registry that is frozen."""
+        if timeout is not None:
+            _arguments.seconds("timeout", timeout, 0, 3600)
+        if self._is_closed or self._loop.is_inherited:
             return False
-        own, done = self._instance, False
+        done = self._stop_and_log(timeout)
+        own = self._keeper.instance
         request = DeregisterRequest(
             group=own.group, appname=own.appname, address=own.address, instance_id=own.instance_id
         )
-        try:
-            done = self.stop_and_wait(timeout)
-            self._closed.set()
-            self._route.call(
-                lambda to: RegistryStub(to).Deregister(
-                    request, timeout=FIRST_PATIENCE, metadata=self._route.metadata
+        with self._loop.changed:
+            if self._is_closed:
+                return done
+            self._is_closed = True
+            self._keeper.is_leaving = True
+            try:
+                self._call(
+                    "Registry/Deregister",
+                    request,
+                    DeregisterResponse,
+                    3 if self.state.registered else 1,
                 )
-            )
-        except Error as error:
-            log.warning("cannot deregister %s: %s", self.address, error)
-        if not done:
-            log.warning("jobs may still come to %s", self.address)
-        self._closed.set()
-        # Had the stream closed first, the registry would have taken that for a crash.
-        self._replace_stream(None)
+                log.info("%s has stopped", self.address)
+            except Error as error:
+                log.warning("cannot deregister %s: %s", self.address, error)
+            # Had the stream closed first, the registry would have taken that for a crash.
+            self._keeper.close()
+            self._loop.changed.notify_all()
         return done
 
-    def _set_status(self, status: str) -> None:
-        with self._changed:
-            if self._instance.status not in ("stopping", status):
-                self._instance.status = status
-                self._renew()
+    def stop_before_signals(self) -> "Registration":
+        """Holds SIGTERM and SIGINT back until the schedulers have let go, and closes at exit.
 
-    def _renew(self) -> None:
-        own = self._instance
-        with self._changed:
-            if self._stream:
-                names = {
-                    name: getattr(own, name) for name in RenewRequest.DESCRIPTOR.fields_by_name
-                }
-                self._stream.send(KeepAliveRequest(renew=RenewRequest(**names)))
+        It is for a web server that closes its port on those. Call it on the main thread, once the server has
+        set its handlers. A second signal is passed on at once."""
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+        is_holding = True
 
-    def _warm(self) -> float:
-        """Sets the weight for this moment of the warm-up, and returns the time of the next step."""
-        step, next_at, interval = 0, float("inf"), self._warm_up / WARM_UP_STEPS
-        if self._warm_up and self._listed_at is not None:
-            step = min(int((time.monotonic() - self._listed_at) / interval), WARM_UP_STEPS)
-            next_at = self._listed_at + (step + 1) * interval if step < WARM_UP_STEPS else next_at
-        weight = -(-self._weight * (10 + 18 * step) // 100) if self._warm_up else self._weight
-        if weight != self._instance.weight:
-            self._instance.weight = weight
-            self._renew()
-        return next_at
+        def stop_and_signal(number: int) -> None:
+            self._stop_and_log(None)
+            if not is_passed_on.is_set():
+                os.kill(os.getpid(), number)
 
-    def _set_state(self, state: State) -> None:
-        with self._changed:
-            old, self.state = self.state, state
-            self._changed.notify_all()
-        is_news = (old.registered, old.drained, type(old.error)) != (
-            state.registered,
-            state.drained,
-            type(state.error),
-        )
-        if is_news and self._on_change and not self._closed.is_set():
-            try:
-                self._on_change(state)
-            except Exception:
-                log.exception("on_change has failed")
+        def on_signal(number: int, frame: FrameType | None) -> None:
+            nonlocal is_holding
+            if is_holding and not self._loop.is_inherited:
+                is_holding = False
+                self._loop.soon(
+                    threading.Thread(target=stop_and_signal, args=[number], daemon=True).start
+                )
+                return
+            is_passed_on.set()
+            handler = handlers[signal.Signals(number)]
+            if callable(handler):
+                handler(number, frame)
+            else:
+                signal.signal(number, handler)
+                os.kill(os.getpid(), number)
 
-    def _replace_stream(self, new: "Stream[KeepAliveRequest, AttachResponse] | None") -> None:
-        with self._changed:
-            old, self._stream = self._stream, new
-        if old:
-            old.close()
+        is_passed_on = threading.Event()
+        for number, handler in handlers.items():
+            if handler != signal.SIG_IGN:
+                signal.signal(number, on_signal)
+        atexit.register(lambda: self.close(0 if is_passed_on.is_set() else None))
+        return self
 
-    def _run(self) -> None:
+    def _stop_and_log(self, timeout: float | None) -> bool:
+        """A wait that has been done, or has run out with no time of its own, is not made again."""
+        if self._was_done or (self._was_done is False and not timeout):
+            return self._was_done
         try:
-            keep_trying(self._session, self._closed)
-        except Refused as refusal:
-            if not self._closed.is_set():
-                log.warning("%s is not registered: %s", self.address, refusal)
-            self._set_state(State(error=refusal))
-        self._replace_stream(None)
+            done = self._stop(timeout)
+        except Error as error:
+            log.warning("cannot stop %s: %s", self.address, error)
+            done = False
+        if not done:
+            log.warning("jobs may still come to %s", self.address)
+        self._was_done = done
+        return done
 
-    def _session(self) -> None:
-        stream: Stream[KeepAliveRequest, AttachResponse] | None = None
-        try:
-            stream = Stream(
-                self._route,
-                lambda to, requests: LivenessStub(to).KeepAlive(
-                    requests, metadata=self._route.metadata
-                ),
+    def _stop(self, timeout: float | None) -> bool:
+        if self._loop.is_inherited:
+            return False
+        with self._loop.changed:
+            self._keeper.set_stopping()
+            result = self._wait(timeout)
+        self.given_up = _given_up(result)
+        if self.given_up:
+            names = ", ".join(self.given_up)
+            log.warning(
+                "the wait for %s gave up on %s, which may still send jobs", self.address, names
             )
-            self._warm()
-            attach = KeepAliveRequest(attach=AttachRequest(instance=self._instance))
-            stream.send(attach)
-            first = stream.expect(self._patience)
-            # The last stream may only be slow, so it stays open until this one has answered.
-            self._replace_stream(stream)
-            if attach.attach.instance != self._instance:
-                self._renew()
-            self._keep_alive(stream, first)
-        except Unreachable as error:
-            self._set_state(State(error=error))
-            if stream:
-                stream.failed()
-            if not stream or stream is not self._stream:
-                raise
-        finally:
-            if stream and stream is not self._stream:
-                stream.close()
+        self._was_done = result.done or None
+        return result.done
 
-    def _keep_alive(
-        self, stream: Stream[KeepAliveRequest, AttachResponse], first: AttachResponse
-    ) -> None:
-        pulse, period = first.pulse_millis / 1000, first.renew_millis / 1000
-        self._patience = max(pulse, 1)
-        reply: AttachResponse | None = first
-        heard_at = sent_at = renewed_at = time.monotonic()
-        while not self._closed.is_set() or stream is self._stream:
-            now = time.monotonic()
-            if reply is not None:
-                heard_at, drained = now, reply.drained or reply.off_manual_list
-                if self._listed_at is None and not drained and self._instance.status == "serving":
-                    self._listed_at = now
-                self._set_state(State(registered=True, drained=drained))
-            if now >= heard_at + 2.5 * pulse:
-                raise Unreachable("the server has fallen silent")
-            if now >= sent_at + pulse:
-                sent_at = now
-                if now + pulse > renewed_at + period:
-                    renewed_at = now
-                    self._renew()
-                else:
-                    stream.send(KeepAliveRequest())
-            reply = stream.receive(min(sent_at + pulse, heard_at + 2.5 * pulse, self._warm()) - now)
+    def _wait(self, timeout: float | None) -> WaitResult:
+        keeper = self._keeper
+        own = keeper.instance
+        began = time.monotonic()
+        end = began + (DEFAULT_WAIT if timeout is None else timeout)
+        request = StopAndWaitRequest(
+            group=own.group,
+            appname=own.appname,
+            address=own.address,
+            instance_id=own.instance_id,
+            last_mark=keeper.mark,
+        )
+        longest = QUIET_WAIT
+        pauses = Pauses()
+        while True:
+            self._wait_for_a_server(end, began + FROZEN_AFTER if timeout is None else end)
+            left = min(max(end - time.monotonic(), 0.001), longest)
+            request.wait_millis = round(left * 1000)
+            try:
+                result = self._call(
+                    "Watchers/StopAndWait", request, WaitResponse, left + SLACK
+                ).wait
+            except Error as error:
+                is_final = isinstance(after_it_has_worked(error), Refused) or keeper.is_leaving
+                if is_final or time.monotonic() >= end:
+                    raise
+                self._loop.wait_until(lambda: False, min(time.monotonic() + pauses.next(), end))
+                continue
+            if (
+                result.done
+                or result.still_listed
+                or longest > QUIET_WAIT
+                or time.monotonic() >= end
+            ):
+                return result
+            log.info("the stop of %s is waiting for %s", self.address, _waited_for(result))
+            longest = float("inf")
+
+    def _wait_for_a_server(self, end: float, end_if_frozen: float) -> None:
+        """Waits until the stream shows that a server answers, unless the stream has ended for good."""
+        keeper = self._keeper
+        while not keeper.state.registered and not keeper.is_leaving:
+            error = keeper.state.error
+            limit = end
+            if isinstance(error, Silent):
+                limit = min(max(end_if_frozen, keeper.lost_at + SLACK), end)
+            # No scheduler has an instance that was never registered.
+            if time.monotonic() >= limit or (error and keeper.mark is None):
+                raise error or Unreachable("no server has answered")
+            self._loop.changed.wait(limit - time.monotonic())
+
+    def _call(
+        self, method: str, request: Message, reply_type: type[Reply], patience: float
+    ) -> Reply:
+        """Asks the server to wait. The call is given up if the registration's stream fails meanwhile."""
+        keeper = self._keeper
+        stream = keeper.stream
+        outcomes: list[Reply | Error] = []
+
+        def end(outcome: Reply | Error) -> None:
+            outcomes.append(outcome)
+            self._loop.changed.notify_all()
+
+        def is_lost() -> bool:
+            return not keeper.is_leaving and (
+                keeper.stream is not stream or not keeper.state.registered
+            )
+
+        call = Stream(
+            keeper.route,
+            method,
+            reply_type,
+            first=lambda _: request,
+            on_reply=end,
+            on_failure=end,
+            patience=patience,
+            is_unary=True,
+        )
+        try:
+            self._loop.wait_until(lambda: outcomes or is_lost(), None)
+        finally:
+            call.close()
+        outcome = outcomes[0] if outcomes else Unreachable("the server has been lost")
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome

@@ -1,80 +1,82 @@
-"""Streams that can be read with a timeout, and opened again."""
+"""A call whose answers are decoded, and whose silence is noticed."""
 
-import queue
-import random
-import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
-import grpc
-import tenacity
+from google.protobuf.message import DecodeError, Message
 
-from ._errors import Error, Unreachable, error_of
+from ._connection import Call
+from ._errors import Error, Silent, Unreachable
+from ._loop import Timer
 from ._route import Route
 
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
+Reply = TypeVar("Reply", bound=Message)
 
-# For a first answer, until a server has said how often it speaks.
+# How long to wait for a first answer, until a server has said how often it sends pulses.
 FIRST_PATIENCE = 5.0
 
 
-class Stream(Generic[Request, Reply]):
-    """A two-way call on a connection of its own."""
+class Stream(Generic[Reply]):
+    """It fails once, and stays open until it is closed. Hold the loop's lock to use it."""
 
     def __init__(
-        self, route: Route, start: Callable[[grpc.Channel, Iterator[Request]], Iterable[Reply]]
+        self,
+        route: Route,
+        method: str,
+        reply_type: type[Reply],
+        *,
+        first: Callable[[str], Message],
+        on_reply: Callable[[Reply], None],
+        on_failure: Callable[[Error], None],
+        patience: float,
+        is_unary: bool = False,
     ) -> None:
-        self._channel, self.failed = route.connect()
-        self._requests: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[Reply | Error] = queue.SimpleQueue()
-        replies = start(self._channel, iter(self._requests.get, None))
-        threading.Thread(target=self._read, args=(replies,), name="livelist", daemon=True).start()
+        """`first` makes the first request, given our end of the connection."""
+        self.connection = route.connection()
+        self._loop = route.loop
+        self._reply_type = reply_type
+        self._first = first
+        self._listeners: tuple[Callable[[Reply], None], Callable[[Error], None]] | None = (
+            on_reply,
+            on_failure,
+        )
+        self._is_unary = is_unary
+        self._silence = Timer()
+        self._call = Call(method, self)
+        self.connection.start(self._call)
+        self.expect_within(patience)
 
-    def _read(self, replies: Iterable[Reply]) -> None:
-        try:
-            for reply in replies:
-                self._replies.put(reply)
-            self._replies.put(Unreachable("the server ended the stream"))
-        except grpc.RpcError as failure:
-            self._replies.put(error_of(failure))
+    def send(self, request: Message) -> None:
+        self.connection.send(self._call, request.SerializeToString(), self._is_unary)
 
-    def send(self, request: Request) -> None:
-        self._requests.put(request)
-
-    def receive(self, timeout: float) -> Reply | None:
-        """Returns None if nothing comes in time."""
-        try:
-            reply = self._replies.get(timeout=max(timeout, 0))
-        except queue.Empty:
-            return None
-        if isinstance(reply, Error):
-            raise reply
-        return reply
-
-    def expect(self, timeout: float) -> Reply:
-        reply = self.receive(timeout)
-        if reply is None:
-            raise Unreachable("the server has fallen silent")
-        return reply
+    def expect_within(self, seconds: float) -> None:
+        """Sets the time by which an answer must come, unless an earlier limit is still running."""
+        if self._listeners and not self._silence.work:
+            self._silence = self._loop.later(
+                seconds, lambda: self.ended(Silent("the server has fallen silent"))
+            )
 
     def close(self) -> None:
-        self._channel.close()
-        self._requests.put(None)
+        self._listeners = None
+        self._silence.cancel()
+        self.connection.cancel(self._call)
 
+    def opened(self, local_address: str) -> None:
+        self.send(self._first(local_address))
 
-def keep_trying(session: Callable[[], None], closed: threading.Event) -> None:
-    """Runs one session after another until `closed`, or until one raises Refused. A session that
-    never got going raises Unreachable, which makes the next pause longer."""
+    def received(self, message: bytes) -> None:
+        self._silence.cancel()
+        try:
+            reply = self._reply_type.FromString(message)
+        except DecodeError:
+            return self.ended(Unreachable("the answer is not livelist's"))
+        if self._listeners:
+            on_reply, _ = self._listeners
+            on_reply(reply)
 
-    def pause(seconds: float) -> None:
-        closed.wait(seconds)
-
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Unreachable),
-        wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
-        sleep=pause,
-    )
-    while not closed.is_set():
-        retrying(lambda: None if closed.is_set() else session())
-        pause(random.uniform(0.05, 0.1))
+    def ended(self, error: Error) -> None:
+        self._silence.cancel()
+        if self._listeners:
+            _, on_failure = self._listeners
+            self._listeners = None
+            on_failure(error)

@@ -3,1139 +3,1142 @@
 isort:skip_file
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
-
-@_typing.final
-class GetOverviewRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class GetOverviewRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___GetOverviewRequest: _TypeAlias = GetOverviewRequest  # noqa: Y015
+global___GetOverviewRequest = GetOverviewRequest
 
-@_typing.final
-class GetOverviewResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class GetOverviewResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUPS_FIELD_NUMBER: _builtins.int
-    HISTORY_FIELD_NUMBER: _builtins.int
-    STALE_FIELD_NUMBER: _builtins.int
-    TOKEN_NAME_FIELD_NUMBER: _builtins.int
-    TOKEN_COVERS_FIELD_NUMBER: _builtins.int
-    MAY_STEER_FIELD_NUMBER: _builtins.int
-    COVERS_ALL_FIELD_NUMBER: _builtins.int
-    GRPC_PORT_FIELD_NUMBER: _builtins.int
-    TLS_FIELD_NUMBER: _builtins.int
-    TOKEN_GROUPS_FIELD_NUMBER: _builtins.int
-    stale: _builtins.bool
+    GROUPS_FIELD_NUMBER: builtins.int
+    HISTORY_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    TOKEN_COVERS_FIELD_NUMBER: builtins.int
+    MAY_STEER_FIELD_NUMBER: builtins.int
+    COVERS_ALL_FIELD_NUMBER: builtins.int
+    GRPC_PORT_FIELD_NUMBER: builtins.int
+    TLS_FIELD_NUMBER: builtins.int
+    TOKEN_GROUPS_FIELD_NUMBER: builtins.int
+    stale: builtins.bool
     """True when this replica is cut off from its cluster."""
-    token_name: _builtins.str
+    token_name: builtins.str
     """The caller's token: its name, what it covers in words, and whether it has the admin right and
     covers every app of every group.
     """
-    token_covers: _builtins.str
-    may_steer: _builtins.bool
-    covers_all: _builtins.bool
-    grpc_port: _builtins.int
+    token_covers: builtins.str
+    may_steer: builtins.bool
+    covers_all: builtins.bool
+    grpc_port: builtins.int
     """The port on which this server takes gRPC, and whether with TLS."""
-    tls: _builtins.bool
-    @_builtins.property
-    def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    tls: builtins.bool
+    @property
+    def groups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Sorted; at most 1,000."""
 
-    @_builtins.property
-    def history(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sample]:
+    @property
+    def history(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Sample]:
         """Instances in all groups, oldest first. Empty for a token that reads only some apps or groups."""
 
-    @_builtins.property
-    def token_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def token_groups(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Groups that the token is known to cover, whether or not they have an app."""
 
     def __init__(
         self,
         *,
-        groups: _abc.Iterable[_builtins.str] | None = ...,
-        history: _abc.Iterable[Global___Sample] | None = ...,
-        stale: _builtins.bool = ...,
-        token_name: _builtins.str = ...,
-        token_covers: _builtins.str = ...,
-        may_steer: _builtins.bool = ...,
-        covers_all: _builtins.bool = ...,
-        grpc_port: _builtins.int = ...,
-        tls: _builtins.bool = ...,
-        token_groups: _abc.Iterable[_builtins.str] | None = ...,
+        groups: collections.abc.Iterable[builtins.str] | None = ...,
+        history: collections.abc.Iterable[global___Sample] | None = ...,
+        stale: builtins.bool = ...,
+        token_name: builtins.str = ...,
+        token_covers: builtins.str = ...,
+        may_steer: builtins.bool = ...,
+        covers_all: builtins.bool = ...,
+        grpc_port: builtins.int = ...,
+        tls: builtins.bool = ...,
+        token_groups: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["covers_all", b"covers_all", "groups", b"groups", "grpc_port", b"grpc_port", "history", b"history", "may_steer", b"may_steer", "stale", b"stale", "tls", b"tls", "token_covers", b"token_covers", "token_groups", b"token_groups", "token_name", b"token_name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["covers_all", b"covers_all", "groups", b"groups", "grpc_port", b"grpc_port", "history", b"history", "may_steer", b"may_steer", "stale", b"stale", "tls", b"tls", "token_covers", b"token_covers", "token_groups", b"token_groups", "token_name", b"token_name"]) -> None: ...
 
-Global___GetOverviewResponse: _TypeAlias = GetOverviewResponse  # noqa: Y015
+global___GetOverviewResponse = GetOverviewResponse
 
-@_typing.final
-class Sample(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Sample(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TIME_FIELD_NUMBER: _builtins.int
-    INSTANCES_FIELD_NUMBER: _builtins.int
-    time: _builtins.str
-    instances: _builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    INSTANCES_FIELD_NUMBER: builtins.int
+    time: builtins.str
+    instances: builtins.int
     def __init__(
         self,
         *,
-        time: _builtins.str = ...,
-        instances: _builtins.int = ...,
+        time: builtins.str = ...,
+        instances: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "time", b"time"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["instances", b"instances", "time", b"time"]) -> None: ...
 
-Global___Sample: _TypeAlias = Sample  # noqa: Y015
+global___Sample = Sample
 
-@_typing.final
-class ListAppsRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListAppsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    SEARCH_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    search: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    search: builtins.str
     """Keeps the apps whose name contains this text, whatever its case."""
-    page_size: _builtins.int
+    page_size: builtins.int
     """The most apps to return; 0 means 1,000, which is also the limit."""
-    page_token: _builtins.str
-    appname: _builtins.str
+    page_token: builtins.str
+    appname: builtins.str
     """In place of the three above: only this app, also if it has emptied in the last hour."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        search: _builtins.str = ...,
-        page_size: _builtins.int = ...,
-        page_token: _builtins.str = ...,
-        appname: _builtins.str = ...,
+        group: builtins.str = ...,
+        search: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+        appname: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "group", b"group", "page_size", b"page_size", "page_token", b"page_token", "search", b"search"]) -> None: ...
 
-Global___ListAppsRequest: _TypeAlias = ListAppsRequest  # noqa: Y015
+global___ListAppsRequest = ListAppsRequest
 
-@_typing.final
-class ListAppsResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListAppsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    APPS_FIELD_NUMBER: _builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    next_page_token: _builtins.str
+    APPS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
     """Empty on the last page."""
-    @_builtins.property
-    def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___App]:
+    @property
+    def apps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___App]:
         """Sorted by appname."""
 
     def __init__(
         self,
         *,
-        apps: _abc.Iterable[Global___App] | None = ...,
-        next_page_token: _builtins.str = ...,
+        apps: collections.abc.Iterable[global___App] | None = ...,
+        next_page_token: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "next_page_token", b"next_page_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["apps", b"apps", "next_page_token", b"next_page_token"]) -> None: ...
 
-Global___ListAppsResponse: _TypeAlias = ListAppsResponse  # noqa: Y015
+global___ListAppsResponse = ListAppsResponse
 
-@_typing.final
-class App(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class App(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    INSTANCES_FIELD_NUMBER: _builtins.int
-    LISTED_FIELD_NUMBER: _builtins.int
-    DRAINED_FIELD_NUMBER: _builtins.int
-    MANUAL_FIELD_NUMBER: _builtins.int
-    DEAD_FIELD_NUMBER: _builtins.int
-    EMPTIED_BY_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    instances: _builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    INSTANCES_FIELD_NUMBER: builtins.int
+    LISTED_FIELD_NUMBER: builtins.int
+    DRAINED_FIELD_NUMBER: builtins.int
+    MANUAL_FIELD_NUMBER: builtins.int
+    DEAD_FIELD_NUMBER: builtins.int
+    EMPTIED_BY_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    instances: builtins.int
     """Registered instances, drained ones included."""
-    listed: _builtins.int
+    listed: builtins.int
     """Addresses that schedulers get."""
-    drained: _builtins.int
-    manual: _builtins.bool
+    drained: builtins.int
+    manual: builtins.bool
     """True when a manual list is in force."""
-    dead: _builtins.int
+    dead: builtins.int
     """The addresses on that list that schedulers get, though no instance has registered them."""
-    @_builtins.property
-    def emptied_by(self) -> Global___Event:
+    @property
+    def emptied_by(self) -> global___Event:
         """Set for an app that has nothing left: its last event."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        instances: _builtins.int = ...,
-        listed: _builtins.int = ...,
-        drained: _builtins.int = ...,
-        manual: _builtins.bool = ...,
-        dead: _builtins.int = ...,
-        emptied_by: Global___Event | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        instances: builtins.int = ...,
+        listed: builtins.int = ...,
+        drained: builtins.int = ...,
+        manual: builtins.bool = ...,
+        dead: builtins.int = ...,
+        emptied_by: global___Event | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["emptied_by", b"emptied_by"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "dead", b"dead", "drained", b"drained", "emptied_by", b"emptied_by", "group", b"group", "instances", b"instances", "listed", b"listed", "manual", b"manual"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["emptied_by", b"emptied_by"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "dead", b"dead", "drained", b"drained", "emptied_by", b"emptied_by", "group", b"group", "instances", b"instances", "listed", b"listed", "manual", b"manual"]) -> None: ...
 
-Global___App: _TypeAlias = App  # noqa: Y015
+global___App = App
 
-@_typing.final
-class ListInstancesRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListInstancesRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    FROM_ADDRESS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    FROM_ADDRESS_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
     """Empty means every app of the group."""
-    page_size: _builtins.int
+    page_size: builtins.int
     """The most instances to return; 0 means 1,000, which is also the limit."""
-    page_token: _builtins.str
-    from_address: _builtins.str
+    page_token: builtins.str
+    from_address: builtins.str
     """With an appname and no page_token: starts at this address, or at the next one."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        page_size: _builtins.int = ...,
-        page_token: _builtins.str = ...,
-        from_address: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+        from_address: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "from_address", b"from_address", "group", b"group", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "from_address", b"from_address", "group", b"group", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
 
-Global___ListInstancesRequest: _TypeAlias = ListInstancesRequest  # noqa: Y015
+global___ListInstancesRequest = ListInstancesRequest
 
-@_typing.final
-class ListInstancesResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListInstancesResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INSTANCES_FIELD_NUMBER: _builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    next_page_token: _builtins.str
+    INSTANCES_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
     """Empty on the last page."""
-    @_builtins.property
-    def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Instance]:
+    @property
+    def instances(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Instance]:
         """App by app, and sorted by address."""
 
     def __init__(
         self,
         *,
-        instances: _abc.Iterable[Global___Instance] | None = ...,
-        next_page_token: _builtins.str = ...,
+        instances: collections.abc.Iterable[global___Instance] | None = ...,
+        next_page_token: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances", "next_page_token", b"next_page_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["instances", b"instances", "next_page_token", b"next_page_token"]) -> None: ...
 
-Global___ListInstancesResponse: _TypeAlias = ListInstancesResponse  # noqa: Y015
+global___ListInstancesResponse = ListInstancesResponse
 
-@_typing.final
-class Instance(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Instance(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    STATE_FIELD_NUMBER: _builtins.int
-    LISTED_FIELD_NUMBER: _builtins.int
-    REGISTERED_FIELD_NUMBER: _builtins.int
-    REGISTERED_AT_FIELD_NUMBER: _builtins.int
-    LAST_HEARTBEAT_FIELD_NUMBER: _builtins.int
-    MILLIS_LEFT_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    VIA_FIELD_NUMBER: _builtins.int
-    PEER_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    OPERATOR_REASON_FIELD_NUMBER: _builtins.int
-    TOKEN_NAME_FIELD_NUMBER: _builtins.int
-    CALLER_FIELD_NUMBER: _builtins.int
-    DRAINED_HOST_FIELD_NUMBER: _builtins.int
-    DRAINED_ALONE_FIELD_NUMBER: _builtins.int
-    NOT_FOR_XDS_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    OWN_WEIGHT_FIELD_NUMBER: _builtins.int
-    SETTINGS_FIELD_NUMBER: _builtins.int
-    OVERDUE_FIELD_NUMBER: _builtins.int
-    SHARE_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    state: _builtins.str
-    """The first that applies: "draining"; "stopping"; "unhealthy"; "manual", on a manual list;
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    LISTED_FIELD_NUMBER: builtins.int
+    REGISTERED_FIELD_NUMBER: builtins.int
+    REGISTERED_AT_FIELD_NUMBER: builtins.int
+    LAST_HEARTBEAT_FIELD_NUMBER: builtins.int
+    MILLIS_LEFT_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    VIA_FIELD_NUMBER: builtins.int
+    PEER_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    OPERATOR_REASON_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    DRAINED_HOST_FIELD_NUMBER: builtins.int
+    DRAINED_ALONE_FIELD_NUMBER: builtins.int
+    NOT_FOR_XDS_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    OWN_WEIGHT_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    OVERDUE_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    RUNNING_JOBS_FIELD_NUMBER: builtins.int
+    WORKERS_FIELD_NUMBER: builtins.int
+    ADMIN_HAS_NO_GROUP_FIELD_NUMBER: builtins.int
+    EJECTED_BY_FIELD_NUMBER: builtins.int
+    SCHEDULERS_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    state: builtins.str
+    """The first that applies: "draining"; "stopping"; "unhealthy"; "suspect", whose pulses have stopped;
+    "manual", on a manual list;
     "absent", known only by an operator's settings;
     "restored", not heard from since the server started; "overdue", silent for over half its
     timeout; "live".
     """
-    listed: _builtins.bool
+    listed: builtins.bool
     """True when schedulers get this address."""
-    registered: _builtins.bool
+    registered: builtins.bool
     """False for an address known only from what an operator did. The fields below are then empty."""
-    registered_at: _builtins.str
-    last_heartbeat: _builtins.str
-    millis_left: _builtins.int
+    registered_at: builtins.str
+    last_heartbeat: builtins.str
+    millis_left: builtins.int
     """Until the instance is dropped, if nothing more is heard."""
-    via: _builtins.str
+    via: builtins.str
     """How it registered: "grpc", "attach", "xxl-job" or "import"."""
-    peer: _builtins.str
+    peer: builtins.str
     """The IP address from which it last called; behind a trusted proxy, the one that the proxy names."""
-    instance_id: _builtins.str
-    operator_reason: _builtins.str
+    instance_id: builtins.str
+    operator_reason: builtins.str
     """Why it is drained, or else why its app has a manual list; and who did that, as in Event.
     These are set for an address that is not registered, too.
     """
-    token_name: _builtins.str
-    caller: _builtins.str
-    drained_host: _builtins.str
+    token_name: builtins.str
+    caller: builtins.str
+    drained_host: builtins.str
     """Set while its host is drained."""
-    drained_alone: _builtins.bool
+    drained_alone: builtins.bool
     """True when it has a drain of its own, which Undrain would end."""
-    not_for_xds: _builtins.str
+    not_for_xds: builtins.str
     """Why xDS clients are not sent this address, if they are not."""
-    status: _builtins.str
+    status: builtins.str
     """What its owner says: "serving", "unhealthy" or "stopping"."""
-    weight: _builtins.int
+    weight: builtins.int
     """The weight that it is listed with, or would be; and its executor's own, which is 0 if it has none."""
-    own_weight: _builtins.int
-    overdue: _builtins.bool
+    own_weight: builtins.int
+    overdue: builtins.bool
     """Silent for over half its timeout, whatever its state."""
-    share: _builtins.float
+    share: builtins.float
     """The part of its app's jobs that it gets from a scheduler that follows weights and has no selector,
     from 0 to 1. Set by ListInstances and Find.
     """
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
-    @_builtins.property
-    def settings(self) -> Global___Settings:
+    running_jobs: builtins.int
+    """The jobs of xxl-job's admin that it has in hand. Set by ListInstances and Find, if the server can
+    read the admin's log.
+    """
+    workers: builtins.int
+    """The processes that hold it by a stream. The workers of one server share their address."""
+    admin_has_no_group: builtins.bool
+    """xxl-job's admin sends it no jobs, since none of its groups has this appname. Set by ListInstances
+    and Find, if the server can read the admin's groups.
+    """
+    ejected_by: builtins.int
+    """How many schedulers have ejected it, since their jobs keep failing there. It stays listed."""
+    schedulers: builtins.int
+    """Set beside ejected_by: how many confirming watchers its app has."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def settings(self) -> global___Settings:
         """Set if an operator has made any. The labels above are the executor's own."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        state: _builtins.str = ...,
-        listed: _builtins.bool = ...,
-        registered: _builtins.bool = ...,
-        registered_at: _builtins.str = ...,
-        last_heartbeat: _builtins.str = ...,
-        millis_left: _builtins.int = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        via: _builtins.str = ...,
-        peer: _builtins.str = ...,
-        instance_id: _builtins.str = ...,
-        operator_reason: _builtins.str = ...,
-        token_name: _builtins.str = ...,
-        caller: _builtins.str = ...,
-        drained_host: _builtins.str = ...,
-        drained_alone: _builtins.bool = ...,
-        not_for_xds: _builtins.str = ...,
-        status: _builtins.str = ...,
-        weight: _builtins.int = ...,
-        own_weight: _builtins.int = ...,
-        settings: Global___Settings | None = ...,
-        overdue: _builtins.bool = ...,
-        share: _builtins.float = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        state: builtins.str = ...,
+        listed: builtins.bool = ...,
+        registered: builtins.bool = ...,
+        registered_at: builtins.str = ...,
+        last_heartbeat: builtins.str = ...,
+        millis_left: builtins.int = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        via: builtins.str = ...,
+        peer: builtins.str = ...,
+        instance_id: builtins.str = ...,
+        operator_reason: builtins.str = ...,
+        token_name: builtins.str = ...,
+        caller: builtins.str = ...,
+        drained_host: builtins.str = ...,
+        drained_alone: builtins.bool = ...,
+        not_for_xds: builtins.str = ...,
+        status: builtins.str = ...,
+        weight: builtins.int = ...,
+        own_weight: builtins.int = ...,
+        settings: global___Settings | None = ...,
+        overdue: builtins.bool = ...,
+        share: builtins.float = ...,
+        running_jobs: builtins.int | None = ...,
+        workers: builtins.int = ...,
+        admin_has_no_group: builtins.bool = ...,
+        ejected_by: builtins.int = ...,
+        schedulers: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "drained_alone", b"drained_alone", "drained_host", b"drained_host", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "listed", b"listed", "millis_left", b"millis_left", "not_for_xds", b"not_for_xds", "operator_reason", b"operator_reason", "overdue", b"overdue", "own_weight", b"own_weight", "peer", b"peer", "registered", b"registered", "registered_at", b"registered_at", "settings", b"settings", "share", b"share", "state", b"state", "status", b"status", "token_name", b"token_name", "via", b"via", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["_running_jobs", b"_running_jobs", "running_jobs", b"running_jobs", "settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_running_jobs", b"_running_jobs", "address", b"address", "admin_has_no_group", b"admin_has_no_group", "appname", b"appname", "caller", b"caller", "drained_alone", b"drained_alone", "drained_host", b"drained_host", "ejected_by", b"ejected_by", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "listed", b"listed", "millis_left", b"millis_left", "not_for_xds", b"not_for_xds", "operator_reason", b"operator_reason", "overdue", b"overdue", "own_weight", b"own_weight", "peer", b"peer", "registered", b"registered", "registered_at", b"registered_at", "running_jobs", b"running_jobs", "schedulers", b"schedulers", "settings", b"settings", "share", b"share", "state", b"state", "status", b"status", "token_name", b"token_name", "via", b"via", "weight", b"weight", "workers", b"workers"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_running_jobs", b"_running_jobs"]) -> typing.Literal["running_jobs"] | None: ...
 
-Global___Instance: _TypeAlias = Instance  # noqa: Y015
+global___Instance = Instance
 
-@_typing.final
-class Settings(_message.Message):
+@typing.final
+class Settings(google.protobuf.message.Message):
     """What an operator has set on an address."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    OPERATOR_REASON_FIELD_NUMBER: _builtins.int
-    TOKEN_NAME_FIELD_NUMBER: _builtins.int
-    CALLER_FIELD_NUMBER: _builtins.int
-    weight: _builtins.int
-    operator_reason: _builtins.str
+    WEIGHT_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    OPERATOR_REASON_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    weight: builtins.int
+    operator_reason: builtins.str
     """As in Event, for the last Set."""
-    token_name: _builtins.str
-    caller: _builtins.str
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    token_name: builtins.str
+    caller: builtins.str
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
-        weight: _builtins.int | None = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        operator_reason: _builtins.str = ...,
-        token_name: _builtins.str = ...,
-        caller: _builtins.str = ...,
+        weight: builtins.int | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        operator_reason: builtins.str = ...,
+        token_name: builtins.str = ...,
+        caller: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "caller", b"caller", "labels", b"labels", "operator_reason", b"operator_reason", "token_name", b"token_name", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
-    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+    def HasField(self, field_name: typing.Literal["_weight", b"_weight", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_weight", b"_weight", "caller", b"caller", "labels", b"labels", "operator_reason", b"operator_reason", "token_name", b"token_name", "weight", b"weight"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
 
-Global___Settings: _TypeAlias = Settings  # noqa: Y015
+global___Settings = Settings
 
-@_typing.final
-class GetAppHistoryRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class GetAppHistoryRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "group", b"group"]) -> None: ...
 
-Global___GetAppHistoryRequest: _TypeAlias = GetAppHistoryRequest  # noqa: Y015
+global___GetAppHistoryRequest = GetAppHistoryRequest
 
-@_typing.final
-class GetAppHistoryResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class GetAppHistoryResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    PERIODS_FIELD_NUMBER: _builtins.int
-    LIMITED_BY_FIELD_NUMBER: _builtins.int
-    limited_by: _builtins.str
+    PERIODS_FIELD_NUMBER: builtins.int
+    LIMITED_BY_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    limited_by: builtins.str
     """Set if the first lengths are unknown: "dropped" if the events do not reach back that far, or
     "manual" if a manual list was set or lifted since.
     """
-    @_builtins.property
-    def periods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Period]:
+    @property
+    def periods(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Period]:
         """Oldest first, and 30 s each. The last is still running."""
 
+    @property
+    def seconds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Period]:
+        """The same hour by the second. It has only the first and the last second whose length is known, and
+        those in which something happened.
+        """
+
     def __init__(
         self,
         *,
-        periods: _abc.Iterable[Global___Period] | None = ...,
-        limited_by: _builtins.str = ...,
+        periods: collections.abc.Iterable[global___Period] | None = ...,
+        limited_by: builtins.str = ...,
+        seconds: collections.abc.Iterable[global___Period] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["limited_by", b"limited_by", "periods", b"periods"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["limited_by", b"limited_by", "periods", b"periods", "seconds", b"seconds"]) -> None: ...
 
-Global___GetAppHistoryResponse: _TypeAlias = GetAppHistoryResponse  # noqa: Y015
+global___GetAppHistoryResponse = GetAppHistoryResponse
 
-@_typing.final
-class Period(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Period(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TIME_FIELD_NUMBER: _builtins.int
-    LISTED_FIELD_NUMBER: _builtins.int
-    LEAST_FIELD_NUMBER: _builtins.int
-    MOST_FIELD_NUMBER: _builtins.int
-    JOINS_FIELD_NUMBER: _builtins.int
-    CRASHES_FIELD_NUMBER: _builtins.int
-    DRAINS_FIELD_NUMBER: _builtins.int
-    time: _builtins.str
+    TIME_FIELD_NUMBER: builtins.int
+    LISTED_FIELD_NUMBER: builtins.int
+    LEAST_FIELD_NUMBER: builtins.int
+    MOST_FIELD_NUMBER: builtins.int
+    JOINS_FIELD_NUMBER: builtins.int
+    CRASHES_FIELD_NUMBER: builtins.int
+    DRAINS_FIELD_NUMBER: builtins.int
+    STOPS_FIELD_NUMBER: builtins.int
+    time: builtins.str
     """When it began."""
-    listed: _builtins.int
+    listed: builtins.int
     """The length of the list at its end, and the least and most within it. Unset if they are unknown."""
-    least: _builtins.int
-    most: _builtins.int
-    joins: _builtins.int
-    crashes: _builtins.int
+    least: builtins.int
+    most: builtins.int
+    joins: builtins.int
+    crashes: builtins.int
     """Departures other than a clean Deregister."""
-    drains: _builtins.int
+    drains: builtins.int
+    stops: builtins.int
+    """Clean Deregisters."""
     def __init__(
         self,
         *,
-        time: _builtins.str = ...,
-        listed: _builtins.int | None = ...,
-        least: _builtins.int | None = ...,
-        most: _builtins.int | None = ...,
-        joins: _builtins.int = ...,
-        crashes: _builtins.int = ...,
-        drains: _builtins.int = ...,
+        time: builtins.str = ...,
+        listed: builtins.int | None = ...,
+        least: builtins.int | None = ...,
+        most: builtins.int | None = ...,
+        joins: builtins.int = ...,
+        crashes: builtins.int = ...,
+        drains: builtins.int = ...,
+        stops: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "least", b"least", "listed", b"listed", "most", b"most"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "crashes", b"crashes", "drains", b"drains", "joins", b"joins", "least", b"least", "listed", b"listed", "most", b"most", "time", b"time"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__least: _TypeAlias = _typing.Literal["least"]  # noqa: Y015
-    _WhichOneofArgType__least: _TypeAlias = _typing.Literal["_least", b"_least"]  # noqa: Y015
-    _WhichOneofReturnType__listed: _TypeAlias = _typing.Literal["listed"]  # noqa: Y015
-    _WhichOneofArgType__listed: _TypeAlias = _typing.Literal["_listed", b"_listed"]  # noqa: Y015
-    _WhichOneofReturnType__most: _TypeAlias = _typing.Literal["most"]  # noqa: Y015
-    _WhichOneofArgType__most: _TypeAlias = _typing.Literal["_most", b"_most"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__least) -> _WhichOneofReturnType__least | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__listed) -> _WhichOneofReturnType__listed | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__most) -> _WhichOneofReturnType__most | None: ...
+    def HasField(self, field_name: typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "least", b"least", "listed", b"listed", "most", b"most"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_least", b"_least", "_listed", b"_listed", "_most", b"_most", "crashes", b"crashes", "drains", b"drains", "joins", b"joins", "least", b"least", "listed", b"listed", "most", b"most", "stops", b"stops", "time", b"time"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_least", b"_least"]) -> typing.Literal["least"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_listed", b"_listed"]) -> typing.Literal["listed"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_most", b"_most"]) -> typing.Literal["most"] | None: ...
 
-Global___Period: _TypeAlias = Period  # noqa: Y015
+global___Period = Period
 
-@_typing.final
-class ListEventsRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListEventsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    LIMIT_FIELD_NUMBER: _builtins.int
-    PULSES_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    KIND_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    PULSES_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
     """Empty means every app of the group."""
-    limit: _builtins.int
+    limit: builtins.int
     """How many of the newest events to return; 0 means 100. At most 4,000."""
-    pulses: _builtins.bool
+    pulses: builtins.bool
     """For WatchEvents: asks for a message with no events whenever the stream has been quiet for
     pulse_millis.
     """
-    address: _builtins.str
-    """Keeps the events of this address or, if it is a host, of every address on it."""
-    kind: _builtins.str
+    address: builtins.str
+    """Keeps the events of this address in any spelling or, if it is a host, of every address on it."""
+    kind: builtins.str
     """Keeps the events of this kind, or the departures with this reason."""
-    page_token: _builtins.str
+    page_token: builtins.str
     """From an earlier reply, for the events before its own."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        limit: _builtins.int = ...,
-        pulses: _builtins.bool = ...,
-        address: _builtins.str = ...,
-        kind: _builtins.str = ...,
-        page_token: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        limit: builtins.int = ...,
+        pulses: builtins.bool = ...,
+        address: builtins.str = ...,
+        kind: builtins.str = ...,
+        page_token: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "kind", b"kind", "limit", b"limit", "page_token", b"page_token", "pulses", b"pulses"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "kind", b"kind", "limit", b"limit", "page_token", b"page_token", "pulses", b"pulses"]) -> None: ...
 
-Global___ListEventsRequest: _TypeAlias = ListEventsRequest  # noqa: Y015
+global___ListEventsRequest = ListEventsRequest
 
-@_typing.final
-class ListEventsResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListEventsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    EVENTS_FIELD_NUMBER: _builtins.int
-    PULSE_MILLIS_FIELD_NUMBER: _builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    DROPPED_BEFORE_FIELD_NUMBER: _builtins.int
-    pulse_millis: _builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    PULSE_MILLIS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    DROPPED_BEFORE_FIELD_NUMBER: builtins.int
+    pulse_millis: builtins.int
     """Set by WatchEvents, if pulses were asked for."""
-    next_page_token: _builtins.str
+    next_page_token: builtins.str
     """Set if earlier events are kept."""
-    dropped_before: _builtins.str
+    dropped_before: builtins.str
     """Set on the last page if older events have been dropped: the time of the oldest that is kept."""
-    @_builtins.property
-    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]:
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
         """Oldest first."""
 
     def __init__(
         self,
         *,
-        events: _abc.Iterable[Global___Event] | None = ...,
-        pulse_millis: _builtins.int = ...,
-        next_page_token: _builtins.str = ...,
-        dropped_before: _builtins.str = ...,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+        pulse_millis: builtins.int = ...,
+        next_page_token: builtins.str = ...,
+        dropped_before: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_before", b"dropped_before", "events", b"events", "next_page_token", b"next_page_token", "pulse_millis", b"pulse_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dropped_before", b"dropped_before", "events", b"events", "next_page_token", b"next_page_token", "pulse_millis", b"pulse_millis"]) -> None: ...
 
-Global___ListEventsResponse: _TypeAlias = ListEventsResponse  # noqa: Y015
+global___ListEventsResponse = ListEventsResponse
 
-@_typing.final
-class Event(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Event(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    TIME_FIELD_NUMBER: _builtins.int
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    KIND_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    LAST_HEARTBEAT_FIELD_NUMBER: _builtins.int
-    OPERATOR_REASON_FIELD_NUMBER: _builtins.int
-    TOKEN_NAME_FIELD_NUMBER: _builtins.int
-    CALLER_FIELD_NUMBER: _builtins.int
-    PEER_FIELD_NUMBER: _builtins.int
-    time: _builtins.str
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    """Empty for "pinned" and "unpinned". For a host's events it is the host, and the two above are empty."""
-    kind: _builtins.str
-    """"joined", "left", "status", "drained", "undrained", "set", "unset", "pinned" or "unpinned"; or "host-drained" or
-    "host-undrained", which a whole group shows to a token that covers every app of every group.
+    TIME_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    LAST_HEARTBEAT_FIELD_NUMBER: builtins.int
+    OPERATOR_REASON_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    PEER_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    time: builtins.str
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    """Empty for "pinned", "unpinned" and "retired". For a host's events it is the host, and the two above are empty."""
+    kind: builtins.str
+    """"joined", "left", "status", "suspect", "heard", "drained", "undrained", "set", "unset", "pinned",
+    "unpinned" or "retired"; or "host-drained" or "host-undrained", which a whole group shows to a token that covers
+    every app of every group.
     """
-    reason: _builtins.str
+    reason: builtins.str
     """For "joined": as Instance.via. For "left": "deregistered", "expired", "disconnected", "crashed" or
-    "unhealthy". For "status": the new status.
+    "unhealthy". For "status": the new status. For "suspect": "unlisted", or "listed" while most of
+    its app is silent. For "heard", which ends that: "again".
     For the others: "operator", "import", "forgotten" for a drain or settings after a day's absence,
     or "host" for an address whose host was drained or undrained.
     """
-    last_heartbeat: _builtins.str
+    last_heartbeat: builtins.str
     """Set for "left"."""
-    operator_reason: _builtins.str
+    operator_reason: builtins.str
     """The reason that an operator gave."""
-    token_name: _builtins.str
+    token_name: builtins.str
     """For an operator's action, an import or a Deregister: the name of the token, if it has one, and the
     IP address from which the call came.
     """
-    caller: _builtins.str
-    peer: _builtins.str
+    caller: builtins.str
+    peer: builtins.str
     """Set for "left": as Instance.peer."""
+    settings: builtins.str
+    """For "set" and "unset": the parts that were set or taken away, as in "weight 5, track=canary"."""
     def __init__(
         self,
         *,
-        time: _builtins.str = ...,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        kind: _builtins.str = ...,
-        reason: _builtins.str = ...,
-        last_heartbeat: _builtins.str = ...,
-        operator_reason: _builtins.str = ...,
-        token_name: _builtins.str = ...,
-        caller: _builtins.str = ...,
-        peer: _builtins.str = ...,
+        time: builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        kind: builtins.str = ...,
+        reason: builtins.str = ...,
+        last_heartbeat: builtins.str = ...,
+        operator_reason: builtins.str = ...,
+        token_name: builtins.str = ...,
+        caller: builtins.str = ...,
+        peer: builtins.str = ...,
+        settings: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "group", b"group", "kind", b"kind", "last_heartbeat", b"last_heartbeat", "operator_reason", b"operator_reason", "peer", b"peer", "reason", b"reason", "time", b"time", "token_name", b"token_name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "caller", b"caller", "group", b"group", "kind", b"kind", "last_heartbeat", b"last_heartbeat", "operator_reason", b"operator_reason", "peer", b"peer", "reason", b"reason", "settings", b"settings", "time", b"time", "token_name", b"token_name"]) -> None: ...
 
-Global___Event: _TypeAlias = Event  # noqa: Y015
+global___Event = Event
 
-@_typing.final
-class DrainRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DrainRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
     """In any spelling: a drain covers every address of the app that has this host, port and path."""
-    reason: _builtins.str
+    reason: builtins.str
     """Optional, and at most 256 bytes. Repeating a drain with another reason replaces the reason."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        reason: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "reason", b"reason"]) -> None: ...
 
-Global___DrainRequest: _TypeAlias = DrainRequest  # noqa: Y015
+global___DrainRequest = DrainRequest
 
-@_typing.final
-class SetRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class SetRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    weight: _builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    weight: builtins.int
     """What is not given stays as it was set before. An address takes 512 bytes of such labels."""
-    reason: _builtins.str
+    reason: builtins.str
     """As in DrainRequest."""
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        weight: _builtins.int | None = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        reason: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        weight: builtins.int | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "labels", b"labels", "reason", b"reason", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
-    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+    def HasField(self, field_name: typing.Literal["_weight", b"_weight", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "labels", b"labels", "reason", b"reason", "weight", b"weight"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
 
-Global___SetRequest: _TypeAlias = SetRequest  # noqa: Y015
+global___SetRequest = SetRequest
 
-@_typing.final
-class UnsetRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class UnsetRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    weight: _builtins.bool
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    weight: builtins.bool
     """What to take away: the weight, and labels by their names. Naming nothing takes away all."""
-    reason: _builtins.str
+    reason: builtins.str
     """As in DrainRequest."""
-    @_builtins.property
-    def labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        weight: _builtins.bool = ...,
-        labels: _abc.Iterable[_builtins.str] | None = ...,
-        reason: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        weight: builtins.bool = ...,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "labels", b"labels", "reason", b"reason", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "labels", b"labels", "reason", b"reason", "weight", b"weight"]) -> None: ...
 
-Global___UnsetRequest: _TypeAlias = UnsetRequest  # noqa: Y015
+global___UnsetRequest = UnsetRequest
 
-@_typing.final
-class PinRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class PinRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESSES_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    reason: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESSES_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    reason: builtins.str
     """As in DrainRequest."""
-    @_builtins.property
-    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def addresses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """From 1 to 1,000 addresses. An entry may hold several, joined by commas."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        addresses: _abc.Iterable[_builtins.str] | None = ...,
-        reason: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        addresses: collections.abc.Iterable[builtins.str] | None = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "appname", b"appname", "group", b"group", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["addresses", b"addresses", "appname", b"appname", "group", b"group", "reason", b"reason"]) -> None: ...
 
-Global___PinRequest: _TypeAlias = PinRequest  # noqa: Y015
+global___PinRequest = PinRequest
 
-@_typing.final
-class UnpinRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RetireRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    reason: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    reason: builtins.str
+    def __init__(
+        self,
+        *,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "group", b"group", "reason", b"reason"]) -> None: ...
+
+global___RetireRequest = RetireRequest
+
+@typing.final
+class RetireResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAS_KNOWN_FIELD_NUMBER: builtins.int
+    was_known: builtins.bool
+    """False for a misspelt name, and for an app that emptied over an hour ago, whose alert ends all the same."""
+    def __init__(
+        self,
+        *,
+        was_known: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["was_known", b"was_known"]) -> None: ...
+
+global___RetireResponse = RetireResponse
+
+@typing.final
+class PreviewDrainRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    host: builtins.str
+    """In place of those: every address on this host."""
+    def __init__(
+        self,
+        *,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        host: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "host", b"host"]) -> None: ...
+
+global___PreviewDrainRequest = PreviewDrainRequest
+
+@typing.final
+class PreviewDrainResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ADDRESSES_FIELD_NUMBER: builtins.int
+    EMPTIED_APPS_FIELD_NUMBER: builtins.int
+    APPS_LEFT_WITH_DEAD_FIELD_NUMBER: builtins.int
+    addresses: builtins.int
+    """How many addresses the drain covers."""
+    @property
+    def emptied_apps(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The first 1,000 apps that it leaves with no address, as GROUP/appname."""
+
+    @property
+    def apps_left_with_dead(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The same for those that keep only addresses of a manual list where no instance is serving."""
+
+    def __init__(
+        self,
+        *,
+        addresses: builtins.int = ...,
+        emptied_apps: collections.abc.Iterable[builtins.str] | None = ...,
+        apps_left_with_dead: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["addresses", b"addresses", "apps_left_with_dead", b"apps_left_with_dead", "emptied_apps", b"emptied_apps"]) -> None: ...
+
+global___PreviewDrainResponse = PreviewDrainResponse
+
+@typing.final
+class UnpinRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    reason: builtins.str
     """As in DrainRequest."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        reason: _builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "group", b"group", "reason", b"reason"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "group", b"group", "reason", b"reason"]) -> None: ...
 
-Global___UnpinRequest: _TypeAlias = UnpinRequest  # noqa: Y015
+global___UnpinRequest = UnpinRequest
 
-@_typing.final
-class ChangeResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ChangeResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CHANGED_FIELD_NUMBER: _builtins.int
-    EMPTIED_FIELD_NUMBER: _builtins.int
-    HOST_DRAINED_FIELD_NUMBER: _builtins.int
-    changed: _builtins.bool
+    CHANGED_FIELD_NUMBER: builtins.int
+    EMPTIED_FIELD_NUMBER: builtins.int
+    HOST_DRAINED_FIELD_NUMBER: builtins.int
+    changed: builtins.bool
     """False when it was so already."""
-    emptied: _builtins.bool
+    emptied: builtins.bool
     """For Drain: the app's list is now empty."""
-    host_drained: _builtins.bool
+    host_drained: builtins.bool
     """For Undrain: the address stays off the list, since its host is drained."""
     def __init__(
         self,
         *,
-        changed: _builtins.bool = ...,
-        emptied: _builtins.bool = ...,
-        host_drained: _builtins.bool = ...,
+        changed: builtins.bool = ...,
+        emptied: builtins.bool = ...,
+        host_drained: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "emptied", b"emptied", "host_drained", b"host_drained"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changed", b"changed", "emptied", b"emptied", "host_drained", b"host_drained"]) -> None: ...
 
-Global___ChangeResponse: _TypeAlias = ChangeResponse  # noqa: Y015
+global___ChangeResponse = ChangeResponse
 
-@_typing.final
-class ExportRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ExportRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___ExportRequest: _TypeAlias = ExportRequest  # noqa: Y015
+global___ExportRequest = ExportRequest
 
-@_typing.final
-class ExportResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ExportResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ITEMS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]: ...
+    ITEMS_FIELD_NUMBER: builtins.int
+    @property
+    def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Item]: ...
     def __init__(
         self,
         *,
-        items: _abc.Iterable[Global___Item] | None = ...,
+        items: collections.abc.Iterable[global___Item] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["items", b"items"]) -> None: ...
 
-Global___ExportResponse: _TypeAlias = ExportResponse  # noqa: Y015
+global___ExportResponse = ExportResponse
 
-@_typing.final
-class Item(_message.Message):
+@typing.final
+class Item(google.protobuf.message.Message):
     """One line of an export file."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    KIND_FIELD_NUMBER: _builtins.int
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    ADDRESSES_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    TTL_SECONDS_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    REGISTERED_AT_FIELD_NUMBER: _builtins.int
-    LAST_HEARTBEAT_FIELD_NUMBER: _builtins.int
-    REASON_FIELD_NUMBER: _builtins.int
-    TOKEN_NAME_FIELD_NUMBER: _builtins.int
-    CALLER_FIELD_NUMBER: _builtins.int
-    HOST_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    kind: _builtins.str
+    KIND_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    ADDRESSES_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    TTL_SECONDS_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    REGISTERED_AT_FIELD_NUMBER: builtins.int
+    LAST_HEARTBEAT_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    TOKEN_NAME_FIELD_NUMBER: builtins.int
+    CALLER_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    SUSPECT_AFTER_SECONDS_FIELD_NUMBER: builtins.int
+    kind: builtins.str
     """"instance", "drain", "settings", "pin" or "host-drain"."""
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
     """For an instance, a drain or settings."""
-    ttl_seconds: _builtins.int
-    instance_id: _builtins.str
-    registered_at: _builtins.str
-    last_heartbeat: _builtins.str
-    reason: _builtins.str
+    ttl_seconds: builtins.int
+    instance_id: builtins.str
+    registered_at: builtins.str
+    last_heartbeat: builtins.str
+    reason: builtins.str
     """These are for the other kinds, and optional: why it was set, and by whom."""
-    token_name: _builtins.str
-    caller: _builtins.str
-    host: _builtins.str
+    token_name: builtins.str
+    caller: builtins.str
+    host: builtins.str
     """For a host drain, which has no group or appname."""
-    status: _builtins.str
+    status: builtins.str
     """For an instance that is not serving: "unhealthy" or "stopping"."""
-    weight: _builtins.int
+    weight: builtins.int
     """For an instance or settings, and optional."""
-    @_builtins.property
-    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    suspect_after_seconds: builtins.int
+    """Set for an instance that sends pulses: the silence that makes it a suspect, or 0 for the server's time."""
+    @property
+    def addresses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """For a pin."""
 
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """These are for an instance, and optional. Settings have labels too."""
 
     def __init__(
         self,
         *,
-        kind: _builtins.str = ...,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        addresses: _abc.Iterable[_builtins.str] | None = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        ttl_seconds: _builtins.int = ...,
-        instance_id: _builtins.str = ...,
-        registered_at: _builtins.str = ...,
-        last_heartbeat: _builtins.str = ...,
-        reason: _builtins.str = ...,
-        token_name: _builtins.str = ...,
-        caller: _builtins.str = ...,
-        host: _builtins.str = ...,
-        status: _builtins.str = ...,
-        weight: _builtins.int | None = ...,
+        kind: builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        addresses: collections.abc.Iterable[builtins.str] | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        ttl_seconds: builtins.int = ...,
+        instance_id: builtins.str = ...,
+        registered_at: builtins.str = ...,
+        last_heartbeat: builtins.str = ...,
+        reason: builtins.str = ...,
+        token_name: builtins.str = ...,
+        caller: builtins.str = ...,
+        host: builtins.str = ...,
+        status: builtins.str = ...,
+        weight: builtins.int | None = ...,
+        suspect_after_seconds: builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "address", b"address", "addresses", b"addresses", "appname", b"appname", "caller", b"caller", "group", b"group", "host", b"host", "instance_id", b"instance_id", "kind", b"kind", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "reason", b"reason", "registered_at", b"registered_at", "status", b"status", "token_name", b"token_name", "ttl_seconds", b"ttl_seconds", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
-    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+    def HasField(self, field_name: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds", "_weight", b"_weight", "suspect_after_seconds", b"suspect_after_seconds", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds", "_weight", b"_weight", "address", b"address", "addresses", b"addresses", "appname", b"appname", "caller", b"caller", "group", b"group", "host", b"host", "instance_id", b"instance_id", "kind", b"kind", "labels", b"labels", "last_heartbeat", b"last_heartbeat", "reason", b"reason", "registered_at", b"registered_at", "status", b"status", "suspect_after_seconds", b"suspect_after_seconds", "token_name", b"token_name", "ttl_seconds", b"ttl_seconds", "weight", b"weight"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds"]) -> typing.Literal["suspect_after_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
 
-Global___Item: _TypeAlias = Item  # noqa: Y015
+global___Item = Item
 
-@_typing.final
-class ImportRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ImportRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    ITEMS_FIELD_NUMBER: _builtins.int
-    VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
-    validate_only: _builtins.bool
+    ITEMS_FIELD_NUMBER: builtins.int
+    VALIDATE_ONLY_FIELD_NUMBER: builtins.int
+    validate_only: builtins.bool
     """Checks the items and stores nothing."""
-    @_builtins.property
-    def items(self) -> _containers.RepeatedCompositeFieldContainer[Global___Item]:
+    @property
+    def items(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Item]:
         """At most 1,000."""
 
     def __init__(
         self,
         *,
-        items: _abc.Iterable[Global___Item] | None = ...,
-        validate_only: _builtins.bool = ...,
+        items: collections.abc.Iterable[global___Item] | None = ...,
+        validate_only: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["items", b"items", "validate_only", b"validate_only"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["items", b"items", "validate_only", b"validate_only"]) -> None: ...
 
-Global___ImportRequest: _TypeAlias = ImportRequest  # noqa: Y015
+global___ImportRequest = ImportRequest
 
-@_typing.final
-class ImportResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ImportResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    IMPORTED_FIELD_NUMBER: _builtins.int
-    PROBLEMS_FIELD_NUMBER: _builtins.int
-    imported: _builtins.int
+    IMPORTED_FIELD_NUMBER: builtins.int
+    PROBLEMS_FIELD_NUMBER: builtins.int
+    imported: builtins.int
     """Items that changed something. An instance that is already registered is left as it is."""
-    @_builtins.property
-    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___ImportProblem]: ...
+    @property
+    def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ImportProblem]: ...
     def __init__(
         self,
         *,
-        imported: _builtins.int = ...,
-        problems: _abc.Iterable[Global___ImportProblem] | None = ...,
+        imported: builtins.int = ...,
+        problems: collections.abc.Iterable[global___ImportProblem] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["imported", b"imported", "problems", b"problems"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["imported", b"imported", "problems", b"problems"]) -> None: ...
 
-Global___ImportResponse: _TypeAlias = ImportResponse  # noqa: Y015
+global___ImportResponse = ImportResponse
 
-@_typing.final
-class ImportProblem(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ImportProblem(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INDEX_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    index: _builtins.int
+    INDEX_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    index: builtins.int
     """The item's position in the request, from 0."""
-    message: _builtins.str
+    message: builtins.str
     def __init__(
         self,
         *,
-        index: _builtins.int = ...,
-        message: _builtins.str = ...,
+        index: builtins.int = ...,
+        message: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["index", b"index", "message", b"message"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["index", b"index", "message", b"message"]) -> None: ...
 
-Global___ImportProblem: _TypeAlias = ImportProblem  # noqa: Y015
+global___ImportProblem = ImportProblem

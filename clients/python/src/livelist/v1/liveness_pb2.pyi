@@ -3,106 +3,102 @@
 isort:skip_file
 """
 
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from livelist.v1 import registry_pb2 as _registry_pb2
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import google.protobuf.descriptor
+import google.protobuf.message
+import livelist.v1.registry_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
+@typing.final
+class KeepAliveRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-@_typing.final
-class KeepAliveRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ATTACH_FIELD_NUMBER: _builtins.int
-    RENEW_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def attach(self) -> _registry_pb2.AttachRequest:
+    ATTACH_FIELD_NUMBER: builtins.int
+    RENEW_FIELD_NUMBER: builtins.int
+    SUSPECT_AFTER_SECONDS_FIELD_NUMBER: builtins.int
+    LAST_MARK_FIELD_NUMBER: builtins.int
+    suspect_after_seconds: builtins.int
+    """In the first request only: the silence that makes this executor a suspect, in place of the
+    server's time. From 3 to 3,600, and under its timeout; or 0 for never.
+    """
+    @property
+    def attach(self) -> livelist.v1.registry_pb2.AttachRequest:
         """In the first request only. Its renews and pulses are ignored."""
 
-    @_builtins.property
-    def renew(self) -> Global___RenewRequest:
+    @property
+    def renew(self) -> global___RenewRequest:
         """In a later one, and optional. It may be for another instance, which the answer is then about."""
+
+    @property
+    def last_mark(self) -> livelist.v1.registry_pb2.StoreMark:
+        """In the first request only: the mark in the last answer of an earlier stream, if any."""
 
     def __init__(
         self,
         *,
-        attach: _registry_pb2.AttachRequest | None = ...,
-        renew: Global___RenewRequest | None = ...,
+        attach: livelist.v1.registry_pb2.AttachRequest | None = ...,
+        renew: global___RenewRequest | None = ...,
+        suspect_after_seconds: builtins.int | None = ...,
+        last_mark: livelist.v1.registry_pb2.StoreMark | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attach", b"attach", "renew", b"renew"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attach", b"attach", "renew", b"renew"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds", "attach", b"attach", "last_mark", b"last_mark", "renew", b"renew", "suspect_after_seconds", b"suspect_after_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds", "attach", b"attach", "last_mark", b"last_mark", "renew", b"renew", "suspect_after_seconds", b"suspect_after_seconds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_suspect_after_seconds", b"_suspect_after_seconds"]) -> typing.Literal["suspect_after_seconds"] | None: ...
 
-Global___KeepAliveRequest: _TypeAlias = KeepAliveRequest  # noqa: Y015
+global___KeepAliveRequest = KeepAliveRequest
 
-@_typing.final
-class RenewRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RenewRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    instance_id: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    instance_id: builtins.str
     """As in the Attach."""
-    status: _builtins.str
+    status: builtins.str
     """As in RegisterRequest, but empty leaves the status as it is."""
-    weight: _builtins.int
+    weight: builtins.int
     """As in RegisterRequest, but unset leaves the weight as it is."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        instance_id: _builtins.str = ...,
-        status: _builtins.str = ...,
-        weight: _builtins.int | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        instance_id: builtins.str = ...,
+        status: builtins.str = ...,
+        weight: builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "status", b"status", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
-    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+    def HasField(self, field_name: typing.Literal["_weight", b"_weight", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "status", b"status", "weight", b"weight"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
 
-Global___RenewRequest: _TypeAlias = RenewRequest  # noqa: Y015
+global___RenewRequest = RenewRequest
 
-@_typing.final
-class RenewResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RenewResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    DRAINED_FIELD_NUMBER: _builtins.int
-    OFF_MANUAL_LIST_FIELD_NUMBER: _builtins.int
-    drained: _builtins.bool
+    DRAINED_FIELD_NUMBER: builtins.int
+    OFF_MANUAL_LIST_FIELD_NUMBER: builtins.int
+    drained: builtins.bool
     """As in RegisterResponse."""
-    off_manual_list: _builtins.bool
+    off_manual_list: builtins.bool
     def __init__(
         self,
         *,
-        drained: _builtins.bool = ...,
-        off_manual_list: _builtins.bool = ...,
+        drained: builtins.bool = ...,
+        off_manual_list: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drained", b"drained", "off_manual_list", b"off_manual_list"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["drained", b"drained", "off_manual_list", b"off_manual_list"]) -> None: ...
 
-Global___RenewResponse: _TypeAlias = RenewResponse  # noqa: Y015
+global___RenewResponse = RenewResponse

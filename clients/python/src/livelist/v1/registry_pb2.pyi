@@ -3,213 +3,195 @@
 isort:skip_file
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
+@typing.final
+class RegisterRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-@_typing.final
-class RegisterRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    TTL_SECONDS_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    STATUS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    TTL_SECONDS_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    group: builtins.str
     """The kind of instance; "EXECUTOR" for job executors."""
-    appname: _builtins.str
-    address: _builtins.str
+    appname: builtins.str
+    address: builtins.str
     """Where the instance is reached, such as "http://127.0.0.1:9999/"."""
-    ttl_seconds: _builtins.int
+    ttl_seconds: builtins.int
     """Silence after which the instance is dropped; 0 takes the server's default."""
-    instance_id: _builtins.str
+    instance_id: builtins.str
     """Optional: names this run of the process, so that calls arriving out of order do no harm.
     Register gets FAILED_PRECONDITION for one timeout after its id has deregistered,
     and while a later id that took the address from it lives.
     """
-    status: _builtins.str
+    status: builtins.str
     """"serving", "unhealthy" or "stopping"; empty means "serving". Only a serving instance is listed.
     An instance_id that has been "stopping" stays so.
     """
-    weight: _builtins.int
+    weight: builtins.int
     """Its share of the app's jobs, in proportion to the others': from 1 to 10,000. Unset means 100."""
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Replaces the instance's labels on every call."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        ttl_seconds: _builtins.int = ...,
-        instance_id: _builtins.str = ...,
-        status: _builtins.str = ...,
-        weight: _builtins.int | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        ttl_seconds: builtins.int = ...,
+        instance_id: builtins.str = ...,
+        status: builtins.str = ...,
+        weight: builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "weight", b"weight"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "status", b"status", "ttl_seconds", b"ttl_seconds", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
-    _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight) -> _WhichOneofReturnType__weight | None: ...
+    def HasField(self, field_name: typing.Literal["_weight", b"_weight", "weight", b"weight"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_weight", b"_weight", "address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "labels", b"labels", "status", b"status", "ttl_seconds", b"ttl_seconds", "weight", b"weight"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_weight", b"_weight"]) -> typing.Literal["weight"] | None: ...
 
-Global___RegisterRequest: _TypeAlias = RegisterRequest  # noqa: Y015
+global___RegisterRequest = RegisterRequest
 
-@_typing.final
-class RegisterResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RegisterResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CREATED_FIELD_NUMBER: _builtins.int
-    TTL_SECONDS_FIELD_NUMBER: _builtins.int
-    HEARTBEAT_MILLIS_FIELD_NUMBER: _builtins.int
-    DRAINED_FIELD_NUMBER: _builtins.int
-    OFF_MANUAL_LIST_FIELD_NUMBER: _builtins.int
-    created: _builtins.bool
+    CREATED_FIELD_NUMBER: builtins.int
+    TTL_SECONDS_FIELD_NUMBER: builtins.int
+    HEARTBEAT_MILLIS_FIELD_NUMBER: builtins.int
+    DRAINED_FIELD_NUMBER: builtins.int
+    OFF_MANUAL_LIST_FIELD_NUMBER: builtins.int
+    created: builtins.bool
     """False when the call renewed a known instance."""
-    ttl_seconds: _builtins.int
+    ttl_seconds: builtins.int
     """The timeout in force, rounded up."""
-    heartbeat_millis: _builtins.int
+    heartbeat_millis: builtins.int
     """How often to call again: a third of the timeout."""
-    drained: _builtins.bool
+    drained: builtins.bool
     """The instance is registered, but an operator has drained it, so schedulers do not get it."""
-    off_manual_list: _builtins.bool
+    off_manual_list: builtins.bool
     """The same, because its app has a manual list that it is not on."""
     def __init__(
         self,
         *,
-        created: _builtins.bool = ...,
-        ttl_seconds: _builtins.int = ...,
-        heartbeat_millis: _builtins.int = ...,
-        drained: _builtins.bool = ...,
-        off_manual_list: _builtins.bool = ...,
+        created: builtins.bool = ...,
+        ttl_seconds: builtins.int = ...,
+        heartbeat_millis: builtins.int = ...,
+        drained: builtins.bool = ...,
+        off_manual_list: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "drained", b"drained", "heartbeat_millis", b"heartbeat_millis", "off_manual_list", b"off_manual_list", "ttl_seconds", b"ttl_seconds"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["created", b"created", "drained", b"drained", "heartbeat_millis", b"heartbeat_millis", "off_manual_list", b"off_manual_list", "ttl_seconds", b"ttl_seconds"]) -> None: ...
 
-Global___RegisterResponse: _TypeAlias = RegisterResponse  # noqa: Y015
+global___RegisterResponse = RegisterResponse
 
-@_typing.final
-class DeregisterRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DeregisterRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    UNHEALTHY_FIELD_NUMBER: _builtins.int
-    CRASHED_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    instance_id: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    UNHEALTHY_FIELD_NUMBER: builtins.int
+    CRASHED_FIELD_NUMBER: builtins.int
+    EXITED_AFTER_MILLIS_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    instance_id: builtins.str
     """When set, the instance stays if another id has since taken the address."""
-    unhealthy: _builtins.bool
+    unhealthy: builtins.bool
     """Gives "unhealthy" as the departure's reason."""
-    crashed: _builtins.bool
+    crashed: builtins.bool
     """Gives "crashed" as the reason, for a caller that speaks for a process that has failed."""
+    exited_after_millis: builtins.int
+    """Set by a caller that has seen the instance's process exit, with all that it started: how long that
+    ran. xxl-job's admin is then told that the jobs which it had in hand have failed.
+    """
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        instance_id: _builtins.str = ...,
-        unhealthy: _builtins.bool = ...,
-        crashed: _builtins.bool = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        instance_id: builtins.str = ...,
+        unhealthy: builtins.bool = ...,
+        crashed: builtins.bool = ...,
+        exited_after_millis: builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "crashed", b"crashed", "group", b"group", "instance_id", b"instance_id", "unhealthy", b"unhealthy"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["_exited_after_millis", b"_exited_after_millis", "exited_after_millis", b"exited_after_millis"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_exited_after_millis", b"_exited_after_millis", "address", b"address", "appname", b"appname", "crashed", b"crashed", "exited_after_millis", b"exited_after_millis", "group", b"group", "instance_id", b"instance_id", "unhealthy", b"unhealthy"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_exited_after_millis", b"_exited_after_millis"]) -> typing.Literal["exited_after_millis"] | None: ...
 
-Global___DeregisterRequest: _TypeAlias = DeregisterRequest  # noqa: Y015
+global___DeregisterRequest = DeregisterRequest
 
-@_typing.final
-class DeregisterResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DeregisterResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    REMOVED_FIELD_NUMBER: _builtins.int
-    removed: _builtins.bool
+    REMOVED_FIELD_NUMBER: builtins.int
+    removed: builtins.bool
     """False when nothing was removed."""
     def __init__(
         self,
         *,
-        removed: _builtins.bool = ...,
+        removed: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["removed", b"removed"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["removed", b"removed"]) -> None: ...
 
-Global___DeregisterResponse: _TypeAlias = DeregisterResponse  # noqa: Y015
+global___DeregisterResponse = DeregisterResponse
 
-@_typing.final
-class AddressList(_message.Message):
+@typing.final
+class AddressList(google.protobuf.message.Message):
     """The addresses to which one app's work may be sent."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESSES_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
-    ENDPOINTS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    revision: _builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESSES_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    ENDPOINTS_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    revision: builtins.int
     """The registry's revision as of which this list is exact.
     Within one epoch a larger one is never older, across restarts and replicas.
     """
-    @_builtins.property
-    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def addresses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Sorted, without duplicates; empty when the app has no address left."""
 
-    @_builtins.property
-    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Endpoint]:
+    @property
+    def endpoints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
         """With details, one for each address, in the same order. With weights, only those whose weight is
         not 100.
         """
@@ -217,380 +199,341 @@ class AddressList(_message.Message):
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        addresses: _abc.Iterable[_builtins.str] | None = ...,
-        revision: _builtins.int = ...,
-        endpoints: _abc.Iterable[Global___Endpoint] | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        addresses: collections.abc.Iterable[builtins.str] | None = ...,
+        revision: builtins.int = ...,
+        endpoints: collections.abc.Iterable[global___Endpoint] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "appname", b"appname", "endpoints", b"endpoints", "group", b"group", "revision", b"revision"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["addresses", b"addresses", "appname", b"appname", "endpoints", b"endpoints", "group", b"group", "revision", b"revision"]) -> None: ...
 
-Global___AddressList: _TypeAlias = AddressList  # noqa: Y015
+global___AddressList = AddressList
 
-@_typing.final
-class Endpoint(_message.Message):
+@typing.final
+class Endpoint(google.protobuf.message.Message):
     """An address with all that its list says of it."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class LabelsEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    LABELS_FIELD_NUMBER: _builtins.int
-    WEIGHT_FIELD_NUMBER: _builtins.int
-    address: _builtins.str
-    weight: _builtins.int
-    @_builtins.property
-    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    ADDRESS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    WEIGHT_FIELD_NUMBER: builtins.int
+    address: builtins.str
+    weight: builtins.int
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """These are the executor's own, with an operator's settings on top."""
 
     def __init__(
         self,
         *,
-        address: _builtins.str = ...,
-        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        weight: _builtins.int = ...,
+        address: builtins.str = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        weight: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "labels", b"labels", "weight", b"weight"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "labels", b"labels", "weight", b"weight"]) -> None: ...
 
-Global___Endpoint: _TypeAlias = Endpoint  # noqa: Y015
+global___Endpoint = Endpoint
 
-@_typing.final
-class ListGroupRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListGroupRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class SelectorEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class SelectorEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    @_typing.final
-    class PreferEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class PreferEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    SELECTOR_FIELD_NUMBER: _builtins.int
-    PAGE_SIZE_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    LAST_EPOCH_FIELD_NUMBER: _builtins.int
-    LAST_REVISION_FIELD_NUMBER: _builtins.int
-    DETAILS_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    PREFER_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    SELECTOR_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    LAST_EPOCH_FIELD_NUMBER: builtins.int
+    LAST_REVISION_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    PREFER_FIELD_NUMBER: builtins.int
+    group: builtins.str
     """Empty means "EXECUTOR"."""
-    appname: _builtins.str
+    appname: builtins.str
     """Empty means every app of the group. A named app is always answered, if only by an empty list."""
-    page_size: _builtins.int
+    page_size: builtins.int
     """The most apps to return; 0 means as many as fit one message."""
-    page_token: _builtins.str
-    last_epoch: _builtins.str
+    page_token: builtins.str
+    last_epoch: builtins.str
     """As in WatchGroupRequest. Where a watcher would be sent no lists, the reply is marked stale."""
-    last_revision: _builtins.int
-    details: _builtins.bool
+    last_revision: builtins.int
+    details: builtins.bool
     """Asks for each list's endpoints. A list that is then over 3.5 MiB gets RESOURCE_EXHAUSTED."""
-    weights: _builtins.bool
+    weights: builtins.bool
     """The same, with no labels."""
-    @_builtins.property
-    def selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    @property
+    def selector(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Keeps only the instances that carry all these labels."""
 
-    @_builtins.property
-    def prefer(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    @property
+    def prefer(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Keeps only the instances that carry all these labels too, in each app that has such an instance."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        page_size: _builtins.int = ...,
-        page_token: _builtins.str = ...,
-        last_epoch: _builtins.str = ...,
-        last_revision: _builtins.int = ...,
-        details: _builtins.bool = ...,
-        weights: _builtins.bool = ...,
-        prefer: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        selector: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+        last_epoch: builtins.str = ...,
+        last_revision: builtins.int = ...,
+        details: builtins.bool = ...,
+        weights: builtins.bool = ...,
+        prefer: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "details", b"details", "group", b"group", "last_epoch", b"last_epoch", "last_revision", b"last_revision", "page_size", b"page_size", "page_token", b"page_token", "prefer", b"prefer", "selector", b"selector", "weights", b"weights"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "details", b"details", "group", b"group", "last_epoch", b"last_epoch", "last_revision", b"last_revision", "page_size", b"page_size", "page_token", b"page_token", "prefer", b"prefer", "selector", b"selector", "weights", b"weights"]) -> None: ...
 
-Global___ListGroupRequest: _TypeAlias = ListGroupRequest  # noqa: Y015
+global___ListGroupRequest = ListGroupRequest
 
-@_typing.final
-class ListGroupResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListGroupResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    APPS_FIELD_NUMBER: _builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    STALE_FIELD_NUMBER: _builtins.int
-    EPOCH_FIELD_NUMBER: _builtins.int
-    next_page_token: _builtins.str
+    APPS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
     """Empty on the last page. An earlier page may hold fewer apps than asked for, or none."""
-    stale: _builtins.bool
+    stale: builtins.bool
     """Keep the lists that you have, if any. Either this replica is cut off from its cluster and answers
     with what it last knew, or the server has lost the history of last_epoch.
     """
-    epoch: _builtins.str
+    epoch: builtins.str
     """Names the history that revisions count in. It changes when the store is replaced or rewound."""
-    @_builtins.property
-    def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___AddressList]:
+    @property
+    def apps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AddressList]:
         """Sorted by appname."""
 
     def __init__(
         self,
         *,
-        apps: _abc.Iterable[Global___AddressList] | None = ...,
-        next_page_token: _builtins.str = ...,
-        stale: _builtins.bool = ...,
-        epoch: _builtins.str = ...,
+        apps: collections.abc.Iterable[global___AddressList] | None = ...,
+        next_page_token: builtins.str = ...,
+        stale: builtins.bool = ...,
+        epoch: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "epoch", b"epoch", "next_page_token", b"next_page_token", "stale", b"stale"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["apps", b"apps", "epoch", b"epoch", "next_page_token", b"next_page_token", "stale", b"stale"]) -> None: ...
 
-Global___ListGroupResponse: _TypeAlias = ListGroupResponse  # noqa: Y015
+global___ListGroupResponse = ListGroupResponse
 
-@_typing.final
-class WatchGroupRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class WatchGroupRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class SelectorEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class SelectorEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    @_typing.final
-    class PreferEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class PreferEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    SELECTOR_FIELD_NUMBER: _builtins.int
-    DELTAS_FIELD_NUMBER: _builtins.int
-    PULSES_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    LAST_EPOCH_FIELD_NUMBER: _builtins.int
-    LAST_REVISION_FIELD_NUMBER: _builtins.int
-    LOCAL_ADDRESS_FIELD_NUMBER: _builtins.int
-    DETAILS_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    PREFER_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    SELECTOR_FIELD_NUMBER: builtins.int
+    DELTAS_FIELD_NUMBER: builtins.int
+    PULSES_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    LAST_EPOCH_FIELD_NUMBER: builtins.int
+    LAST_REVISION_FIELD_NUMBER: builtins.int
+    LOCAL_ADDRESS_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    PREFER_FIELD_NUMBER: builtins.int
+    SERVER_ADDRESS_FIELD_NUMBER: builtins.int
+    group: builtins.str
     """Empty means "EXECUTOR"."""
-    appname: _builtins.str
+    appname: builtins.str
     """Empty means every app of the group, those that appear later included."""
-    deltas: _builtins.bool
+    deltas: builtins.bool
     """Lets the server send a delta in place of a whole list."""
-    pulses: _builtins.bool
+    pulses: builtins.bool
     """Asks for a message with no lists and no deltas whenever the stream has been quiet for
     pulse_millis. That keeps proxies from cutting it, and shows that the server is alive.
     """
-    name: _builtins.str
+    name: builtins.str
     """Shown to operators, and by a wait that this watcher holds up. At most 128 bytes."""
-    last_epoch: _builtins.str
+    last_epoch: builtins.str
     """Set these if you still have lists from an earlier stream: its epoch, and the revision of the
     last list or delta. A server that has lost that history sends no lists for the first half timeout
-    after its start, while executors come back. Its messages are stale, not synced, and have no epoch.
+    after its start, while executors come back, nor while the lists have an address that it has not heard
+    from. Its messages are stale, not synced, and have no epoch.
     """
-    last_revision: _builtins.int
-    local_address: _builtins.str
+    last_revision: builtins.int
+    local_address: builtins.str
     """As in AttachRequest. It shows whether a close came from the watcher, or from a proxy."""
-    details: _builtins.bool
+    details: builtins.bool
     """As in ListGroupRequest. The watcher is then also told when an endpoint changes and stays listed."""
-    weights: _builtins.bool
-    @_builtins.property
-    def selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    weights: builtins.bool
+    server_address: builtins.str
+    """As in AttachRequest."""
+    @property
+    def selector(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Keeps only the instances that carry all these labels."""
 
-    @_builtins.property
-    def prefer(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+    @property
+    def prefer(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """As in ListGroupRequest. A list falls back to the other instances, or returns, in one message."""
 
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        deltas: _builtins.bool = ...,
-        pulses: _builtins.bool = ...,
-        name: _builtins.str = ...,
-        last_epoch: _builtins.str = ...,
-        last_revision: _builtins.int = ...,
-        local_address: _builtins.str = ...,
-        details: _builtins.bool = ...,
-        weights: _builtins.bool = ...,
-        prefer: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        selector: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        deltas: builtins.bool = ...,
+        pulses: builtins.bool = ...,
+        name: builtins.str = ...,
+        last_epoch: builtins.str = ...,
+        last_revision: builtins.int = ...,
+        local_address: builtins.str = ...,
+        details: builtins.bool = ...,
+        weights: builtins.bool = ...,
+        prefer: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        server_address: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "deltas", b"deltas", "details", b"details", "group", b"group", "last_epoch", b"last_epoch", "last_revision", b"last_revision", "local_address", b"local_address", "name", b"name", "prefer", b"prefer", "pulses", b"pulses", "selector", b"selector", "weights", b"weights"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "deltas", b"deltas", "details", b"details", "group", b"group", "last_epoch", b"last_epoch", "last_revision", b"last_revision", "local_address", b"local_address", "name", b"name", "prefer", b"prefer", "pulses", b"pulses", "selector", b"selector", "server_address", b"server_address", "weights", b"weights"]) -> None: ...
 
-Global___WatchGroupRequest: _TypeAlias = WatchGroupRequest  # noqa: Y015
+global___WatchGroupRequest = WatchGroupRequest
 
-@_typing.final
-class WatchGroupResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class WatchGroupResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    APPS_FIELD_NUMBER: _builtins.int
-    SYNCED_FIELD_NUMBER: _builtins.int
-    DELTAS_FIELD_NUMBER: _builtins.int
-    STALE_FIELD_NUMBER: _builtins.int
-    EPOCH_FIELD_NUMBER: _builtins.int
-    PULSE_MILLIS_FIELD_NUMBER: _builtins.int
-    synced: _builtins.bool
+    APPS_FIELD_NUMBER: builtins.int
+    SYNCED_FIELD_NUMBER: builtins.int
+    DELTAS_FIELD_NUMBER: builtins.int
+    STALE_FIELD_NUMBER: builtins.int
+    EPOCH_FIELD_NUMBER: builtins.int
+    PULSE_MILLIS_FIELD_NUMBER: builtins.int
+    synced: builtins.bool
     """True from the message that completes the initial state onward."""
-    stale: _builtins.bool
+    stale: builtins.bool
     """As in ListGroupResponse. A message is sent whenever this changes."""
-    epoch: _builtins.str
+    epoch: builtins.str
     """As in ListGroupResponse. Set in the message that begins the initial state; a new epoch ends the stream."""
-    pulse_millis: _builtins.int
+    pulse_millis: builtins.int
     """Set in a stream's first message, if pulses were asked for. After two and a half times this
     with no message, take the server for frozen.
     """
-    @_builtins.property
-    def apps(self) -> _containers.RepeatedCompositeFieldContainer[Global___AddressList]:
+    @property
+    def apps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AddressList]:
         """Each replaces the reader's copy of that app's list."""
 
-    @_builtins.property
-    def deltas(self) -> _containers.RepeatedCompositeFieldContainer[Global___AddressDelta]:
+    @property
+    def deltas(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AddressDelta]:
         """Each edits the reader's copy of that app's list. Sent only when asked for."""
 
     def __init__(
         self,
         *,
-        apps: _abc.Iterable[Global___AddressList] | None = ...,
-        synced: _builtins.bool = ...,
-        deltas: _abc.Iterable[Global___AddressDelta] | None = ...,
-        stale: _builtins.bool = ...,
-        epoch: _builtins.str = ...,
-        pulse_millis: _builtins.int = ...,
+        apps: collections.abc.Iterable[global___AddressList] | None = ...,
+        synced: builtins.bool = ...,
+        deltas: collections.abc.Iterable[global___AddressDelta] | None = ...,
+        stale: builtins.bool = ...,
+        epoch: builtins.str = ...,
+        pulse_millis: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["apps", b"apps", "deltas", b"deltas", "epoch", b"epoch", "pulse_millis", b"pulse_millis", "stale", b"stale", "synced", b"synced"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["apps", b"apps", "deltas", b"deltas", "epoch", b"epoch", "pulse_millis", b"pulse_millis", "stale", b"stale", "synced", b"synced"]) -> None: ...
 
-Global___WatchGroupResponse: _TypeAlias = WatchGroupResponse  # noqa: Y015
+global___WatchGroupResponse = WatchGroupResponse
 
-@_typing.final
-class AddressDelta(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class AddressDelta(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDED_FIELD_NUMBER: _builtins.int
-    REMOVED_FIELD_NUMBER: _builtins.int
-    REVISION_FIELD_NUMBER: _builtins.int
-    ENDPOINTS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    revision: _builtins.int
-    @_builtins.property
-    def added(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def removed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Endpoint]:
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDED_FIELD_NUMBER: builtins.int
+    REMOVED_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    ENDPOINTS_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    revision: builtins.int
+    @property
+    def added(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def removed(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def endpoints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Endpoint]:
         """With details or weights: each endpoint that has changed, and each added one that a whole list
         would have among its endpoints.
         """
@@ -598,177 +541,213 @@ class AddressDelta(_message.Message):
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        added: _abc.Iterable[_builtins.str] | None = ...,
-        removed: _abc.Iterable[_builtins.str] | None = ...,
-        revision: _builtins.int = ...,
-        endpoints: _abc.Iterable[Global___Endpoint] | None = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        added: collections.abc.Iterable[builtins.str] | None = ...,
+        removed: collections.abc.Iterable[builtins.str] | None = ...,
+        revision: builtins.int = ...,
+        endpoints: collections.abc.Iterable[global___Endpoint] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "appname", b"appname", "endpoints", b"endpoints", "group", b"group", "removed", b"removed", "revision", b"revision"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["added", b"added", "appname", b"appname", "endpoints", b"endpoints", "group", b"group", "removed", b"removed", "revision", b"revision"]) -> None: ...
 
-Global___AddressDelta: _TypeAlias = AddressDelta  # noqa: Y015
+global___AddressDelta = AddressDelta
 
-@_typing.final
-class AttachRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class AttachRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INSTANCE_FIELD_NUMBER: _builtins.int
-    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
-    RENEWS_FIELD_NUMBER: _builtins.int
-    PULSES_FIELD_NUMBER: _builtins.int
-    ONLY_IF_VACANT_FIELD_NUMBER: _builtins.int
-    LOCAL_ADDRESS_FIELD_NUMBER: _builtins.int
-    grace_seconds: _builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: builtins.int
+    RENEWS_FIELD_NUMBER: builtins.int
+    PULSES_FIELD_NUMBER: builtins.int
+    ONLY_IF_VACANT_FIELD_NUMBER: builtins.int
+    LOCAL_ADDRESS_FIELD_NUMBER: builtins.int
+    SERVER_ADDRESS_FIELD_NUMBER: builtins.int
+    RUNNING_FOR_MILLIS_FIELD_NUMBER: builtins.int
+    MACHINE_FIELD_NUMBER: builtins.int
+    grace_seconds: builtins.int
     """How long the instance stays listed after the caller closes the stream or its connection.
-    Unset takes the server's default: 0 on a direct connection, and 5 on any other.
+    Unset takes the server's default: 0 on a direct connection. On any other it is 5, and the close
+    counts only if the proxy keeps some other stream open for all that time.
     """
-    renews: _builtins.bool
+    renews: builtins.bool
     """Promises to call Liveness.Renew every renew_millis. The open stream then no longer keeps the
     instance alive. Without this, a stream on a connection that is not direct is ended with
     UNAVAILABLE after a third of the timeout, and attaching again shows that the executor lives.
     """
-    pulses: _builtins.bool
+    pulses: builtins.bool
     """As in WatchGroupRequest. A pulse repeats the first message, with drained and off_manual_list
     as they are by then.
     """
-    only_if_vacant: _builtins.bool
+    only_if_vacant: builtins.bool
     """Refuses the call, as if replaced, while another process has the address."""
-    local_address: _builtins.str
+    local_address: builtins.str
     """Optional: the caller's end of this connection, as IP:PORT. The connection counts as direct if
     the call has no forwarding header, and the server sees it come from this address. If this is
     empty, the call must come from the IP address that is the host of the registered address.
+    A caller that cannot know its port gives 0 for that, and server_address.
     """
-    @_builtins.property
-    def instance(self) -> Global___RegisterRequest:
+    server_address: builtins.str
+    """The IP:PORT that the caller has dialled. It shows a proxy that is on the same machine as both ends."""
+    running_for_millis: builtins.int
+    """Set by a caller whose end is the end of the instance's jobs: how long it has been running. That tells
+    its jobs from those of an earlier process. If it closes a direct connection, and is not back within
+    5 s, xxl-job's admin is told that the jobs which it had in hand have failed.
+    """
+    machine: builtins.str
+    """The caller's host name, if it may be one of a server's workers. Those of one machine hold the address
+    together, each with its own instance_id, and it is listed while any of them is serving.
+    """
+    @property
+    def instance(self) -> global___RegisterRequest:
         """Its timeout applies when the connection goes silent, or the server is the one that went away."""
 
     def __init__(
         self,
         *,
-        instance: Global___RegisterRequest | None = ...,
-        grace_seconds: _builtins.int | None = ...,
-        renews: _builtins.bool = ...,
-        pulses: _builtins.bool = ...,
-        only_if_vacant: _builtins.bool = ...,
-        local_address: _builtins.str = ...,
+        instance: global___RegisterRequest | None = ...,
+        grace_seconds: builtins.int | None = ...,
+        renews: builtins.bool = ...,
+        pulses: builtins.bool = ...,
+        only_if_vacant: builtins.bool = ...,
+        local_address: builtins.str = ...,
+        server_address: builtins.str = ...,
+        running_for_millis: builtins.int | None = ...,
+        machine: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds", "instance", b"instance"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds", "instance", b"instance", "local_address", b"local_address", "only_if_vacant", b"only_if_vacant", "pulses", b"pulses", "renews", b"renews"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
-    _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
+    def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "_running_for_millis", b"_running_for_millis", "grace_seconds", b"grace_seconds", "instance", b"instance", "running_for_millis", b"running_for_millis"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "_running_for_millis", b"_running_for_millis", "grace_seconds", b"grace_seconds", "instance", b"instance", "local_address", b"local_address", "machine", b"machine", "only_if_vacant", b"only_if_vacant", "pulses", b"pulses", "renews", b"renews", "running_for_millis", b"running_for_millis", "server_address", b"server_address"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_running_for_millis", b"_running_for_millis"]) -> typing.Literal["running_for_millis"] | None: ...
 
-Global___AttachRequest: _TypeAlias = AttachRequest  # noqa: Y015
+global___AttachRequest = AttachRequest
 
-@_typing.final
-class AttachResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class AttachResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CREATED_FIELD_NUMBER: _builtins.int
-    RENEW_MILLIS_FIELD_NUMBER: _builtins.int
-    PULSE_MILLIS_FIELD_NUMBER: _builtins.int
-    DRAINED_FIELD_NUMBER: _builtins.int
-    OFF_MANUAL_LIST_FIELD_NUMBER: _builtins.int
-    created: _builtins.bool
+    CREATED_FIELD_NUMBER: builtins.int
+    RENEW_MILLIS_FIELD_NUMBER: builtins.int
+    PULSE_MILLIS_FIELD_NUMBER: builtins.int
+    DRAINED_FIELD_NUMBER: builtins.int
+    OFF_MANUAL_LIST_FIELD_NUMBER: builtins.int
+    UNHEALTHY_FIELD_NUMBER: builtins.int
+    MARK_FIELD_NUMBER: builtins.int
+    ADMIN_HAS_NO_GROUP_FIELD_NUMBER: builtins.int
+    created: builtins.bool
     """False when the instance was already registered."""
-    renew_millis: _builtins.int
+    renew_millis: builtins.int
     """How often to renew: a third of the timeout. 0 if renewals were not promised."""
-    pulse_millis: _builtins.int
+    pulse_millis: builtins.int
     """As in WatchGroupResponse."""
-    drained: _builtins.bool
+    drained: builtins.bool
     """As in RegisterResponse."""
-    off_manual_list: _builtins.bool
+    off_manual_list: builtins.bool
+    unhealthy: builtins.bool
+    """From KeepAlive: the status that the server has taken from this stream is "unhealthy"."""
+    admin_has_no_group: builtins.bool
+    """From KeepAlive: as in Instance."""
+    @property
+    def mark(self) -> global___StoreMark:
+        """From KeepAlive."""
+
     def __init__(
         self,
         *,
-        created: _builtins.bool = ...,
-        renew_millis: _builtins.int = ...,
-        pulse_millis: _builtins.int = ...,
-        drained: _builtins.bool = ...,
-        off_manual_list: _builtins.bool = ...,
+        created: builtins.bool = ...,
+        renew_millis: builtins.int = ...,
+        pulse_millis: builtins.int = ...,
+        drained: builtins.bool = ...,
+        off_manual_list: builtins.bool = ...,
+        unhealthy: builtins.bool = ...,
+        mark: global___StoreMark | None = ...,
+        admin_has_no_group: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "drained", b"drained", "off_manual_list", b"off_manual_list", "pulse_millis", b"pulse_millis", "renew_millis", b"renew_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["mark", b"mark"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["admin_has_no_group", b"admin_has_no_group", "created", b"created", "drained", b"drained", "mark", b"mark", "off_manual_list", b"off_manual_list", "pulse_millis", b"pulse_millis", "renew_millis", b"renew_millis", "unhealthy", b"unhealthy"]) -> None: ...
 
-Global___AttachResponse: _TypeAlias = AttachResponse  # noqa: Y015
+global___AttachResponse = AttachResponse
 
-@_typing.final
-class RegisterBatchRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class StoreMark(google.protobuf.message.Message):
+    """A point in a store's history. An executor only hands the last one back. A server that has lost that
+    history learns from it that there may be watchers which it does not know.
+    """
 
-    INSTANCES_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def instances(self) -> _containers.RepeatedCompositeFieldContainer[Global___RegisterRequest]: ...
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    epoch: builtins.int
+    revision: builtins.int
     def __init__(
         self,
         *,
-        instances: _abc.Iterable[Global___RegisterRequest] | None = ...,
+        epoch: builtins.int = ...,
+        revision: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instances", b"instances"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["epoch", b"epoch", "revision", b"revision"]) -> None: ...
 
-Global___RegisterBatchRequest: _TypeAlias = RegisterBatchRequest  # noqa: Y015
+global___StoreMark = StoreMark
 
-@_typing.final
-class RegisterBatchResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RegisterBatchRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    RESULTS_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___RegisterResult]:
+    INSTANCES_FIELD_NUMBER: builtins.int
+    @property
+    def instances(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RegisterRequest]: ...
+    def __init__(
+        self,
+        *,
+        instances: collections.abc.Iterable[global___RegisterRequest] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["instances", b"instances"]) -> None: ...
+
+global___RegisterBatchRequest = RegisterBatchRequest
+
+@typing.final
+class RegisterBatchResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: builtins.int
+    @property
+    def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___RegisterResult]:
         """In the order of the request."""
 
     def __init__(
         self,
         *,
-        results: _abc.Iterable[Global___RegisterResult] | None = ...,
+        results: collections.abc.Iterable[global___RegisterResult] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["results", b"results"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["results", b"results"]) -> None: ...
 
-Global___RegisterBatchResponse: _TypeAlias = RegisterBatchResponse  # noqa: Y015
+global___RegisterBatchResponse = RegisterBatchResponse
 
-@_typing.final
-class RegisterResult(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class RegisterResult(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CODE_FIELD_NUMBER: _builtins.int
-    MESSAGE_FIELD_NUMBER: _builtins.int
-    RESPONSE_FIELD_NUMBER: _builtins.int
-    code: _builtins.int
+    CODE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    RESPONSE_FIELD_NUMBER: builtins.int
+    code: builtins.int
     """The gRPC status code and message that Register would have returned; 0 is OK."""
-    message: _builtins.str
-    @_builtins.property
-    def response(self) -> Global___RegisterResponse:
+    message: builtins.str
+    @property
+    def response(self) -> global___RegisterResponse:
         """Set when the code is 0."""
 
     def __init__(
         self,
         *,
-        code: _builtins.int = ...,
-        message: _builtins.str = ...,
-        response: Global___RegisterResponse | None = ...,
+        code: builtins.int = ...,
+        message: builtins.str = ...,
+        response: global___RegisterResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "message", b"message", "response", b"response"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["response", b"response"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "message", b"message", "response", b"response"]) -> None: ...
 
-Global___RegisterResult: _TypeAlias = RegisterResult  # noqa: Y015
+global___RegisterResult = RegisterResult

@@ -3,483 +3,472 @@
 isort:skip_file
 """
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-from livelist.v1 import admin_pb2 as _admin_pb2
-from livelist.v1 import registry_pb2 as _registry_pb2
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
+import livelist.v1.admin_pb2
+import livelist.v1.registry_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
-
-@_typing.final
-class FollowRequest(_message.Message):
+@typing.final
+class FollowRequest(google.protobuf.message.Message):
     """The first says what to watch. Each later one is a report, which replaces the last.
     Report after every message, pulses too: a proxy ends a stream whose client is silent.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    WATCH_FIELD_NUMBER: _builtins.int
-    WATCHER_ID_FIELD_NUMBER: _builtins.int
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    APPLIED_FIELD_NUMBER: _builtins.int
-    HELD_FIELD_NUMBER: _builtins.int
-    LEAVING_FIELD_NUMBER: _builtins.int
-    PROBLEM_FIELD_NUMBER: _builtins.int
-    watcher_id: _builtins.int
+    WATCH_FIELD_NUMBER: builtins.int
+    WATCHER_ID_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    APPLIED_FIELD_NUMBER: builtins.int
+    HELD_FIELD_NUMBER: builtins.int
+    LEAVING_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    EJECTED_FIELD_NUMBER: builtins.int
+    watcher_id: builtins.int
     """In the first request only, and optional: a random number for this watcher, and a count of its
     streams. The registry then stops counting the watcher's earlier streams, on every replica.
     """
-    attempt: _builtins.int
-    applied: _builtins.int
+    attempt: builtins.int
+    applied: builtins.int
     """How many of this stream's messages have been applied, pulses included."""
-    leaving: _builtins.bool
+    leaving: builtins.bool
     """The watcher has finished for good. The stream ends, and no longer counts."""
-    problem: _builtins.str
+    problem: builtins.str
     """Optional, for operators: what is keeping it from applying its lists. At most 256 bytes."""
-    @_builtins.property
-    def watch(self) -> _registry_pb2.WatchGroupRequest:
+    @property
+    def watch(self) -> livelist.v1.registry_pb2.WatchGroupRequest:
         """In the first request only."""
 
-    @_builtins.property
-    def held(self) -> _containers.RepeatedCompositeFieldContainer[Global___HeldAddress]:
+    @property
+    def held(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HeldAddress]:
         """The addresses that are off its lists, and that it is still using. At most 1,000."""
 
+    @property
+    def ejected(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HeldAddress]:
+        """Optional, for operators: the listed addresses that it has ejected. At most 100. The server takes
+        these from one report a second, so repeat them in each.
+        """
+
     def __init__(
         self,
         *,
-        watch: _registry_pb2.WatchGroupRequest | None = ...,
-        watcher_id: _builtins.int = ...,
-        attempt: _builtins.int = ...,
-        applied: _builtins.int = ...,
-        held: _abc.Iterable[Global___HeldAddress] | None = ...,
-        leaving: _builtins.bool = ...,
-        problem: _builtins.str = ...,
+        watch: livelist.v1.registry_pb2.WatchGroupRequest | None = ...,
+        watcher_id: builtins.int = ...,
+        attempt: builtins.int = ...,
+        applied: builtins.int = ...,
+        held: collections.abc.Iterable[global___HeldAddress] | None = ...,
+        leaving: builtins.bool = ...,
+        problem: builtins.str = ...,
+        ejected: collections.abc.Iterable[global___HeldAddress] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["watch", b"watch"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "attempt", b"attempt", "held", b"held", "leaving", b"leaving", "problem", b"problem", "watch", b"watch", "watcher_id", b"watcher_id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["watch", b"watch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["applied", b"applied", "attempt", b"attempt", "ejected", b"ejected", "held", b"held", "leaving", b"leaving", "problem", b"problem", "watch", b"watch", "watcher_id", b"watcher_id"]) -> None: ...
 
-Global___FollowRequest: _TypeAlias = FollowRequest  # noqa: Y015
+global___FollowRequest = FollowRequest
 
-@_typing.final
-class HeldAddress(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class HeldAddress(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    appname: _builtins.str
-    address: _builtins.str
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    appname: builtins.str
+    address: builtins.str
     def __init__(
         self,
         *,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname"]) -> None: ...
 
-Global___HeldAddress: _TypeAlias = HeldAddress  # noqa: Y015
+global___HeldAddress = HeldAddress
 
-@_typing.final
-class DeregisterAndWaitRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DeregisterAndWaitRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INSTANCE_FIELD_NUMBER: _builtins.int
-    WAIT_MILLIS_FIELD_NUMBER: _builtins.int
-    wait_millis: _builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    WAIT_MILLIS_FIELD_NUMBER: builtins.int
+    LAST_MARK_FIELD_NUMBER: builtins.int
+    wait_millis: builtins.int
     """How long to wait; 0 means 45 s. At most one hour."""
-    @_builtins.property
-    def instance(self) -> _registry_pb2.DeregisterRequest: ...
+    @property
+    def instance(self) -> livelist.v1.registry_pb2.DeregisterRequest: ...
+    @property
+    def last_mark(self) -> livelist.v1.registry_pb2.StoreMark:
+        """As in KeepAliveRequest."""
+
     def __init__(
         self,
         *,
-        instance: _registry_pb2.DeregisterRequest | None = ...,
-        wait_millis: _builtins.int = ...,
+        instance: livelist.v1.registry_pb2.DeregisterRequest | None = ...,
+        wait_millis: builtins.int = ...,
+        last_mark: livelist.v1.registry_pb2.StoreMark | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "wait_millis", b"wait_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["instance", b"instance", "last_mark", b"last_mark"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["instance", b"instance", "last_mark", b"last_mark", "wait_millis", b"wait_millis"]) -> None: ...
 
-Global___DeregisterAndWaitRequest: _TypeAlias = DeregisterAndWaitRequest  # noqa: Y015
+global___DeregisterAndWaitRequest = DeregisterAndWaitRequest
 
-@_typing.final
-class StopAndWaitRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class StopAndWaitRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    INSTANCE_ID_FIELD_NUMBER: _builtins.int
-    WAIT_MILLIS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
-    appname: _builtins.str
-    address: _builtins.str
-    instance_id: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    INSTANCE_ID_FIELD_NUMBER: builtins.int
+    WAIT_MILLIS_FIELD_NUMBER: builtins.int
+    LAST_MARK_FIELD_NUMBER: builtins.int
+    group: builtins.str
+    appname: builtins.str
+    address: builtins.str
+    instance_id: builtins.str
     """Unless the instance is registered with this id, the call acts as DeregisterAndWait."""
-    wait_millis: _builtins.int
+    wait_millis: builtins.int
     """As in DeregisterAndWaitRequest."""
+    @property
+    def last_mark(self) -> livelist.v1.registry_pb2.StoreMark:
+        """As in KeepAliveRequest."""
+
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        instance_id: _builtins.str = ...,
-        wait_millis: _builtins.int = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        instance_id: builtins.str = ...,
+        wait_millis: builtins.int = ...,
+        last_mark: livelist.v1.registry_pb2.StoreMark | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "wait_millis", b"wait_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["last_mark", b"last_mark"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "instance_id", b"instance_id", "last_mark", b"last_mark", "wait_millis", b"wait_millis"]) -> None: ...
 
-Global___StopAndWaitRequest: _TypeAlias = StopAndWaitRequest  # noqa: Y015
+global___StopAndWaitRequest = StopAndWaitRequest
 
-@_typing.final
-class DrainAndWaitRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class DrainAndWaitRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INSTANCE_FIELD_NUMBER: _builtins.int
-    WAIT_MILLIS_FIELD_NUMBER: _builtins.int
-    wait_millis: _builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    WAIT_MILLIS_FIELD_NUMBER: builtins.int
+    wait_millis: builtins.int
     """As in DeregisterAndWaitRequest."""
-    @_builtins.property
-    def instance(self) -> _admin_pb2.DrainRequest: ...
+    @property
+    def instance(self) -> livelist.v1.admin_pb2.DrainRequest: ...
     def __init__(
         self,
         *,
-        instance: _admin_pb2.DrainRequest | None = ...,
-        wait_millis: _builtins.int = ...,
+        instance: livelist.v1.admin_pb2.DrainRequest | None = ...,
+        wait_millis: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["instance", b"instance", "wait_millis", b"wait_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["instance", b"instance"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["instance", b"instance", "wait_millis", b"wait_millis"]) -> None: ...
 
-Global___DrainAndWaitRequest: _TypeAlias = DrainAndWaitRequest  # noqa: Y015
+global___DrainAndWaitRequest = DrainAndWaitRequest
 
-@_typing.final
-class WaitRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class WaitRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    ADDRESS_FIELD_NUMBER: _builtins.int
-    HOST_FIELD_NUMBER: _builtins.int
-    WAIT_MILLIS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    ADDRESS_FIELD_NUMBER: builtins.int
+    HOST_FIELD_NUMBER: builtins.int
+    WAIT_MILLIS_FIELD_NUMBER: builtins.int
+    group: builtins.str
     """Empty means "EXECUTOR"."""
-    appname: _builtins.str
-    address: _builtins.str
-    host: _builtins.str
+    appname: builtins.str
+    address: builtins.str
+    host: builtins.str
     """In place of those: every address on this host. It needs a token that reads every app of every group."""
-    wait_millis: _builtins.int
+    wait_millis: builtins.int
     """As in DeregisterAndWaitRequest."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        address: _builtins.str = ...,
-        host: _builtins.str = ...,
-        wait_millis: _builtins.int = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        address: builtins.str = ...,
+        host: builtins.str = ...,
+        wait_millis: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "host", b"host", "wait_millis", b"wait_millis"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["address", b"address", "appname", b"appname", "group", b"group", "host", b"host", "wait_millis", b"wait_millis"]) -> None: ...
 
-Global___WaitRequest: _TypeAlias = WaitRequest  # noqa: Y015
+global___WaitRequest = WaitRequest
 
-@_typing.final
-class WaitResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class WaitResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CHANGED_FIELD_NUMBER: _builtins.int
-    WAIT_FIELD_NUMBER: _builtins.int
-    EMPTIED_FIELD_NUMBER: _builtins.int
-    changed: _builtins.bool
+    CHANGED_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
+    EMPTIED_FIELD_NUMBER: builtins.int
+    changed: builtins.bool
     """False when the address was gone, stopping or drained already."""
-    emptied: _builtins.bool
+    emptied: builtins.bool
     """For a drain: the app's list is now empty."""
-    @_builtins.property
-    def wait(self) -> Global___WaitResult: ...
+    @property
+    def wait(self) -> global___WaitResult: ...
     def __init__(
         self,
         *,
-        changed: _builtins.bool = ...,
-        wait: Global___WaitResult | None = ...,
-        emptied: _builtins.bool = ...,
+        changed: builtins.bool = ...,
+        wait: global___WaitResult | None = ...,
+        emptied: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["wait", b"wait"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed", b"changed", "emptied", b"emptied", "wait", b"wait"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["wait", b"wait"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changed", b"changed", "emptied", b"emptied", "wait", b"wait"]) -> None: ...
 
-Global___WaitResponse: _TypeAlias = WaitResponse  # noqa: Y015
+global___WaitResponse = WaitResponse
 
-@_typing.final
-class WaitResult(_message.Message):
+@typing.final
+class WaitResult(google.protobuf.message.Message):
     """A wait that fails undoes nothing."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    DONE_FIELD_NUMBER: _builtins.int
-    STILL_LISTED_FIELD_NUMBER: _builtins.int
-    BEHIND_FIELD_NUMBER: _builtins.int
-    WATCHERS_FIELD_NUMBER: _builtins.int
-    SILENT_REPLICAS_FIELD_NUMBER: _builtins.int
-    WATCHERS_CONFIRMED_FIELD_NUMBER: _builtins.int
-    WATCHERS_ASSUMED_FIELD_NUMBER: _builtins.int
-    RESTARTED_FIELD_NUMBER: _builtins.int
-    WAITING_FOR_XXL_ADMIN_FIELD_NUMBER: _builtins.int
-    CONFIRMED_NAMES_FIELD_NUMBER: _builtins.int
-    ASSUMED_NAMES_FIELD_NUMBER: _builtins.int
-    done: _builtins.bool
-    """Every watcher of the app, on every replica, has let go of the address."""
-    still_listed: _builtins.str
+    DONE_FIELD_NUMBER: builtins.int
+    STILL_LISTED_FIELD_NUMBER: builtins.int
+    BEHIND_FIELD_NUMBER: builtins.int
+    WATCHERS_FIELD_NUMBER: builtins.int
+    SILENT_REPLICAS_FIELD_NUMBER: builtins.int
+    WATCHERS_CONFIRMED_FIELD_NUMBER: builtins.int
+    WATCHERS_ASSUMED_FIELD_NUMBER: builtins.int
+    RESTARTED_FIELD_NUMBER: builtins.int
+    WAITING_FOR_XXL_ADMIN_FIELD_NUMBER: builtins.int
+    CONFIRMED_NAMES_FIELD_NUMBER: builtins.int
+    ASSUMED_NAMES_FIELD_NUMBER: builtins.int
+    WATCHERS_GIVEN_UP_FIELD_NUMBER: builtins.int
+    GIVEN_UP_NAMES_FIELD_NUMBER: builtins.int
+    LOST_DATA_FIELD_NUMBER: builtins.int
+    NOT_SEEN_FIELD_NUMBER: builtins.int
+    done: builtins.bool
+    """Every watcher of the app, on every replica, has let go of the address, or has been given up on."""
+    still_listed: builtins.str
     """Set if the address is on the list: "manual" if a manual list keeps it there, or "registered"."""
-    behind: _builtins.int
+    behind: builtins.int
     """The number of watchers that were not done, and of replicas that did not answer."""
-    watchers_confirmed: _builtins.int
+    watchers_confirmed: builtins.int
     """Of the watchers that are done: those that said so, and those taken to be after --settle."""
-    watchers_assumed: _builtins.int
-    restarted: _builtins.bool
-    """The server restarted less than 5 s ago, and its watchers may not all be back."""
-    waiting_for_xxl_admin: _builtins.bool
-    """xxl-job's admin is among those not done. Without its database, it takes 35 s."""
-    @_builtins.property
-    def watchers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Watcher]:
+    watchers_assumed: builtins.int
+    restarted: builtins.bool
+    """A server has only just started, and its watchers may not all be back."""
+    waiting_for_xxl_admin: builtins.bool
+    """xxl-job's admin is among those not done. It takes 35 s without its database, or waits for running jobs."""
+    watchers_given_up: builtins.int
+    """The watchers and replicas that fell silent in the last hour, and that waits have stopped counting.
+    They never said that they had let go, so jobs may come from any that is still running.
+    """
+    lost_data: builtins.bool
+    """Beside restarted: the server has lost its data, so its watchers get half a timeout in place of 5 s."""
+    @property
+    def watchers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Watcher]:
         """The first 100 of those watchers, and those replicas. Empty for a caller who may not read the app."""
 
-    @_builtins.property
-    def silent_replicas(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
-    @_builtins.property
-    def confirmed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def silent_replicas(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def confirmed_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The first 10 of the confirmed and of the assumed watchers, each by its name or else its origin.
         Empty for a caller who may not read the app.
         """
 
-    @_builtins.property
-    def assumed_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @property
+    def assumed_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def given_up_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The first 10 of those. Empty for a caller who may not read the app."""
+
+    @property
+    def not_seen(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What the watchers that are done could not check, such as the manual groups of xxl-job's admin."""
+
     def __init__(
         self,
         *,
-        done: _builtins.bool = ...,
-        still_listed: _builtins.str = ...,
-        behind: _builtins.int = ...,
-        watchers: _abc.Iterable[Global___Watcher] | None = ...,
-        silent_replicas: _abc.Iterable[_builtins.str] | None = ...,
-        watchers_confirmed: _builtins.int = ...,
-        watchers_assumed: _builtins.int = ...,
-        restarted: _builtins.bool = ...,
-        waiting_for_xxl_admin: _builtins.bool = ...,
-        confirmed_names: _abc.Iterable[_builtins.str] | None = ...,
-        assumed_names: _abc.Iterable[_builtins.str] | None = ...,
+        done: builtins.bool = ...,
+        still_listed: builtins.str = ...,
+        behind: builtins.int = ...,
+        watchers: collections.abc.Iterable[global___Watcher] | None = ...,
+        silent_replicas: collections.abc.Iterable[builtins.str] | None = ...,
+        watchers_confirmed: builtins.int = ...,
+        watchers_assumed: builtins.int = ...,
+        restarted: builtins.bool = ...,
+        waiting_for_xxl_admin: builtins.bool = ...,
+        confirmed_names: collections.abc.Iterable[builtins.str] | None = ...,
+        assumed_names: collections.abc.Iterable[builtins.str] | None = ...,
+        watchers_given_up: builtins.int = ...,
+        given_up_names: collections.abc.Iterable[builtins.str] | None = ...,
+        lost_data: builtins.bool = ...,
+        not_seen: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assumed_names", b"assumed_names", "behind", b"behind", "confirmed_names", b"confirmed_names", "done", b"done", "restarted", b"restarted", "silent_replicas", b"silent_replicas", "still_listed", b"still_listed", "waiting_for_xxl_admin", b"waiting_for_xxl_admin", "watchers", b"watchers", "watchers_assumed", b"watchers_assumed", "watchers_confirmed", b"watchers_confirmed"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["assumed_names", b"assumed_names", "behind", b"behind", "confirmed_names", b"confirmed_names", "done", b"done", "given_up_names", b"given_up_names", "lost_data", b"lost_data", "not_seen", b"not_seen", "restarted", b"restarted", "silent_replicas", b"silent_replicas", "still_listed", b"still_listed", "waiting_for_xxl_admin", b"waiting_for_xxl_admin", "watchers", b"watchers", "watchers_assumed", b"watchers_assumed", "watchers_confirmed", b"watchers_confirmed", "watchers_given_up", b"watchers_given_up"]) -> None: ...
 
-Global___WaitResult: _TypeAlias = WaitResult  # noqa: Y015
+global___WaitResult = WaitResult
 
-@_typing.final
-class Watcher(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class Watcher(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    @_typing.final
-    class SelectorEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class SelectorEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    @_typing.final
-    class PreferEntry(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
+    @typing.final
+    class PreferEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: _builtins.int
-        VALUE_FIELD_NUMBER: _builtins.int
-        key: _builtins.str
-        value: _builtins.str
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
         def __init__(
             self,
             *,
-            key: _builtins.str = ...,
-            value: _builtins.str = ...,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
-    NAME_FIELD_NUMBER: _builtins.int
-    ORIGIN_FIELD_NUMBER: _builtins.int
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    SELECTOR_FIELD_NUMBER: _builtins.int
-    REPLICA_FIELD_NUMBER: _builtins.int
-    CONFIRMS_FIELD_NUMBER: _builtins.int
-    DISCONNECTED_FIELD_NUMBER: _builtins.int
-    BEHIND_FIELD_NUMBER: _builtins.int
-    BEHIND_MILLIS_FIELD_NUMBER: _builtins.int
-    HOLDING_FIELD_NUMBER: _builtins.int
-    SILENT_FIELD_NUMBER: _builtins.int
-    HELD_BACK_FIELD_NUMBER: _builtins.int
-    PREFER_FIELD_NUMBER: _builtins.int
-    PROBLEM_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    ORIGIN_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    SELECTOR_FIELD_NUMBER: builtins.int
+    REPLICA_FIELD_NUMBER: builtins.int
+    CONFIRMS_FIELD_NUMBER: builtins.int
+    DISCONNECTED_FIELD_NUMBER: builtins.int
+    BEHIND_FIELD_NUMBER: builtins.int
+    BEHIND_MILLIS_FIELD_NUMBER: builtins.int
+    HOLDING_FIELD_NUMBER: builtins.int
+    SILENT_FIELD_NUMBER: builtins.int
+    HELD_BACK_FIELD_NUMBER: builtins.int
+    PREFER_FIELD_NUMBER: builtins.int
+    PROBLEM_FIELD_NUMBER: builtins.int
+    name: builtins.str
     """As it gave it."""
-    origin: _builtins.str
+    origin: builtins.str
     """The IP address from which it called."""
-    group: _builtins.str
+    group: builtins.str
     """What it watches. An empty appname is the whole group."""
-    appname: _builtins.str
-    replica: _builtins.str
+    appname: builtins.str
+    replica: builtins.str
     """Empty on a server that is no replica."""
-    confirms: _builtins.bool
+    confirms: builtins.bool
     """False for a watcher that is taken to be done a fixed time after each message."""
-    disconnected: _builtins.bool
+    disconnected: builtins.bool
     """Its stream has ended, and it still counts for a while."""
-    behind: _builtins.int
+    behind: builtins.int
     """How many changes to lists it is not done with, and the age of the oldest."""
-    behind_millis: _builtins.int
-    holding: _builtins.int
+    behind_millis: builtins.int
+    holding: builtins.int
     """How many removed addresses it says that it is still using."""
-    silent: _builtins.bool
+    silent: builtins.bool
     """It is disconnected, and may only be frozen or out of reach. It counts for one timeout."""
-    held_back: _builtins.bool
+    held_back: builtins.bool
     """It has lists from a history that the server has lost, and is sent none until executors are back."""
-    problem: _builtins.str
-    """As in its last report."""
-    @_builtins.property
-    def selector(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
-    @_builtins.property
-    def prefer(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
+    problem: builtins.str
+    """As in its last report. In a wait's result, xxl-job's admin says here why it holds the address."""
+    @property
+    def selector(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    @property
+    def prefer(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        origin: _builtins.str = ...,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        selector: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        replica: _builtins.str = ...,
-        confirms: _builtins.bool = ...,
-        disconnected: _builtins.bool = ...,
-        behind: _builtins.int = ...,
-        behind_millis: _builtins.int = ...,
-        holding: _builtins.int = ...,
-        silent: _builtins.bool = ...,
-        held_back: _builtins.bool = ...,
-        prefer: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
-        problem: _builtins.str = ...,
+        name: builtins.str = ...,
+        origin: builtins.str = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        selector: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        replica: builtins.str = ...,
+        confirms: builtins.bool = ...,
+        disconnected: builtins.bool = ...,
+        behind: builtins.int = ...,
+        behind_millis: builtins.int = ...,
+        holding: builtins.int = ...,
+        silent: builtins.bool = ...,
+        held_back: builtins.bool = ...,
+        prefer: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        problem: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["appname", b"appname", "behind", b"behind", "behind_millis", b"behind_millis", "confirms", b"confirms", "disconnected", b"disconnected", "group", b"group", "held_back", b"held_back", "holding", b"holding", "name", b"name", "origin", b"origin", "prefer", b"prefer", "problem", b"problem", "replica", b"replica", "selector", b"selector", "silent", b"silent"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["appname", b"appname", "behind", b"behind", "behind_millis", b"behind_millis", "confirms", b"confirms", "disconnected", b"disconnected", "group", b"group", "held_back", b"held_back", "holding", b"holding", "name", b"name", "origin", b"origin", "prefer", b"prefer", "problem", b"problem", "replica", b"replica", "selector", b"selector", "silent", b"silent"]) -> None: ...
 
-Global___Watcher: _TypeAlias = Watcher  # noqa: Y015
+global___Watcher = Watcher
 
-@_typing.final
-class ListWatchersRequest(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListWatchersRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    GROUP_FIELD_NUMBER: _builtins.int
-    APPNAME_FIELD_NUMBER: _builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    ONLY_LAGGING_FIELD_NUMBER: _builtins.int
-    ALL_GROUPS_FIELD_NUMBER: _builtins.int
-    group: _builtins.str
+    GROUP_FIELD_NUMBER: builtins.int
+    APPNAME_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    ONLY_LAGGING_FIELD_NUMBER: builtins.int
+    ALL_GROUPS_FIELD_NUMBER: builtins.int
+    group: builtins.str
     """Empty means "EXECUTOR"."""
-    appname: _builtins.str
+    appname: builtins.str
     """Keeps the watchers that are told of this app. Empty means those of any app."""
-    page_token: _builtins.str
-    only_lagging: _builtins.bool
+    page_token: builtins.str
+    only_lagging: builtins.bool
     """Keeps those that have been behind for 5 s or more."""
-    all_groups: _builtins.bool
+    all_groups: builtins.bool
     """In place of group and appname: every group that the token reads."""
     def __init__(
         self,
         *,
-        group: _builtins.str = ...,
-        appname: _builtins.str = ...,
-        page_token: _builtins.str = ...,
-        only_lagging: _builtins.bool = ...,
-        all_groups: _builtins.bool = ...,
+        group: builtins.str = ...,
+        appname: builtins.str = ...,
+        page_token: builtins.str = ...,
+        only_lagging: builtins.bool = ...,
+        all_groups: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_groups", b"all_groups", "appname", b"appname", "group", b"group", "only_lagging", b"only_lagging", "page_token", b"page_token"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_groups", b"all_groups", "appname", b"appname", "group", b"group", "only_lagging", b"only_lagging", "page_token", b"page_token"]) -> None: ...
 
-Global___ListWatchersRequest: _TypeAlias = ListWatchersRequest  # noqa: Y015
+global___ListWatchersRequest = ListWatchersRequest
 
-@_typing.final
-class ListWatchersResponse(_message.Message):
-    DESCRIPTOR: _descriptor.Descriptor
+@typing.final
+class ListWatchersResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    WATCHERS_FIELD_NUMBER: _builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
-    SILENT_REPLICA_FIELD_NUMBER: _builtins.int
-    next_page_token: _builtins.str
+    WATCHERS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    SILENT_REPLICA_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
     """Empty on the last page."""
-    silent_replica: _builtins.str
+    silent_replica: builtins.str
     """Set, in place of its watchers, to the name of a replica that did not answer."""
-    @_builtins.property
-    def watchers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Watcher]:
-        """Up to 1,000, all of one replica."""
+    @property
+    def watchers(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Watcher]:
+        """Up to 1,000, all of one replica. The last pages have those that have not come back to any."""
 
     def __init__(
         self,
         *,
-        watchers: _abc.Iterable[Global___Watcher] | None = ...,
-        next_page_token: _builtins.str = ...,
-        silent_replica: _builtins.str = ...,
+        watchers: collections.abc.Iterable[global___Watcher] | None = ...,
+        next_page_token: builtins.str = ...,
+        silent_replica: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "silent_replica", b"silent_replica", "watchers", b"watchers"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "silent_replica", b"silent_replica", "watchers", b"watchers"]) -> None: ...
 
-Global___ListWatchersResponse: _TypeAlias = ListWatchersResponse  # noqa: Y015
+global___ListWatchersResponse = ListWatchersResponse
