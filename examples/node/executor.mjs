@@ -1,14 +1,13 @@
-// An executor of the app `billing`. A job is one line of text on a TCP connection.
+// An executor of the app `billing`. A job is an HTTP POST.
 
 import { once } from "node:events";
-import { createServer } from "node:net";
+import { createServer } from "node:http";
+import { text } from "node:stream/consumers";
 import { Client } from "livelist";
 
-const server = createServer((socket) => {
-  socket.on("error", console.error).once("data", (job) => {
-    console.log("ran", String(job).trim());
-    socket.end("done\n");
-  });
+const server = createServer(async (request, reply) => {
+  console.log("ran", await text(request).catch(String));
+  reply.end("done");
 });
 // Listen first: jobs may come the moment that the address is listed.
 await once(server.listen(), "listening");

@@ -1,7 +1,5 @@
 // A scheduler that sends a job every second to the executors of `billing`, in turn.
 
-import { connect } from "node:net";
-import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client, NoAddressError, RefusedError } from "livelist";
 
@@ -11,16 +9,12 @@ for (const signal of ["SIGINT", "SIGTERM"]) {
 }
 for (let job = 0; ; job++, await sleep(1000)) {
   try {
-    // An executor that is stopping waits until this function has returned.
-    await picker.use(async (address) => {
-      const { hostname, port } = new URL(`tcp://${address}`);
-      const socket = connect({
-        host: hostname.replace(/[[\]]/g, ""),
-        port: Number(port),
-        signal: AbortSignal.timeout(3000),
-      });
-      socket.write(`job ${job}\n`);
-      console.log(`job ${job} at ${address}: ${(await text(socket)).trim()}`);
+    // If an executor refuses the connection, the job goes to another.
+    await picker.run(async (address) => {
+      const signal = AbortSignal.timeout(3000);
+      const reply = await fetch(`http://${address}/job`, { method: "POST", body: `job ${job}`, signal });
+      if (!reply.ok) throw new Error(`${address} has answered ${reply.status}`);
+      console.log(`job ${job} at ${address}: ${await reply.text()}`);
     });
   } catch (error) {
     if (error instanceof RefusedError) throw error;

@@ -1,87 +1,152 @@
-// Follows one app's list, picks from it, and tells the registry which addresses are in use.
+// Picks an address for each job.
 
-import { randomBytes } from "node:crypto";
 import { EventEmitter } from "node:events";
-import { hostname } from "node:os";
-import { basename } from "node:path";
-import { Balancer } from "./balance.js";
-import { NoAddressError, RefusedError, UnreachableError } from "./errors.js";
-import type { FollowRequest } from "./generated/livelist/v1/FollowRequest.js";
-import type { WatchGroupResponse__Output as Reply } from "./generated/livelist/v1/WatchGroupResponse.js";
-import { after, type List, load, type Query, save } from "./list.js";
-import { type Route, services } from "./route.js";
-import { FIRST_PATIENCE, keepTrying, Stream } from "./stream.js";
+import * as check from "./arguments.js";
+import type { Counts, Policy, Stay } from "./chooser.js";
+import { NoAddressError } from "./errors.js";
+import { hasNotStarted, isCancellation } from "./failures.js";
+import { byAddress, type Endpoint, endpoint, NO_LIST } from "./list.js";
+import { TO_STDERR } from "./log.js";
+import { Source } from "./source.js";
 
-/** A picker with no list looks for a healthy server this long, before it takes a list that is stale. */
-const STALE_AFTER = 3000;
-const MOST_HELD = 1000;
+const WAIT = 10_000;
 
 /** An address for one job. A wait for it is not done until it is released. */
-export interface Pick {
-  readonly address: string;
+export interface Pick extends Endpoint {
   /** Its part of a broadcast. */
   readonly index: number;
   readonly total: number;
   release(): void;
+  /** Releases it, and tells what came of its job. Five failures in a row eject the address. */
+  report(succeeded: boolean): void;
 }
 
 export interface PickOptions {
-  /** The same key and list give the same address, in every language. */
+  /** The same key and list give the same address, in every language, unless that one is ejected. */
   key?: string | Uint8Array;
-  /** How many milliseconds to wait for the first list; 10,000 by default. */
+  /** How many milliseconds to wait for the first list, or in `run` for an address; 10,000 by default. */
   timeout?: number;
 }
 
-/** Made by `Client.picker`. It keeps the process running until it is closed. */
-export class Picker {
-  /** Changes are not arriving, so the list is the last one known. */
-  stale = true;
-  readonly #route: Route;
-  readonly #query: Query;
-  readonly #file?: string;
-  readonly #balancer = new Balancer();
-  readonly #picks = new Map<string, number>();
-  readonly #events = new EventEmitter().setMaxListeners(0);
-  readonly #id = String(randomBytes(8).readBigUInt64BE() | 1n);
-  /** The list in use, and the one to use if no healthy server answers. */
-  #list?: List;
-  #fallback?: List;
-  #mayFallBack = false;
-  #error: Error = new UnreachableError("no server has answered");
-  #stream?: Stream<FollowRequest, Reply>;
-  #attempt = 0;
-  #applied = 0;
-  #patience = FIRST_PATIENCE;
-  #phase: "open" | "closing" | "closed" = "open";
+export interface RunOptions extends PickOptions {
+  /** The job is safe to repeat, so it goes to another address after any error. */
+  idempotent?: boolean;
+}
+
+/** @internal */
+export function policy({ leastBusy, maxPicks }: Policy): Policy {
+  return {
+    leastBusy,
+    maxPicks: maxPicks === undefined ? undefined : check.wholeNumber("maxPicks", maxPicks, 1_000_000),
+  };
+}
+
+function checkKey(key: unknown): void {
+  if (key !== undefined && typeof key !== "string" && !ArrayBuffer.isView(key)) {
+    throw new TypeError(`key must be text or bytes, not ${key}`);
+  }
+}
+
+/**
+ * Made by `Client.picker`. It keeps the process running until it is closed. It emits "change" with the first
+ * list, and with each new one.
+ */
+export class Picker extends EventEmitter<{ change: [Endpoint[]] }> {
+  readonly #source: Source;
+  readonly #app: string;
+  #closing?: Promise<void>;
+  #isOpen = true;
 
   /** @internal */
-  constructor(route: Route, query: Query, file?: string) {
-    this.#route = route;
-    this.#query = query;
-    this.#file = file;
-    this.#fallback = file ? load(file, query) : undefined;
-    setTimeout(() => {
-      this.#mayFallBack = true;
-      this.#events.emit("change");
-    }, STALE_AFTER).unref();
-    keepTrying(
-      () => this.#session(),
-      () => this.#phase !== "closed",
-    ).catch((refusal) => this.#lose(refusal));
+  constructor(source: Source, app: string) {
+    super();
+    this.#source = source;
+    this.#app = app;
+    // A listener that throws must not cut the handling of a message short.
+    source.onNewList = () => process.nextTick((list: Endpoint[]) => this.emit("change", list), this.endpoints);
+  }
+
+  /** A picker that needs no server, for testing a scheduler. */
+  static fixed(endpoints: (string | (Partial<Endpoint> & { address: string }))[], options: Policy = {}): Picker {
+    check.options(options, ["leastBusy", "maxPicks"]);
+    const all = endpoints.map((one) =>
+      typeof one === "string" ? endpoint(one) : endpoint(one.address, one.weight, one.labels),
+    );
+    const source = new Source(policy(options), TO_STDERR);
+    const picker = new Picker(source, "the list");
+    source.use({ ...NO_LIST, endpoints: byAddress(all) }, "current");
+    return picker;
+  }
+
+  /** Changes are not arriving, so the list is the last one known. */
+  get stale(): boolean {
+    return this.#source.phase !== "current";
+  }
+
+  /** The listed addresses in order, each with its weight and labels. */
+  get endpoints(): Endpoint[] {
+    return Array.from(this.#source.chooser.stays.values(), (stay) => stay.endpoint);
   }
 
   /** The listed addresses, each with its weight. */
   get weights(): ReadonlyMap<string, number> {
-    return this.#balancer.weights;
+    return new Map(this.endpoints.map(({ address, weight }) => [address, weight]));
   }
 
-  /** The next address in turn, or the one that has the key. Both follow the weights. */
-  async pick({ key, timeout }: PickOptions = {}): Promise<Pick> {
-    const choose = () => [key === undefined ? this.#balancer.inTurn() : this.#balancer.byKey(key)];
-    return (await this.#take(choose, timeout))[0] as Pick;
+  /** What it has done with each listed address, for a program's own metrics. */
+  get counts(): Map<string, Counts> {
+    return this.#source.chooser.counts();
   }
 
-  /** Holds a pick for as long as `job` runs. */
+  /**
+   * Calls `job` with an address, holds that until it settles, and gives its result.
+   *
+   * It tries another address only if the job cannot have started: no connection was made, or the job has thrown
+   * a TryAnotherError. It tries no address twice. Until `timeout` after the call, it waits while there is none to
+   * try, and then throws the job's last error, or a NoAddressError. Every error but an abort counts towards the
+   * address's ejection.
+   */
+  async run<T>(job: (address: string) => T | Promise<T>, options: RunOptions = {}): Promise<T> {
+    const { key, idempotent, timeout = WAIT } = options;
+    check.options(options, ["key", "idempotent", "timeout"]);
+    checkKey(key);
+    if (typeof job !== "function") throw new TypeError("job must be a function that takes an address");
+    const end = performance.now() + check.millis("timeout", timeout, 0, check.DAY);
+    const tried = new Set<Stay>();
+    let pick = await this.#waitForPick(key, tried, true, end);
+    for (;;) {
+      try {
+        const result = await job(pick.address);
+        pick.report(true);
+        return result;
+      } catch (error) {
+        if (isCancellation(error)) {
+          pick.release();
+          throw error;
+        }
+        pick.report(false);
+        // A job that fails wherever it starts is not worth waiting for a new address.
+        const awaitsNew = hasNotStarted(error);
+        if (!awaitsNew && !idempotent) throw error;
+        pick = await this.#waitForPick(key, tried, awaitsNew, end).catch(() => Promise.reject(error));
+      }
+    }
+  }
+
+  /**
+   * The next address, or the one that has the key. It follows the weights, and skips the ejected. After missed
+   * pulses, as when the process was suspended, it waits up to a second for a current list.
+   */
+  async pick({ key, timeout = WAIT }: PickOptions = {}): Promise<Pick> {
+    checkKey(key);
+    if (!this.#isSettled()) await this.#source.changes.until(() => this.#isSettled(), timeout);
+    this.#needList();
+    const stay = this.#source.chooser.choose(key);
+    if (!stay) throw this.#noAddress();
+    return this.#pickOf(stay);
+  }
+
+  /** Holds a pick for as long as `job` runs. Unlike `run`, it makes one try, and learns nothing from it. */
   async use<T>(job: (address: string) => T | Promise<T>, options?: PickOptions): Promise<T> {
     const pick = await this.pick(options);
     try {
@@ -92,116 +157,71 @@ export class Picker {
   }
 
   /** Every address of one revision of the list. */
-  broadcast(timeout?: number): Promise<Pick[]> {
-    return this.#take(() => this.#balancer.endpoints.map(({ address }) => address), timeout);
-  }
-
-  /** Waits for the picks to be released, and then tells the registry to stop counting this picker. */
-  async close(timeout = 10_000): Promise<void> {
-    this.#phase = "closing";
-    this.#events.emit("change");
-    await this.#until(() => !this.#picks.size, timeout);
-    this.#phase = "closed";
-    if (!this.#picks.size) this.#stream?.send({ leaving: true });
-    await this.#until(() => !this.#stream, 1000);
-    this.#stream?.close();
-  }
-
-  #until(holds: () => boolean, timeout: number): Promise<void> {
-    return new Promise((resolve) => {
-      const end = () => {
-        clearTimeout(timer);
-        this.#events.off("change", check);
-        resolve();
-      };
-      const [check, timer] = [() => holds() && end(), setTimeout(end, timeout)];
-      this.#events.on("change", check);
-      check();
+  async broadcast(timeout = WAIT): Promise<Pick[]> {
+    if (!this.#isSettled()) await this.#source.changes.until(() => this.#isSettled(), timeout);
+    this.#needList();
+    const { chooser } = this.#source;
+    if (!chooser.stays.size) throw this.#noAddress();
+    return Array.from(chooser.stays.values(), (stay, index) => {
+      chooser.hold(stay);
+      return this.#pickOf(stay, index, chooser.stays.size);
     });
   }
 
-  async #take(choose: () => string[], timeout = 10_000): Promise<Pick[]> {
-    const isOver = () => this.#phase !== "open" || this.#error instanceof RefusedError;
-    const usable = () => this.#list ?? (this.#mayFallBack ? this.#fallback : undefined);
-    if (!this.#list) await this.#until(() => isOver() || Boolean(usable()), timeout);
-    const list = usable();
-    if (isOver() || !list) throw this.#phase === "open" ? this.#error : new Error("the picker is closed");
-    if (!this.#list) this.#use(list);
-    if (!list.weights.size) throw new NoAddressError(`${this.#query.appname} has no address`);
-    return choose().map((address, index, all) => {
-      this.#picks.set(address, (this.#picks.get(address) ?? 0) + 1);
-      let isHeld = true;
-      const release = () => {
-        if (isHeld) this.#release(address);
-        isHeld = false;
-      };
-      return { address, index, total: all.length, release };
-    });
+  /**
+   * Waits for the picks to be released, and then tells the registry to stop counting this picker. That takes
+   * at most a second more.
+   */
+  close(timeout = WAIT): Promise<void> {
+    const source = this.#source;
+    this.#isOpen = false;
+    source.changes.tell();
+    this.#closing ??= source.changes.until(() => !source.chooser.picks.size, timeout).then(() => source.leave());
+    return this.#closing;
   }
 
-  #use(list: List): void {
-    this.#list = list;
-    this.#balancer.use(list.weights);
-    this.#events.emit("change");
+  #isSettled(): boolean {
+    return !this.#isOpen || !["starting", "doubted"].includes(this.#source.phase);
   }
 
-  #release(address: string): void {
-    const left = (this.#picks.get(address) ?? 1) - 1;
-    this.#picks.set(address, left);
-    if (left) return;
-    this.#picks.delete(address);
-    this.#events.emit("change");
-    if (!this.weights.has(address)) this.#report();
+  #needList(): void {
+    if (!this.#isOpen) throw new Error("the picker is closed");
+    if (["starting", "refused"].includes(this.#source.phase)) throw this.#source.error;
   }
 
-  #report(): void {
-    const removed = [...this.#picks.keys()].filter((address) => !this.weights.has(address));
-    const held = removed.map((address) => ({ appname: this.#query.appname, address }));
-    if (held.length <= MOST_HELD) this.#stream?.send({ applied: this.#applied, held });
+  #noAddress(): NoAddressError {
+    return new NoAddressError(`${this.#app} has no address${this.#source.chooser.stays.size ? " below maxPicks" : ""}`);
   }
 
-  #lose(error: Error): void {
-    this.#stream?.close();
-    [this.#stream, this.#error, this.stale] = [undefined, error, true];
-    this.#events.emit("change");
-  }
-
-  async #session(): Promise<void> {
-    const [stub, moveOn] = await this.#route.connect(services.Watchers).catch((error) => {
-      this.#lose(error);
-      throw error;
-    });
-    if (this.#phase === "closed") return stub.close();
-    const [stream, known] = [new Stream(stub, stub.follow(this.#route.metadata)), this.#list ?? this.#fallback];
-    // No character takes more than three bytes, and a name may have 128.
-    const name = `${basename(process.argv[1] ?? "node")}@${hostname()}`.slice(0, 42);
-    const last = known?.weights.size ? { lastEpoch: known.epoch, lastRevision: known.revision } : {};
-    const watch = { ...this.#query, ...last, name, deltas: true, pulses: true, weights: true };
-    stream.send({ watch, watcherId: this.#id, attempt: ++this.#attempt });
-    [this.#stream, this.#applied] = [stream, 0];
-
-    let [next, pulse]: [List, number] = [{ epoch: "", revision: "0", weights: new Map() }, 0];
-    const error = await stream.read(this.#patience, (message) => {
-      [next, pulse] = [after(next, message), pulse || message.pulseMillis];
-      this.#patience = Math.max(pulse, 1000);
-      // A server that has lost its data gives no epoch, and is worth waiting for.
-      if (message.stale && next.epoch) {
-        if (message.synced) this.#fallback = next;
-        throw new UnreachableError("the replica is cut off from etcd");
+  async #waitForPick(key: PickOptions["key"], tried: Set<Stay>, awaitsNew: boolean, end: number): Promise<Pick> {
+    const { chooser, changes } = this.#source;
+    for (;;) {
+      const left = end - performance.now();
+      if (left <= 0 || this.#isSettled()) {
+        this.#needList();
+        const stay = chooser.choose(key, tried);
+        if (stay) {
+          tried.add(stay);
+          return this.#pickOf(stay);
+        }
+        if (left <= 0 || !(awaitsNew || chooser.has((one) => !tried.has(one)))) throw this.#noAddress();
       }
-      if (message.synced && (this.stale || message.apps.length || message.deltas.length)) {
-        this.stale = false;
-        this.#use(next);
-        if (this.#file) save(this.#file, this.#query, next);
-      }
-      this.#applied++;
-      this.#report();
-      return 2.5 * pulse;
-    });
-    const wasCurrent = !this.stale;
-    this.#lose(error);
-    if (error instanceof RefusedError) throw error;
-    if (this.#phase === "open") moveOn();
-    if (!wasCurrent) throw error;
+      await changes.next(left);
+    }
+  }
+
+  #pickOf(stay: Stay, index = 0, total = 1): Pick {
+    const { address, weight, labels } = stay.endpoint;
+    let isHeld = true;
+    const release = () => {
+      if (!isHeld) return;
+      isHeld = false;
+      this.#source.release(address);
+    };
+    const report = (succeeded: boolean) => {
+      if (isHeld) this.#source.chooser.report(stay, succeeded);
+      release();
+    };
+    return { address, weight, labels, index, total, release, report };
   }
 }

@@ -1,177 +1,168 @@
-// Keeps one executor registered.
+// An executor's registration, and its stop.
 
-import { randomBytes } from "node:crypto";
-import { EventEmitter, once } from "node:events";
-import { RefusedError, UnreachableError, warn } from "./errors.js";
-import type { AttachResponse__Output as Reply } from "./generated/livelist/v1/AttachResponse.js";
-import type { KeepAliveRequest } from "./generated/livelist/v1/KeepAliveRequest.js";
-import type { WatchersClient } from "./generated/livelist/v1/Watchers.js";
+import { EventEmitter } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { millis } from "./arguments.js";
+import { afterItHasWorked, RefusedError, SilenceError, UnreachableError } from "./errors.js";
 import type { WaitResponse__Output } from "./generated/livelist/v1/WaitResponse.js";
-import { type Route, services } from "./route.js";
-import { FIRST_PATIENCE, keepTrying, Stream } from "./stream.js";
+import type { WaitResult__Output as WaitResult } from "./generated/livelist/v1/WaitResult.js";
+import { Keeper, type Terms } from "./keeper.js";
+import { Pauses, type Route } from "./route.js";
+import type { State } from "./state.js";
+import { Stream } from "./stream.js";
 
-const WARM_UP_STEPS = 5;
+/** A stop's default wait, which is long enough for the sweep of xxl-job's admin. */
+const DEFAULT_WAIT = 45_000;
+/** A stop that takes longer says whom it is waiting for. */
+const QUIET_WAIT = 1000;
+/** The extra time for an answer to arrive, after the server's wait has ended. */
+const SLACK = 1500;
+/** A close with no timeout gives up on a frozen registry after this long, so that Docker need not kill it. */
+const FROZEN_AFTER = 6500;
 
-export interface AttachOptions {
-  labels?: Record<string, string>;
-  /** From 1 to 10,000, and 100 by default. */
-  weight?: number;
-  /** The milliseconds over which it goes from a tenth of its weight to all of it. */
-  warmUp?: number;
-  /** False keeps it off the list until `setHealthy`. */
-  healthy?: boolean;
-}
-
-/** The registry's last word on an instance. */
-export interface State {
-  registered: boolean;
-  /** An operator keeps it off the list, by a drain or by a manual list that it is not on. */
-  drained: boolean;
-  /** Why it is not registered. After a `RefusedError`, the library has stopped trying. */
-  error?: Error;
+function waitedFor({ watchers, silentReplicas }: WaitResult): string {
+  const names = [...watchers.map(({ name, origin }) => name || origin), ...silentReplicas];
+  return names.join(", ") || "the registry to know its schedulers";
 }
 
 /** Made by `Client.attach`. It emits "change" with each new state. */
 export class Registration extends EventEmitter<{ change: [State] }> {
-  state: State = { registered: false, drained: false };
+  /** Whom the last wait gave up on: schedulers that fell silent, and may still send jobs. */
+  givenUp: readonly string[] = [];
   readonly address: string;
-  readonly #route: Route;
-  readonly #names: { group: string; appname: string; address: string; instanceId: string };
-  readonly #options: AttachOptions;
-  #status: string;
-  /** The warm-up's step, which is undefined until the instance is listed. */
-  #step?: number;
-  #warming?: NodeJS.Timeout;
-  #patience = FIRST_PATIENCE;
-  #stream?: Stream<KeepAliveRequest, Reply>;
-  #closed = false;
+  readonly #keeper: Keeper;
+  #closing?: Promise<boolean>;
 
   /** @internal */
-  constructor(route: Route, names: { group: string; appname: string; address: string }, options: AttachOptions) {
+  constructor(route: Route, terms: Terms) {
     super();
-    this.address = names.address;
-    this.#route = route;
-    this.#names = { ...names, instanceId: randomBytes(8).toString("hex") };
-    this.#options = options;
-    this.#status = options.healthy === false ? "unhealthy" : "serving";
-    keepTrying(
-      () => this.#session(),
-      () => !this.#closed,
-    ).catch((refusal) => {
-      if (!this.#closed) warn(`${this.address} is not registered: ${refusal.message}`);
-      this.#replaceStream();
-    });
+    this.address = terms.names.address;
+    this.#keeper = new Keeper(route, terms, (state) => this.emit("change", state));
   }
 
-  /** Rejects with a `RefusedError`, or when `signal` aborts. */
+  /** The state in the registry's last answer. */
+  get state(): State {
+    return this.#keeper.state;
+  }
+
+  /** Rejects with a `RefusedError`, when it is closed, or when `signal` aborts. */
   async registered(signal?: AbortSignal): Promise<void> {
-    while (!this.state.registered) {
-      if (this.state.error instanceof RefusedError) throw this.state.error;
-      await once(this, "change", { signal });
-    }
+    const keeper = this.#keeper;
+    const wake = () => keeper.changes.tell();
+    signal?.addEventListener("abort", wake);
+    await keeper.changes.until(() => keeper.state.registered || keeper.isLeaving || signal?.aborted);
+    signal?.removeEventListener("abort", wake);
+    if (this.state.registered) return;
+    signal?.throwIfAborted();
+    throw this.state.error ?? new Error("the registration is closed");
   }
 
   /** An unhealthy instance stays registered, and is off the list. */
   setHealthy(healthy: boolean): void {
-    this.#setStatus(healthy ? "serving" : "unhealthy");
+    this.#keeper.setHealthy(healthy);
   }
 
-  /** Takes the instance off the list for good. True once every scheduler has let go of it. */
-  async stopAndWait(timeout = 45_000): Promise<boolean> {
-    this.#setStatus("stopping");
-    const end = performance.now() + timeout;
-    const reply = await this.#route.call<WatchersClient, WaitResponse__Output>(services.Watchers, (stub, done) => {
-      const waitMillis = Math.max(Math.floor(end - performance.now()), 1);
-      const deadline = Date.now() + waitMillis + FIRST_PATIENCE;
-      stub.stopAndWait({ ...this.#names, waitMillis }, this.#route.metadata, { deadline }, done);
+  /**
+   * Takes the instance off the list for good. True once every scheduler has let go of it, or is in `givenUp`.
+   * While no server answers, it keeps trying until the timeout.
+   */
+  async stopAndWait(timeout = DEFAULT_WAIT): Promise<boolean> {
+    return this.#stop(millis("timeout", timeout, 0, 3600), Infinity);
+  }
+
+  /**
+   * Calls `stopAndWait`, and deregisters. A failure is a warning, and gives false. With no timeout it waits
+   * for up to 45 s, but only for 7 s on a registry that is frozen.
+   */
+  async close(timeout?: number): Promise<boolean> {
+    const limit = millis("timeout", timeout ?? DEFAULT_WAIT, 0, 3600);
+    this.#closing ??= this.#close(limit, timeout ?? FROZEN_AFTER);
+    return this.#closing;
+  }
+
+  async #close(timeout: number, ifFrozen: number): Promise<boolean> {
+    const keeper = this.#keeper;
+    const { log } = keeper.route;
+    const isDone = await this.#stop(timeout, ifFrozen).catch((error) => {
+      log.warn(`cannot stop ${this.address}: ${error.message}`);
+      return false;
     });
-    return reply?.wait?.done ?? false;
-  }
-
-  /** Calls `stopAndWait`, and deregisters. A failure is a warning, and gives false. */
-  async close(timeout = 45_000): Promise<boolean> {
-    let isDone = false;
-    try {
-      isDone = await this.stopAndWait(timeout);
-      this.#closed = true;
-      await this.#route.call(services.Registry, (stub, done) =>
-        stub.deregister(this.#names, this.#route.metadata, { deadline: Date.now() + FIRST_PATIENCE }, done),
-      );
-    } catch (error) {
-      warn(`cannot deregister ${this.address}: ${error}`);
-    }
-    if (!isDone) warn(`jobs may still come to ${this.address}`);
-    this.#closed = true;
+    if (!isDone) log.warn(`jobs may still come to ${this.address}`);
+    keeper.isLeaving = true;
+    await this.#call("Registry", "Deregister", keeper.terms.names, this.state.registered ? 3000 : 1000).then(
+      () => log.info(`${this.address} has stopped`),
+      (error) => log.warn(`cannot deregister ${this.address}: ${error.message}`),
+    );
     // Had the stream closed first, the registry would have taken that for a crash.
-    this.#replaceStream();
+    keeper.close();
     return isDone;
   }
 
-  #setStatus(status: string): void {
-    if (this.#status === "stopping" || this.#status === status) return;
-    this.#status = status;
-    this.#stream?.send({ renew: this.#renewal() });
+  async #stop(timeout: number, ifFrozen: number): Promise<boolean> {
+    this.#keeper.setStopping();
+    const { done, givenUpNames, watchersGivenUp } = await this.#wait(timeout, ifFrozen);
+    const unnamed = watchersGivenUp - givenUpNames.length;
+    this.givenUp = unnamed > 0 ? [...givenUpNames, `${unnamed} unnamed`] : givenUpNames;
+    if (this.givenUp.length) {
+      const names = this.givenUp.join(", ");
+      this.#keeper.route.log.warn(`the wait for ${this.address} gave up on ${names}, which may still send jobs`);
+    }
+    return done;
   }
 
-  #renewal() {
-    const { weight = 100, warmUp } = this.#options;
-    const percent = warmUp ? 10 + 18 * (this.#step ?? 0) : 100;
-    return { ...this.#names, status: this.#status, weight: Math.ceil((weight * percent) / 100) };
-  }
-
-  #beginWarmUp(): void {
-    if (!this.#options.warmUp || this.#warming) return;
-    this.#warming = setInterval(() => {
-      this.#step = (this.#step ?? 0) + 1;
-      if (this.#step === WARM_UP_STEPS) clearInterval(this.#warming);
-      this.#stream?.send({ renew: this.#renewal() });
-    }, this.#options.warmUp / WARM_UP_STEPS).unref();
-  }
-
-  #setState(state: State): void {
-    const old = this.state;
-    this.state = state;
-    const isSame =
-      old.registered === state.registered && old.drained === state.drained && old.error?.name === state.error?.name;
-    // A listener that throws must not look like a failure of the stream.
-    if (!isSame && !this.#closed) queueMicrotask(() => this.emit("change", state));
-  }
-
-  #replaceStream(next?: Stream<KeepAliveRequest, Reply>): void {
-    this.#stream?.close();
-    this.#stream = next;
-  }
-
-  async #session(): Promise<void> {
-    const [stub, moveOn] = await this.#route.connect(services.Liveness).catch((error) => {
-      this.#setState({ registered: false, drained: false, error });
-      throw error;
-    });
-    const stream = new Stream(stub, stub.keepAlive(this.#route.metadata));
-    const said = this.#renewal();
-    stream.send({ attach: { instance: { ...said, labels: this.#options.labels } } });
-    let ticks: NodeJS.Timeout | undefined;
-    const error = await stream.read(this.#patience, ({ pulseMillis, renewMillis, ...standing }) => {
-      if (!ticks) {
-        if (this.#closed) throw new UnreachableError("the registration is closed");
-        // The last stream may only be slow, so it stays open until this one has answered.
-        this.#replaceStream(stream);
-        if (JSON.stringify(said) !== JSON.stringify(this.#renewal())) stream.send({ renew: this.#renewal() });
-        let tick = 0;
-        const isDue = () => ++tick % Math.floor(renewMillis / pulseMillis) === 0;
-        ticks = setInterval(() => stream.send(isDue() ? { renew: this.#renewal() } : {}), pulseMillis);
-        this.#patience = Math.max(pulseMillis, 1000);
+  async #wait(timeout: number, ifFrozen: number): Promise<WaitResult> {
+    const keeper = this.#keeper;
+    const end = performance.now() + timeout;
+    const endIfFrozen = performance.now() + ifFrozen;
+    const lastMark = keeper.mark;
+    const pauses = new Pauses();
+    let longest = QUIET_WAIT;
+    while (true) {
+      await this.#waitForAServer(end, endIfFrozen);
+      const waitMillis = Math.min(Math.max(Math.ceil(end - performance.now()), 1), longest);
+      const request = { ...keeper.terms.names, waitMillis, lastMark };
+      try {
+        const reply = await this.#call<WaitResponse__Output>("Watchers", "StopAndWait", request, waitMillis + SLACK);
+        const result = reply.wait as WaitResult;
+        if (result.done || result.stillListed || longest > QUIET_WAIT || performance.now() >= end) return result;
+        keeper.route.log.info(`the stop of ${this.address} is waiting for ${waitedFor(result)}`);
+        longest = Infinity;
+      } catch (error) {
+        const isFinal = afterItHasWorked(error as Error) instanceof RefusedError || keeper.isLeaving;
+        if (isFinal || performance.now() >= end) throw error;
+        await sleep(Math.min(pauses.next(), end - performance.now()));
       }
-      const drained = standing.drained || standing.offManualList;
-      if (!drained && this.#status === "serving") this.#beginWarmUp();
-      this.#setState({ registered: true, drained });
-      return 2.5 * pulseMillis;
-    });
-    clearInterval(ticks);
-    this.#setState({ registered: false, drained: false, error });
-    if (!ticks) stream.close();
-    if (error instanceof RefusedError) throw error;
-    if (!this.#closed) moveOn();
-    if (!ticks) throw error;
+    }
+  }
+
+  /** Waits until the stream shows that a server answers, unless the stream has ended for good. */
+  async #waitForAServer(end: number, endIfFrozen: number): Promise<void> {
+    const keeper = this.#keeper;
+    while (!keeper.state.registered && !keeper.isLeaving) {
+      const { state } = keeper;
+      const isFrozen = state.error instanceof SilenceError;
+      const limit = isFrozen ? Math.min(Math.max(endIfFrozen, keeper.lostAt + SLACK), end) : end;
+      // No scheduler has an instance that was never registered.
+      if (performance.now() >= limit || (state.error && keeper.mark === undefined)) {
+        throw state.error ?? new UnreachableError("no server has answered");
+      }
+      await keeper.changes.until(() => keeper.state !== state || keeper.isLeaving, limit - performance.now());
+    }
+  }
+
+  /** Asks the server to wait. The call is given up if the registration's stream fails meanwhile. */
+  async #call<Reply extends object>(service: string, method: string, request: object, patience: number) {
+    const keeper = this.#keeper;
+    let outcome: Reply | Error | undefined;
+    const end = (result: Reply | Error) => {
+      outcome ??= result;
+      keeper.changes.tell();
+    };
+    const plan = { service, method, first: () => request, patience, onReply: end, onFailure: end };
+    const call = new Stream<object, Reply>(keeper.route, plan);
+    await keeper.changes.until(() => outcome || !(keeper.isLeaving || keeper.state.registered));
+    call.close();
+    if (!outcome || outcome instanceof Error) throw outcome ?? new UnreachableError("the server has been lost");
+    return outcome as Reply;
   }
 }

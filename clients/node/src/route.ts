@@ -1,145 +1,83 @@
-// Which server to use, and how to connect to it.
+// Which connection a client's calls share, and when to try again.
 
-import { createSocket } from "node:dgram";
-import { lookup } from "node:dns/promises";
-import { once } from "node:events";
-import { readFileSync } from "node:fs";
-import { isIPv6 } from "node:net";
-import { fileURLToPath } from "node:url";
-import * as grpc from "@grpc/grpc-js";
-import { loadSync } from "@grpc/proto-loader";
-import { RefusedError, UnreachableError, warn } from "./errors.js";
-import type { ProtoGrpcType as Liveness } from "./generated/liveness.js";
-import type { ProtoGrpcType as Watchers } from "./generated/watchers.js";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Logger } from "./log.js";
+import type { Servers } from "./servers.js";
 
-const definition = loadSync(["livelist/v1/watchers.proto", "livelist/v1/liveness.proto"], {
-  includeDirs: [fileURLToPath(new URL(".", import.meta.url))],
-  defaults: true,
-  longs: String,
-});
-export const services = (grpc.loadPackageDefinition(definition) as unknown as Liveness & Watchers).livelist.v1;
+/** By default HAProxy lets a connection carry 100 calls, and nginx 128. */
+const CALLS_PER_CONNECTION = 90;
+/** A client with many streams must not make a connection for each of their failures. */
+const RECONNECT_AFTER = 200;
 
-const FINAL = [
-  grpc.status.INVALID_ARGUMENT,
-  grpc.status.FAILED_PRECONDITION,
-  grpc.status.UNAUTHENTICATED,
-  grpc.status.PERMISSION_DENIED,
-];
-
-/** A proxy's refusal has the same codes as the registry's, and may be gone in a second. */
-export function errorOf({ code, details, metadata }: grpc.StatusObject): Error {
-  const [reason] = metadata.get("livelist-refusal");
-  if (reason && FINAL.includes(code)) return new RefusedError(details, reason === "replaced");
-  return new UnreachableError(code === grpc.status.OK ? "the server ended the stream" : details);
+/** A connection that never reconnects, and closes with its last call. */
+export interface Connection {
+  readonly turn: number;
+  readonly made: ReturnType<Servers["dial"]>;
+  calls: number;
 }
 
-export type Service<Stub> = new (
-  address: string,
-  credentials: grpc.ChannelCredentials,
-  options: grpc.ClientOptions,
-) => Stub;
+/** The pauses between attempts: random, and growing from 50 ms to at most 2 s. */
+export class Pauses {
+  #longest = 50;
 
-function join(ip: string, port: number | string): string {
-  return isIPv6(ip) ? `[${ip}]:${port}` : `${ip}:${port}`;
+  next(): number {
+    this.#longest = Math.min(2 * this.#longest, 2000);
+    return ((1 + Math.random()) * this.#longest) / 2;
+  }
 }
 
 /** Stays with one address of one server until that fails, and then goes on to the next. */
 export class Route {
-  readonly metadata = new grpc.Metadata();
-  readonly #servers: { host: string; port: number; authority: string; tls: boolean }[];
-  readonly #tlsFiles: (string | undefined)[];
+  /** When the client was made, which the server takes as the start of the process. */
+  readonly startedAt = performance.now();
   #turn = Math.floor(Math.random() * 2 ** 20);
+  #open: Connection[] = [];
+  #madeAt = 0;
+  #notBefore = 0;
+  #isLost = false;
 
-  constructor(servers: string, token: string | undefined, tlsFiles: (string | undefined)[]) {
-    const scheme = tlsFiles.some(Boolean) ? "https" : "http";
-    this.#tlsFiles = tlsFiles;
-    this.#servers = servers
-      .split(/[\s,]+/)
-      .filter(Boolean)
-      .map((name) => {
-        const [, given = scheme, authority = "", host = "", port] =
-          /^(?:(\w+):\/\/)?(\[?([^/]+?)\]?:(\d+))\/?$/.exec(name) ?? [];
-        if (!port || ![scheme, "https"].includes(given)) {
-          throw new TypeError(`give a server as HOST:PORT or ${scheme}://HOST:PORT, not "${name}"`);
-        }
-        return { host, port: Number(port), authority, tls: given === "https" };
-      });
-    if (!this.#servers.length) throw new TypeError("no server is given");
-    if (token) this.metadata.set("authorization", `Bearer ${token.trim()}`);
-    this.#credentials();
-  }
+  constructor(
+    readonly servers: Servers,
+    readonly log: Logger,
+  ) {}
 
-  /** The files are read for each connection, so a renewed certificate needs no restart. */
-  #credentials(): grpc.ChannelCredentials {
-    const [ca, cert, key] = this.#tlsFiles.map((path) => (path ? readFileSync(path) : null));
-    return grpc.credentials.createSsl(ca, key, cert);
-  }
-
-  /** Names are looked up anew. */
-  async #targets() {
-    const found = await Promise.allSettled(
-      this.#servers.map(async (server) => {
-        const ips = (await lookup(server.host, { all: true })).map(({ address }) => address);
-        return ips.sort().map((ip) => ({ ...server, ip }));
-      }),
-    );
-    const targets = found.flatMap((one) => (one.status === "fulfilled" ? one.value : []));
-    if (!targets.length) throw new UnreachableError(`cannot look up ${this.#servers[0]?.host}`);
-    return targets;
-  }
-
-  /** Returns a stub on a new connection, and what to call if that fails. */
-  async connect<Stub>(service: Service<Stub>): Promise<[Stub, () => void]> {
-    const [turn, targets] = [this.#turn, await this.#targets()];
-    const { ip, port, host, authority, tls } = targets[turn % targets.length] as (typeof targets)[0];
-    const stub = new service(join(ip, port), tls ? this.#credentials() : grpc.credentials.createInsecure(), {
-      "grpc.default_authority": authority,
-      ...(host !== ip && tls && { "grpc.ssl_target_name_override": host }),
-      // A shared connection would keep gRPC's own backoff, which grows past the timeout.
-      "grpc.use_local_subchannel_pool": 1,
-    });
-    const moveOn = () => {
-      this.#turn = Math.max(this.#turn, turn + 1);
-    };
-    return [stub, moveOn];
-  }
-
-  /** Tries each address once. */
-  async call<Stub extends grpc.Client, Reply>(
-    service: Service<Stub>,
-    call: (stub: Stub, done: grpc.requestCallback<Reply>) => void,
-  ): Promise<Reply | undefined> {
-    for (let left = (await this.#targets()).length; ; left--) {
-      const [stub, moveOn] = await this.connect(service);
-      try {
-        return await new Promise((resolve, reject) =>
-          call(stub, (error, reply) => (error ? reject(errorOf(error)) : resolve(reply))),
-        );
-      } catch (error) {
-        if (!(error instanceof UnreachableError)) throw error;
-        moveOn();
-        if (left === 1) throw error;
-      } finally {
-        stub.close();
-      }
+  /** Returns a connection, which the caller must release. */
+  reserve(): Connection {
+    let connection = this.#open.find(({ calls }) => calls < CALLS_PER_CONNECTION);
+    if (!connection) {
+      const turn = this.#turn;
+      const delay = Math.max(this.#notBefore - performance.now(), 0);
+      this.#madeAt = performance.now() + delay;
+      connection = { turn, made: sleep(delay).then(() => this.servers.dial(turn)), calls: 0 };
+      this.#open.push(connection);
     }
+    connection.calls++;
+    return connection;
   }
 
-  async ownAddress(ownPort: number): Promise<string> {
-    for (const { ip, port } of await this.#targets()) {
-      // Connecting this kind of socket sends nothing.
-      const probe = createSocket(isIPv6(ip) ? "udp6" : "udp4");
-      probe.connect(port, ip);
-      const own = await once(probe, "connect").then(
-        () => probe.address().address,
-        () => undefined,
-      );
-      probe.close();
-      if (!own) continue;
-      if (own.startsWith("127.") || own === "::1")
-        warn(`${own} is a loopback address, which other machines cannot use`);
-      return join(own, ownPort);
-    }
-    throw new UnreachableError("there is no route to the registry");
+  release(connection: Connection): void {
+    if (--connection.calls > 0) return;
+    this.#open = this.#open.filter((other) => other !== connection);
+    // Its calls have been told of any failure.
+    connection.made.then(({ client }) => client.close()).catch(() => {});
+  }
+
+  hasLeft(connection: Connection): boolean {
+    return connection.turn !== this.#turn;
+  }
+
+  /** Moves to the next server. When several calls see one failure, only the first does that. */
+  failed(connection: Connection, error: Error): void {
+    if (this.hasLeft(connection)) return;
+    this.#turn++;
+    this.#open = [];
+    this.#notBefore = this.#madeAt + RECONNECT_AFTER;
+    if (!this.#isLost) this.log.warn(`cannot use the registry, and will keep trying: ${error.message}`);
+    this.#isLost = true;
+  }
+
+  answered(): void {
+    if (this.#isLost) this.log.warn("the registry answers again");
+    this.#isLost = false;
   }
 }

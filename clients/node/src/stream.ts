@@ -1,70 +1,114 @@
-// Streams that notice a silent server, and are opened again.
+// A call whose silence is noticed.
 
-import { setTimeout as sleep } from "node:timers/promises";
-import type * as grpc from "@grpc/grpc-js";
-import { backOff } from "exponential-backoff";
-import { RefusedError, UnreachableError } from "./errors.js";
-import { errorOf } from "./route.js";
+import * as grpc from "@grpc/grpc-js";
+import { fromJSON, type MethodDefinition, type ServiceDefinition } from "@grpc/proto-loader";
+import { DeniedError, RefusedError, SilenceError, UnreachableError } from "./errors.js";
+import { protos } from "./generated/protos.js";
+import type { Connection, Route } from "./route.js";
+import type { Ends } from "./servers.js";
 
-/** For a first answer, until a server has said how often it speaks. */
+/** How long to wait for a first answer, until a server has said how often it sends pulses. */
 export const FIRST_PATIENCE = 5000;
 
-/** A two-way call on a connection of its own. */
-export class Stream<Request, Reply> {
-  constructor(
-    private readonly stub: grpc.Client,
-    private readonly call: grpc.ClientDuplexStream<Request, Reply>,
-  ) {}
+const definitions = fromJSON(protos, { defaults: true, longs: String });
 
-  /**
-   * Passes replies on until the call ends, `take` throws, or the server falls silent, and resolves with
-   * the cause. `take` returns how long the next reply may take.
-   */
-  read(patience: number, take: (reply: Reply) => number): Promise<Error> {
-    return new Promise((resolve) => {
-      let silence: NodeJS.Timeout | undefined;
-      const end = (cause: Error) => {
-        clearTimeout(silence);
-        this.call.off("data", onReply);
-        resolve(cause);
-      };
-      const expect = (limit: number) => {
-        clearTimeout(silence);
-        silence = setTimeout(end, limit, new UnreachableError("the server has fallen silent"));
-      };
-      const onReply = (reply: Reply) => {
-        try {
-          expect(take(reply));
-        } catch (error) {
-          end(error as Error);
-        }
-      };
-      this.call.on("data", onReply).on("status", (status) => end(errorOf(status)));
-      // The status tells the same.
-      this.call.on("error", () => {});
-      expect(patience);
-    });
+/** A proxy's refusal has the same codes as the registry's, and may be gone in a second. */
+export function errorOf({ code, details, metadata }: grpc.StatusObject): Error {
+  const [reason] = metadata.get("livelist-refusal");
+  if (reason && [grpc.status.UNAUTHENTICATED, grpc.status.PERMISSION_DENIED].includes(code)) {
+    return new DeniedError(details, false);
+  }
+  if (reason && [grpc.status.INVALID_ARGUMENT, grpc.status.FAILED_PRECONDITION].includes(code)) {
+    return new RefusedError(details, reason === "replaced");
+  }
+  return new UnreachableError(code === grpc.status.OK ? "the server ended the stream" : details);
+}
+
+export interface Plan<Request, Reply> {
+  service: string;
+  method: string;
+  first: (ends: Ends) => Request;
+  patience: number;
+  onReply: (reply: Reply) => void;
+  onFailure: (error: Error) => void;
+}
+
+/** A stream reports only its first failure, and stays open until it is closed. */
+export class Stream<Request, Reply> {
+  readonly connection: Connection;
+  readonly #route: Route;
+  /** It is undefined once the stream has failed. */
+  #plan?: Plan<Request, Reply>;
+  #call?: grpc.ClientDuplexStream<Request, Reply>;
+  #silence?: NodeJS.Timeout;
+  #isClosed = false;
+
+  constructor(route: Route, plan: Plan<Request, Reply>) {
+    this.#route = route;
+    this.#plan = plan;
+    this.connection = route.reserve();
+    this.expectWithin(plan.patience);
+    this.connection.made
+      .then(({ client, ends }) => this.#open(client, ends))
+      .catch((error) => this.#fail(new UnreachableError(error.message)));
   }
 
   send(request: Request): void {
-    if (this.call.writable) this.call.write(request);
+    if (this.#call?.writable) this.#call.write(request);
+  }
+
+  /** Sets the time by which an answer must come, unless an earlier limit is still running. */
+  expectWithin(millis: number): void {
+    if (!this.#plan || this.#silence) return;
+    const timer = setTimeout(() => {
+      // After a blocked event loop, timers run before the answers that are waiting.
+      setImmediate(() => this.#silence === timer && this.#fail(new SilenceError("the server has fallen silent")));
+    }, millis);
+    this.#silence = timer;
   }
 
   close(): void {
-    this.call.cancel();
-    this.stub.close();
+    if (this.#isClosed) return;
+    this.#isClosed = true;
+    this.#plan = undefined;
+    this.#heard();
+    this.#call?.cancel();
+    this.#route.release(this.connection);
   }
-}
 
-/**
- * Runs one session after another while `goesOn`, and throws only a refusal. A session that never got
- * going throws too, which makes the next pause longer.
- */
-export async function keepTrying(session: () => Promise<void>, goesOn: () => boolean): Promise<void> {
-  const retry = (error: unknown) => !(error instanceof RefusedError);
-  const options = { retry, jitter: "full", startingDelay: 100, maxDelay: 2000, numOfAttempts: Infinity } as const;
-  while (goesOn()) {
-    await backOff(async () => goesOn() && session(), options);
-    if (goesOn()) await sleep(50 + Math.random() * 50);
+  #open(client: grpc.Client, ends: Ends): void {
+    if (!this.#plan) return;
+    const service = definitions[`livelist.v1.${this.#plan.service}`] as ServiceDefinition;
+    const method = service[this.#plan.method] as unknown as MethodDefinition<Request, Reply>;
+    const { path, requestSerialize, responseDeserialize } = method;
+    const call = client.makeBidiStreamRequest(
+      path,
+      requestSerialize,
+      responseDeserialize,
+      this.#route.servers.metadata,
+    );
+    this.#call = call;
+    call.on("data", (reply: Reply) => {
+      this.#heard();
+      this.#plan?.onReply(reply);
+    });
+    // A last reply may still be on its way to the listener.
+    call.on("status", (status) => setImmediate(() => this.#fail(errorOf(status))));
+    // The call's status reports the same error.
+    call.on("error", () => {});
+    call.write(this.#plan.first(ends));
+    if (!method.requestStream) call.end();
+  }
+
+  #heard(): void {
+    clearTimeout(this.#silence);
+    this.#silence = undefined;
+  }
+
+  #fail(error: Error): void {
+    const plan = this.#plan;
+    this.#plan = undefined;
+    this.#heard();
+    plan?.onFailure(error);
   }
 }
