@@ -21,7 +21,7 @@
         <configuration>
           <failOnWarning>true</failOnWarning>
           <compilerArgs>
-            <arg>-Xlint:all,-options,-classfile,-path</arg>
+            <arg>-Xlint:all,-options,-classfile,-path,-processing</arg>
           </compilerArgs>
         </configuration>
       </plugin>

@@ -1,9 +1,10 @@
 package livelist;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
-import static livelist.Route.LOG;
+import static livelist.Loop.LOG;
 
 import com.google.gson.Gson;
+import com.google.gson.JsonElement;
 import com.google.gson.JsonObject;
 import com.google.gson.JsonParser;
 import com.google.protobuf.ByteString;
@@ -12,6 +13,7 @@ import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
+import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
@@ -19,33 +21,42 @@ import java.util.Map;
 import java.util.NavigableMap;
 import java.util.TreeMap;
 import livelist.v1.AddressDelta;
-import livelist.v1.Endpoint;
 import livelist.v1.WatchGroupRequest;
 import livelist.v1.WatchGroupResponse;
 
 /** An app's list, as messages build it and as a file keeps it. It is never changed. */
 final class AddressList {
-  private static final Comparator<String> BY_BYTES =
+  static final Comparator<String> BY_BYTES =
       Comparator.comparing(
           ByteString::copyFromUtf8, ByteString.unsignedLexicographicalComparator());
+  private static final int EPOCH_BYTES = 64;
   static final AddressList EMPTY = new AddressList("", 0, new TreeMap<>(BY_BYTES));
 
   final String epoch;
   final long revision;
-  final NavigableMap<String, Integer> weights;
+  final NavigableMap<String, Endpoint> endpoints;
 
-  private AddressList(String epoch, long revision, NavigableMap<String, Integer> weights) {
+  private AddressList(String epoch, long revision, NavigableMap<String, Endpoint> endpoints) {
     this.epoch = epoch;
     this.revision = revision;
-    this.weights = weights;
+    this.endpoints = endpoints;
+  }
+
+  static AddressList of(String epoch, long revision, Iterable<Endpoint> endpoints) {
+    NavigableMap<String, Endpoint> byAddress = new TreeMap<>(BY_BYTES);
+    endpoints.forEach(one -> byAddress.put(one.address(), one));
+    return new AddressList(epoch, revision, byAddress);
   }
 
   private AddressList edited(
-      long at, List<String> removed, List<String> added, List<Endpoint> endpoints) {
-    NavigableMap<String, Integer> next = new TreeMap<>(weights);
+      long at, List<String> removed, List<String> added, List<livelist.v1.Endpoint> details) {
+    NavigableMap<String, Endpoint> next = new TreeMap<>(endpoints);
     removed.forEach(next::remove);
-    added.forEach(address -> next.put(address, 100));
-    endpoints.forEach(one -> next.put(one.getAddress(), one.getWeight()));
+    added.forEach(address -> next.put(address, Endpoint.of(address)));
+    for (livelist.v1.Endpoint one : details) {
+      next.put(
+          one.getAddress(), new Endpoint(one.getAddress(), one.getWeight(), one.getLabelsMap()));
+    }
     return new AddressList(epoch, at, next);
   }
 
@@ -68,7 +79,7 @@ final class AddressList {
               delta.getEndpointsList());
     }
     return new AddressList(
-        message.getEpoch().isEmpty() ? epoch : message.getEpoch(), next.revision, next.weights);
+        message.getEpoch().isEmpty() ? epoch : message.getEpoch(), next.revision, next.endpoints);
   }
 
   /** A file names its query, so that no other picker takes the list for its own. */
@@ -81,6 +92,10 @@ final class AddressList {
     return query;
   }
 
+  private static JsonObject part(JsonObject whole, String name) {
+    return whole.has(name) ? whole.getAsJsonObject(name) : new JsonObject();
+  }
+
   /** Returns null if the file has no list to use. */
   static AddressList load(Path file, WatchGroupRequest watch) {
     try {
@@ -89,17 +104,21 @@ final class AddressList {
       if (!query(watch).equals(saved.get("query"))) {
         throw new IOException("it is another query's");
       }
-      NavigableMap<String, Integer> weights = new TreeMap<>(BY_BYTES);
-      JsonObject list = saved.getAsJsonObject("lists").getAsJsonObject(watch.getAppname());
-      if (list != null) {
-        list.entrySet().forEach(one -> weights.put(one.getKey(), one.getValue().getAsInt()));
+      JsonObject labels = part(part(saved, "labels"), watch.getAppname());
+      List<Endpoint> endpoints = new ArrayList<>();
+      for (Map.Entry<String, JsonElement> one :
+          part(saved.getAsJsonObject("lists"), watch.getAppname()).entrySet()) {
+        Map<String, String> own = new TreeMap<>();
+        part(labels, one.getKey())
+            .asMap()
+            .forEach((name, text) -> own.put(name, text.getAsString()));
+        endpoints.add(Endpoint.of(one.getKey(), one.getValue().getAsInt(), own));
       }
-      if (weights.containsKey("")
-          || weights.values().stream().anyMatch(weight -> weight < 1 || weight > 10_000)) {
-        throw new IOException("an address or a weight is wrong");
+      String epoch = saved.get("epoch").getAsString();
+      if (epoch.getBytes(UTF_8).length > EPOCH_BYTES) {
+        throw new IOException("its epoch is too long");
       }
-      return new AddressList(
-          saved.get("epoch").getAsString(), saved.get("revision").getAsLong(), weights);
+      return of(epoch, saved.get("revision").getAsLong(), endpoints);
     } catch (NoSuchFileException error) {
       return null;
     } catch (IOException | RuntimeException error) {
@@ -108,14 +127,27 @@ final class AddressList {
     }
   }
 
+  private static JsonObject ofApp(WatchGroupRequest watch, Map<String, ?> byAddress) {
+    JsonObject apps = new JsonObject();
+    apps.add(watch.getAppname(), new Gson().toJsonTree(byAddress));
+    return apps;
+  }
+
   void save(Path file, WatchGroupRequest watch) {
     JsonObject saved = new JsonObject();
     saved.add("query", query(watch));
     saved.addProperty("epoch", epoch);
     saved.addProperty("revision", Long.toString(revision));
-    saved.add(
-        "lists",
-        new Gson().toJsonTree(Collections.singletonMap(watch.getAppname(), weights), Map.class));
+    Map<String, Integer> weights = new TreeMap<>();
+    Map<String, Map<String, String>> labels = new TreeMap<>();
+    for (Endpoint one : endpoints.values()) {
+      weights.put(one.address(), one.weight());
+      if (!one.labels().isEmpty()) {
+        labels.put(one.address(), new TreeMap<>(one.labels()));
+      }
+    }
+    saved.add("lists", ofApp(watch, weights));
+    saved.add("labels", ofApp(watch, labels));
     try {
       Path draft = Files.createTempFile(file.toAbsolutePath().getParent(), ".livelist", "");
       try {

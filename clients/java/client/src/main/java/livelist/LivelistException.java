@@ -2,20 +2,12 @@ package livelist;
 
 import io.grpc.Metadata;
 import io.grpc.Status;
-import java.util.EnumSet;
-import java.util.Set;
 
 /** Any failure of the library. */
 public class LivelistException extends RuntimeException {
   private static final long serialVersionUID = 1;
   private static final Metadata.Key<String> REFUSAL =
       Metadata.Key.of("livelist-refusal", Metadata.ASCII_STRING_MARSHALLER);
-  private static final Set<Status.Code> FINAL =
-      EnumSet.of(
-          Status.Code.INVALID_ARGUMENT,
-          Status.Code.FAILED_PRECONDITION,
-          Status.Code.UNAUTHENTICATED,
-          Status.Code.PERMISSION_DENIED);
 
   LivelistException(String message) {
     super(message);
@@ -26,18 +18,47 @@ public class LivelistException extends RuntimeException {
     Status status = Status.fromThrowable(failure);
     Metadata trailers = Status.trailersFromThrowable(failure);
     String reason = trailers == null ? null : trailers.get(REFUSAL);
-    if (reason != null && FINAL.contains(status.getCode())) {
-      return new Refused(status.getDescription(), reason.equals("replaced"));
+    Status.Code code = status.getCode();
+    boolean isOfToken =
+        code == Status.Code.UNAUTHENTICATED || code == Status.Code.PERMISSION_DENIED;
+    boolean isOfRequest =
+        code == Status.Code.INVALID_ARGUMENT || code == Status.Code.FAILED_PRECONDITION;
+    if (reason != null && (isOfToken || isOfRequest)) {
+      return new Refused(status.getDescription(), reason.equals("replaced"), isOfToken);
     }
-    return new Unreachable((status.getCause() == null ? failure : status.getCause()).getMessage());
+    Throwable cause = status.getCause() == null ? failure : status.getCause();
+    return new Unreachable(cause.getMessage() == null ? cause.toString() : cause.getMessage());
+  }
+
+  /**
+   * Makes the refusal of a token that has worked before an ordinary failure, since tokens get
+   * restored.
+   */
+  LivelistException afterItHasWorked() {
+    return this instanceof Refused && ((Refused) this).isOfToken
+        ? new Unreachable(getMessage())
+        : this;
+  }
+
+  /** Whether no answer has come in time, as when the server is frozen. */
+  boolean isSilence() {
+    return this instanceof Unreachable && ((Unreachable) this).isSilence;
   }
 
   /** No server has answered. Registrations and pickers go on trying. */
   public static final class Unreachable extends LivelistException {
     private static final long serialVersionUID = 1;
 
+    private boolean isSilence;
+
     Unreachable(String message) {
       super(message);
+    }
+
+    static Unreachable silence() {
+      Unreachable error = new Unreachable("the server has fallen silent");
+      error.isSilence = true;
+      return error;
     }
   }
 
@@ -45,10 +66,12 @@ public class LivelistException extends RuntimeException {
   public static final class Refused extends LivelistException {
     private static final long serialVersionUID = 1;
     private final boolean replaced;
+    private final boolean isOfToken;
 
-    Refused(String message, boolean replaced) {
+    Refused(String message, boolean replaced, boolean isOfToken) {
       super(message);
       this.replaced = replaced;
+      this.isOfToken = isOfToken;
     }
 
     /** Whether another process has taken the address. */
@@ -57,12 +80,12 @@ public class LivelistException extends RuntimeException {
     }
   }
 
-  /** The app's list is empty. */
+  /** The app's list is empty, or its addresses are at their cap. */
   public static final class NoAddress extends LivelistException {
     private static final long serialVersionUID = 1;
 
-    NoAddress(String app) {
-      super(app + " has no address");
+    NoAddress(String message) {
+      super(message);
     }
   }
 }

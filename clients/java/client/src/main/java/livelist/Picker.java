@@ -1,245 +1,210 @@
 package livelist;
 
-import static livelist.Stream.now;
+import static livelist.Loop.LOCK;
+import static livelist.Loop.now;
 
-import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Collection;
+import java.util.Arrays;
 import java.util.Collections;
-import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ThreadLocalRandom;
-import java.util.function.Supplier;
+import java.util.Objects;
+import java.util.Set;
 import livelist.LivelistException.NoAddress;
-import livelist.LivelistException.Refused;
-import livelist.LivelistException.Unreachable;
-import livelist.v1.FollowRequest;
-import livelist.v1.WatchGroupRequest;
-import livelist.v1.WatchGroupResponse;
-import livelist.v1.WatchersGrpc;
+import livelist.Source.Phase;
 
 /**
  * Follows one app's list, and tells the registry which addresses are in use. Any thread may use it.
  *
- * <p>A pick waits up to 10 s for the first list. It throws Unreachable, Refused or NoAddress.
+ * <p>A pick waits up to 10 s for the first list. It throws Unreachable, Refused or NoAddress. After
+ * missed pulses, as when the process was suspended, it waits up to a second for a current list.
  */
 public final class Picker implements AutoCloseable {
-  /** With no list, it looks for a healthy server this long before it takes a list that is stale. */
-  private static final long STALE_AFTER = 3000;
-
   private static final long WAIT = 10_000;
-  private static final int MOST_HELD = 1000;
 
-  private final Route route;
-  private final WatchGroupRequest watch;
-  private final Path file;
-  private final long started = now();
-  private final long id = ThreadLocalRandom.current().nextLong() | 1;
-  private final Balancer balancer = new Balancer();
-  private final Map<String, Integer> picks = new HashMap<>();
-  private final Thread thread;
-  private AddressList list;
+  private final Source source;
+  private final String app;
+  private boolean isClosed;
 
-  /** The list to use if no healthy server answers. */
-  private AddressList fallback;
+  Picker(Source source, String app) {
+    this.source = source;
+    this.app = app;
+  }
 
-  private LivelistException problem = new Unreachable("no server has answered");
-  private Stream<FollowRequest, WatchGroupResponse> stream;
-  private long attempt;
-  private long applied;
-  private long patience = Stream.FIRST_PATIENCE;
-  private boolean isClosing;
-  private volatile boolean isClosed;
-  private volatile boolean isStale = true;
-
-  Picker(Route route, WatchGroupRequest watch, Path file) {
-    this.route = route;
-    this.watch = watch;
-    this.file = file;
-    fallback = file == null ? null : AddressList.load(file, watch);
-    thread = Stream.keepTrying(this::session, () -> !isClosed, this::lose);
+  /** A picker that needs no server, for testing a scheduler. The query says only how to pick. */
+  public static Picker fixed(Query query, Endpoint... endpoints) {
+    synchronized (LOCK) {
+      Source source = new Source(query);
+      source.use(AddressList.of("", 0, Arrays.asList(endpoints)), Phase.CURRENT);
+      return new Picker(source, query.request.getAppname());
+    }
   }
 
   /** Whether changes are not arriving, so that the list is the last one known. */
   public boolean isStale() {
-    return isStale;
+    synchronized (LOCK) {
+      return source.phase() != Phase.CURRENT;
+    }
+  }
+
+  /** The listed addresses in order, each with its weight and labels. */
+  public List<Endpoint> endpoints() {
+    synchronized (LOCK) {
+      return source.endpoints();
+    }
   }
 
   /** The listed addresses, each with its weight. */
-  public synchronized Map<String, Integer> weights() {
-    return Collections.unmodifiableMap(balancer.weights);
+  public Map<String, Integer> weights() {
+    Map<String, Integer> weights = new LinkedHashMap<>();
+    endpoints().forEach(one -> weights.put(one.address(), one.weight()));
+    return weights;
   }
 
-  /** The next address in turn, by the weights. */
+  /** What it has done with each listed address, for a program's own metrics. */
+  public Map<String, Counts> counts() {
+    synchronized (LOCK) {
+      return source.chooser.counts(now());
+    }
+  }
+
+  /**
+   * Calls the job with an address, holds that until it returns, and gives its result.
+   *
+   * <p>It tries another address only if the job cannot have started: no connection was made, or the
+   * job has thrown {@link TryAnother}. It tries no address twice. For up to 10 s it waits while
+   * there is none to try, and then throws the job's last exception, or NoAddress. Every exception
+   * but an interruption counts towards the address's ejection.
+   */
+  public <T, E extends Exception> T run(Job<T, E> job) throws E, InterruptedException {
+    return run(Run.DEFAULT, job);
+  }
+
+  /** Like {@link #run(Job)}, with a key, a timeout, or leave to repeat the job. */
+  public <T, E extends Exception> T run(Run how, Job<T, E> job) throws E, InterruptedException {
+    long end = now() + how.timeoutMillis;
+    Set<Stay> tried = new HashSet<>();
+    Pick pick = waitForPick(how.key, tried, true, end);
+    while (true) {
+      Pick held = pick;
+      try {
+        T result = job.sendTo(held.address());
+        held.report(true);
+        return result;
+      } catch (InterruptedException interruption) {
+        throw interruption;
+      } catch (Exception failure) {
+        held.report(false);
+        boolean hasNotStarted = Failures.hasNotStarted(failure);
+        if (!hasNotStarted && !how.isIdempotent) {
+          throw failure;
+        }
+        try {
+          // A job that fails wherever it starts is not worth waiting for a new address.
+          pick = waitForPick(how.key, tried, hasNotStarted, end);
+        } catch (LivelistException | IllegalStateException noOther) {
+          throw failure;
+        }
+      } finally {
+        held.close();
+      }
+    }
+  }
+
+  /** The next address, by the weights. It skips the ejected. */
   public Pick pick() throws InterruptedException {
-    return take(() -> Collections.singleton(balancer.inTurn())).get(0);
+    return pickNow(null);
   }
 
-  /** The same address for the same key and list, in every language. */
+  /** The same address for the same key and list, in every language, unless that one is ejected. */
   public Pick pick(String key) throws InterruptedException {
-    return take(() -> Collections.singleton(balancer.byKey(key))).get(0);
+    return pickNow(Objects.requireNonNull(key, "key must be text"));
   }
 
   /** Every address of one revision of the list. */
   public List<Pick> broadcast() throws InterruptedException {
-    return take(() -> balancer.weights.keySet());
+    synchronized (LOCK) {
+      waitForList(now() + WAIT);
+      List<Pick> parts = new ArrayList<>();
+      for (Stay stay : source.chooser.stays.values()) {
+        source.chooser.hold(stay);
+        parts.add(new Pick(source, stay, parts.size(), source.chooser.stays.size()));
+      }
+      if (parts.isEmpty()) {
+        throw noAddress();
+      }
+      return parts;
+    }
   }
 
   /**
-   * Waits up to 10 s for the picks to be closed, and tells the registry to stop counting this
-   * picker.
+   * Waits up to 10 s for the picks to be closed. It then tells the registry to stop counting this
+   * picker, which takes at most a second more.
    */
   @Override
   public void close() {
-    try {
-      synchronized (this) {
-        isClosing = true;
-        notifyAll();
-        for (long end = now() + WAIT; !picks.isEmpty() && now() < end; ) {
-          wait(Math.max(end - now(), 1));
+    synchronized (LOCK) {
+      isClosed = true;
+      LOCK.notifyAll();
+      try {
+        try {
+          Loop.waitUntil(source.chooser.picks::isEmpty, now() + WAIT);
+        } finally {
+          source.leave();
         }
-        isClosed = true;
-        if (stream != null && picks.isEmpty()) {
-          stream.send(FollowRequest.newBuilder().setLeaving(true).build());
-        }
+      } catch (InterruptedException error) {
+        Thread.currentThread().interrupt();
       }
-      thread.join(1000);
-    } catch (InterruptedException error) {
-      Thread.currentThread().interrupt();
     }
-    isClosed = true;
-    lose(problem);
   }
 
-  private synchronized List<Pick> take(Supplier<Collection<String>> choose)
-      throws InterruptedException {
-    long end = now() + WAIT;
-    while (list == null && !isClosing && !(problem instanceof Refused) && now() < end) {
-      long untilStale = started + STALE_AFTER - now();
-      if (untilStale <= 0 && fallback != null) {
-        use(fallback);
-      } else {
-        wait(Math.max(untilStale > 0 ? untilStale : end - now(), 1));
-      }
-    }
-    if (isClosing) {
+  private boolean isSettled() {
+    return isClosed || source.phase() != Phase.STARTING && source.phase() != Phase.DOUBTED;
+  }
+
+  private void waitForList(long end) throws InterruptedException {
+    Loop.waitUntil(this::isSettled, end);
+    if (isClosed) {
       throw new IllegalStateException("the picker is closed");
-    } else if (list == null || problem instanceof Refused) {
-      throw problem;
-    } else if (list.weights.isEmpty()) {
-      throw new NoAddress(watch.getAppname());
     }
-    Collection<String> addresses = choose.get();
-    List<Pick> taken = new ArrayList<>();
-    for (String address : addresses) {
-      picks.merge(address, 1, Integer::sum);
-      taken.add(new Pick(this, address, taken.size(), addresses.size()));
+    if (source.phase() == Phase.STARTING || source.phase() == Phase.REFUSED) {
+      throw source.problem;
     }
-    return taken;
   }
 
-  synchronized void release(String address) {
-    if (picks.compute(address, (unused, count) -> count == 1 ? null : count - 1) == null) {
-      notifyAll();
-      if (!balancer.weights.containsKey(address)) {
-        report();
+  private NoAddress noAddress() {
+    String belowCap = source.chooser.stays.isEmpty() ? "" : " below maxPicks";
+    return new NoAddress(app + " has no address" + belowCap);
+  }
+
+  private Pick pickNow(String key) throws InterruptedException {
+    synchronized (LOCK) {
+      waitForList(now() + WAIT);
+      Stay stay = source.chooser.choose(key, Collections.emptySet(), now());
+      if (stay == null) {
+        throw noAddress();
       }
+      return new Pick(source, stay, 0, 1);
     }
   }
 
-  private void use(AddressList next) {
-    list = next;
-    balancer.use(next.weights);
-    notifyAll();
-  }
-
-  private void report() {
-    FollowRequest.Builder report = FollowRequest.newBuilder().setApplied(applied);
-    picks.keySet().stream()
-        .filter(address -> !balancer.weights.containsKey(address))
-        .forEach(
-            address -> report.addHeldBuilder().setAppname(watch.getAppname()).setAddress(address));
-    if (stream != null && report.getHeldCount() <= MOST_HELD) {
-      stream.send(report.build());
-    }
-  }
-
-  private synchronized void lose(LivelistException cause) {
-    if (stream != null) {
-      stream.close();
-    }
-    stream = null;
-    problem = cause;
-    isStale = true;
-    notifyAll();
-  }
-
-  private void session() throws InterruptedException {
-    Stream<FollowRequest, WatchGroupResponse> opened = null;
-    try {
-      opened =
-          new Stream<>(route, (channel, replies) -> WatchersGrpc.newStub(channel).follow(replies));
-      begin(opened, opened.localAddress(patience));
-      WatchGroupResponse message = opened.expect(patience);
-      long pulse = message.getPulseMillis();
-      patience = Math.max(pulse, 1000);
-      for (AddressList next = AddressList.EMPTY;
-          !isClosed || opened == stream;
-          message = opened.expect(pulse * 5 / 2)) {
-        next = next.after(message);
-        if (apply(message, next) && file != null) {
-          next.save(file, watch);
+  private Pick waitForPick(String key, Set<Stay> tried, boolean awaitsNew, long end)
+      throws InterruptedException {
+    synchronized (LOCK) {
+      while (true) {
+        waitForList(end);
+        Stay stay = source.chooser.choose(key, tried, now());
+        if (stay != null) {
+          tried.add(stay);
+          return new Pick(source, stay, 0, 1);
         }
-      }
-    } catch (Unreachable error) {
-      boolean wasCurrent = !isStale;
-      lose(error);
-      if (opened != null && !isClosed) {
-        opened.connection.failed();
-      }
-      if (!wasCurrent) {
-        throw error;
-      }
-    } finally {
-      if (opened != null) {
-        opened.close();
+        if (now() >= end || !awaitsNew && tried.containsAll(source.chooser.stays.values())) {
+          throw noAddress();
+        }
+        LOCK.wait(Math.max(end - now(), 1));
       }
     }
-  }
-
-  private synchronized void begin(
-      Stream<FollowRequest, WatchGroupResponse> opened, String localAddress) {
-    WatchGroupRequest.Builder request = watch.toBuilder().setLocalAddress(localAddress);
-    AddressList known = list == null ? fallback : list;
-    if (known != null && !known.weights.isEmpty()) {
-      request.setLastEpoch(known.epoch).setLastRevision(known.revision);
-    }
-    opened.send(
-        FollowRequest.newBuilder()
-            .setWatch(request)
-            .setWatcherId(id)
-            .setAttempt(++attempt)
-            .build());
-    stream = isClosed ? null : opened;
-    applied = 0;
-  }
-
-  /** True if the list has changed. */
-  private synchronized boolean apply(WatchGroupResponse message, AddressList next) {
-    // A server that has lost its data gives no epoch, and is worth waiting for.
-    if (message.getStale() && !next.epoch.isEmpty()) {
-      fallback = message.getSynced() ? next : fallback;
-      throw new Unreachable("the replica is cut off from etcd");
-    }
-    boolean isNews =
-        message.getSynced() && (isStale || message.getAppsCount() + message.getDeltasCount() > 0);
-    if (isNews) {
-      isStale = false;
-      use(next);
-    }
-    applied++;
-    report();
-    return isNews;
   }
 }

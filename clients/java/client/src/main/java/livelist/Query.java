@@ -1,22 +1,24 @@
 package livelist;
 
 import java.nio.file.Path;
+import java.util.List;
+import java.util.function.Consumer;
 import livelist.v1.WatchGroupRequest;
 
-/** What to pick from. */
+/** What to pick from, and how. */
 public final class Query {
   final WatchGroupRequest.Builder request = WatchGroupRequest.newBuilder();
   Path lastKnown;
+  boolean leastBusy;
+  int maxPicks = Integer.MAX_VALUE;
+  Consumer<List<Endpoint>> onChange;
 
   private Query() {}
 
   /** The executors of one app. */
   public static Query app(String app) {
-    if (app.trim().isEmpty()) {
-      throw new IllegalArgumentException("a picker needs an app's name");
-    }
     Query query = new Query();
-    query.request.setAppname(app.trim()).setDeltas(true).setPulses(true).setWeights(true);
+    query.request.setAppname(Arguments.app(app)).setDeltas(true).setPulses(true).setDetails(true);
     return query;
   }
 
@@ -37,6 +39,29 @@ public final class Query {
   /** A file that lets the picker start while the registry is down. */
   public Query lastKnown(Path file) {
     lastKnown = file;
+    return this;
+  }
+
+  /**
+   * A job with no key goes to the address that has the fewest picks, and not simply to the next.
+   */
+  public Query leastBusy() {
+    leastBusy = true;
+    return this;
+  }
+
+  /** The most picks that one address may have at once. At the cap, {@link Picker#run} waits. */
+  public Query maxPicks(int cap) {
+    maxPicks = Arguments.wholeNumber("maxPicks", cap, 1_000_000);
+    return this;
+  }
+
+  /**
+   * The listener is given the first list and each change, on a thread of the library's. If it is
+   * slow, it gets only the newest.
+   */
+  public Query onChange(Consumer<List<Endpoint>> listener) {
+    onChange = listener;
     return this;
   }
 

@@ -1,162 +1,137 @@
 package livelist;
 
-import dev.failsafe.Failsafe;
-import dev.failsafe.RetryPolicy;
 import io.grpc.CallOptions;
-import io.grpc.Channel;
 import io.grpc.ClientCall;
-import io.grpc.ClientInterceptor;
-import io.grpc.ClientInterceptors;
 import io.grpc.Grpc;
+import io.grpc.ManagedChannel;
+import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
-import io.grpc.stub.ClientCallStreamObserver;
-import io.grpc.stub.ClientResponseObserver;
-import io.grpc.stub.StreamObserver;
+import io.grpc.Status;
 import java.net.InetSocketAddress;
-import java.time.Duration;
-import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.CountDownLatch;
-import java.util.concurrent.LinkedBlockingQueue;
-import java.util.concurrent.ThreadLocalRandom;
-import java.util.concurrent.TimeUnit;
-import java.util.function.BiConsumer;
-import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
-import java.util.function.Supplier;
-import livelist.LivelistException.Refused;
+import java.util.function.Function;
 import livelist.LivelistException.Unreachable;
 
-/** A two-way call on a connection of its own, which can be read with a timeout. */
-final class Stream<Q, R> implements ClientResponseObserver<Q, R> {
-  /** For a first answer, until a server has said how often it speaks. Times are in milliseconds. */
+/**
+ * A call whose silence is noticed. It fails once, and stays open until it is closed. It needs the
+ * loop's lock.
+ */
+final class Stream<Q, R> {
+  /** How long to wait for a first answer, until a server has said how often it sends pulses. */
   static final long FIRST_PATIENCE = 5000;
 
   final Route.Connection connection;
-  private final BlockingQueue<Supplier<R>> replies = new LinkedBlockingQueue<>();
-  private final CountDownLatch ready = new CountDownLatch(1);
-  private ClientCallStreamObserver<Q> requests;
-  private ClientCall<?, ?> call;
+  private final MethodDescriptor<Q, R> method;
+  private final Function<String, Q> first;
+  private final Consumer<R> onReply;
+  private final Consumer<LivelistException> onFailure;
+  private final Loop.Timer silence = new Loop.Timer();
+  private ClientCall<Q, R> call;
+  private boolean hasBegun;
+  private boolean isOver;
+  private boolean isClosed;
 
-  Stream(Route route, BiConsumer<Channel, StreamObserver<R>> start) {
-    connection = route.new Connection();
-    ClientInterceptor keepCall =
-        new ClientInterceptor() {
-          @Override
-          public <A, B> ClientCall<A, B> interceptCall(
-              MethodDescriptor<A, B> method, CallOptions options, Channel next) {
-            ClientCall<A, B> made = next.newCall(method, options);
-            call = made;
-            return made;
-          }
-        };
-    start.accept(ClientInterceptors.intercept(connection.channel, keepCall), this);
+  /** {@code first} makes the first request, given our end of the connection. */
+  Stream(
+      Route route,
+      MethodDescriptor<Q, R> method,
+      Function<String, Q> first,
+      Consumer<R> onReply,
+      Consumer<LivelistException> onFailure) {
+    this.method = method;
+    this.first = first;
+    this.onReply = onReply;
+    this.onFailure = onFailure;
+    connection = route.reserve();
+    connection.made.whenComplete((channel, error) -> Loop.soon(() -> open(channel, error)));
   }
 
-  static long now() {
-    return TimeUnit.NANOSECONDS.toMillis(System.nanoTime());
-  }
-
-  /**
-   * One stream's life. It throws Unreachable if it never got going, which makes the next pause
-   * longer.
-   */
-  interface Session {
-    void run() throws InterruptedException;
-  }
-
-  /**
-   * Starts a thread that runs one session after another while it {@code goesOn}, or until a
-   * refusal.
-   */
-  static Thread keepTrying(Session session, BooleanSupplier goesOn, Consumer<Refused> onRefusal) {
-    RetryPolicy<Object> policy =
-        RetryPolicy.builder()
-            .handleIf((Throwable error) -> error instanceof Unreachable && goesOn.getAsBoolean())
-            .withBackoff(Duration.ofMillis(75), Duration.ofMillis(1500))
-            .withJitter(0.5)
-            .withMaxRetries(-1)
-            .build();
-    Runnable work =
-        () -> {
-          try {
-            while (goesOn.getAsBoolean()) {
-              Failsafe.with(policy)
-                  .run(
-                      () -> {
-                        if (goesOn.getAsBoolean()) {
-                          session.run();
-                        }
-                      });
-              Thread.sleep(
-                  goesOn.getAsBoolean() ? ThreadLocalRandom.current().nextInt(50, 100) : 0);
-            }
-          } catch (Refused refusal) {
-            onRefusal.accept(refusal);
-          } catch (Unreachable | InterruptedException error) {
-            Route.LOG.fine("closed: " + error);
-          }
-        };
-    Thread thread = new Thread(work, "livelist");
-    thread.setDaemon(true);
-    thread.start();
-    return thread;
-  }
-
-  /** Waits for the connection, and returns our end of it. That is empty if the call has failed. */
-  String localAddress(long timeout) throws InterruptedException {
-    if (!ready.await(timeout, TimeUnit.MILLISECONDS)) {
-      throw new Unreachable("the server does not answer");
+  void send(Q request) {
+    if (hasBegun && !isClosed) {
+      call.sendMessage(request);
     }
-    Object local =
-        replies.isEmpty() ? call.getAttributes().get(Grpc.TRANSPORT_ATTR_LOCAL_ADDR) : null;
-    InetSocketAddress own = (InetSocketAddress) local;
-    return own == null ? "" : Route.join(own.getAddress(), own.getPort());
   }
 
-  synchronized void send(Q request) {
-    requests.onNext(request);
-  }
-
-  /** Returns null if nothing comes in time. */
-  R receive(long timeout) throws InterruptedException {
-    Supplier<R> reply = replies.poll(timeout, TimeUnit.MILLISECONDS);
-    return reply == null ? null : reply.get();
-  }
-
-  R expect(long timeout) throws InterruptedException {
-    R reply = receive(timeout);
-    if (reply == null) {
-      throw new Unreachable("the server has fallen silent");
+  /** Sets the time by which an answer must come, unless an earlier limit is still running. */
+  void expectWithin(long limit) {
+    if (!isOver && !silence.isSet()) {
+      silence.set(limit, () -> fail(Unreachable.silence()));
     }
-    return reply;
   }
 
   void close() {
-    connection.channel.shutdownNow();
+    if (isClosed) {
+      return;
+    }
+    isClosed = true;
+    isOver = true;
+    silence.cancel();
+    if (call != null) {
+      call.cancel("closed", null);
+    }
+    connection.release();
   }
 
-  @Override
-  public void beforeStart(ClientCallStreamObserver<Q> observer) {
-    requests = observer;
-    observer.setOnReadyHandler(ready::countDown);
+  private void open(ManagedChannel channel, Throwable error) {
+    if (error != null) {
+      fail(LivelistException.of(error));
+    } else if (!isOver) {
+      // Only a two-way call says when it has a connection.
+      MethodDescriptor<Q, R> twoWay =
+          method.toBuilder().setType(MethodDescriptor.MethodType.BIDI_STREAMING).build();
+      call = channel.newCall(twoWay, CallOptions.DEFAULT);
+      call.start(new Listener(), new Metadata());
+      call.request(1);
+    }
   }
 
-  @Override
-  public void onNext(R reply) {
-    replies.add(() -> reply);
+  private void begin() {
+    if (hasBegun || isOver) {
+      return;
+    }
+    hasBegun = true;
+    InetSocketAddress own =
+        (InetSocketAddress) call.getAttributes().get(Grpc.TRANSPORT_ATTR_LOCAL_ADDR);
+    send(first.apply(own == null ? "" : Servers.join(own.getAddress(), own.getPort())));
+    if (method.getType().clientSendsOneMessage()) {
+      call.halfClose();
+    }
   }
 
-  @Override
-  public void onError(Throwable failure) {
-    replies.add(
-        () -> {
-          throw LivelistException.of(failure);
-        });
-    ready.countDown();
+  private void receive(R reply) {
+    silence.cancel();
+    if (!isOver) {
+      call.request(1);
+      onReply.accept(reply);
+    }
   }
 
-  @Override
-  public void onCompleted() {
-    onError(new Unreachable("the server ended the stream"));
+  private void fail(LivelistException error) {
+    silence.cancel();
+    if (!isOver) {
+      isOver = true;
+      onFailure.accept(error);
+    }
+  }
+
+  private final class Listener extends ClientCall.Listener<R> {
+    @Override
+    public void onReady() {
+      Loop.soon(Stream.this::begin);
+    }
+
+    @Override
+    public void onMessage(R reply) {
+      Loop.soon(() -> receive(reply));
+    }
+
+    @Override
+    public void onClose(Status status, Metadata trailers) {
+      LivelistException error =
+          status.isOk()
+              ? new Unreachable("the server ended the stream")
+              : LivelistException.of(status.asException(trailers));
+      Loop.soon(() -> fail(error));
+    }
   }
 }
