@@ -5,7 +5,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends protobuf-compiler libprotobuf-dev
 WORKDIR /source
 COPY . .
-RUN cargo install --locked --features etcd --path . --root /built
+RUN deploy/package binary
 
 # For compose.yaml: the etcd that livelist is tested on.
 FROM debian:bookworm-slim AS etcd
@@ -22,7 +22,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists \
     && install -d -o 10001 -g 10001 /data
-COPY --from=build /built/bin/livelist /usr/local/bin/livelist
+COPY --from=build /source/dist/livelist-*-linux-* /usr/local/bin/livelist
 USER 10001:10001
 # The server refuses to listen on these without LIVELIST_TOKEN or LIVELIST_TOKEN_FILE.
 ENV LIVELIST_LISTEN=0.0.0.0:50051 \

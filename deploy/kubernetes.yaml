@@ -63,7 +63,7 @@ spec:
           volumeMounts: [{ name: wrapper, mountPath: /wrapper }]
       containers:
         - name: billing
-          # Put your own image and its command here. The wrapper needs glibc 2.36 or later.
+          # Put your own image and its command here. The wrapper is static, so any image will do.
           image: python:3.11-slim-bookworm
           command: [/wrapper/livelist, register, billing, --port, "9999", --stop-wait, 45s, --]
           args: [python3, -m, http.server, "9999", --bind, 0.0.0.0]
