@@ -13,7 +13,7 @@ import pytest
 
 from conftest import ROOT, eventually, free_port
 
-PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```console\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # A command goes on after a backslash or a pipe, and to the end of a here-document.
 STEP = re.compile(
@@ -69,20 +69,33 @@ def test_every_flag_of_serve_is_documented(machine):
     )
 
 
-def test_every_link_and_named_test_exists():
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("clients/*/README.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page}: {path}"
+            assert not anchor or anchor in anchors(target), f"{page}: {path}#{anchor}"
+
+
+def test_every_named_test_exists():
     tests = "".join(
         path.read_text() for folder in ["src", "tests"] for path in (ROOT / folder).rglob("*.rs")
     )
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
         for name in re.findall(r"`((?:[a-z0-9]+_){4,}[a-z0-9]+)`", page.read_text()):
             metric_or_setting = name.startswith(("livelist_", "max_")) or name.endswith("_total")
             assert metric_or_setting or f"fn {name}(" in tests, f"{page.name}: {name}"
 
 
 def test_the_systemd_unit_keeps_trying_until_its_port_is_free(machine):
-    unit = re.search(r"```ini\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)[1]
+    unit = re.search(
+        r"```ini\n(.*?)```", (ROOT / "docs/guides/production.md").read_text(), re.DOTALL
+    )[1]
     settings = configparser.ConfigParser(interpolation=None)
     settings.read_string(unit)
     # By default systemd gives up after five starts, which take half a second.
@@ -94,11 +107,21 @@ def test_the_systemd_unit_keeps_trying_until_its_port_is_free(machine):
     machine.serve()
 
 
-def test_the_chinese_page_repeats_only_commands_of_the_english_ones():
-    english = "".join((ROOT / page).read_text() for page in ["README.md", "docs/xxl-job.md"])
-    chinese = (ROOT / "README.zh-CN.md").read_text()
-    blocks = re.findall(r"```(?:sh|properties)\n.*?```", chinese, re.DOTALL)
-    assert blocks and all(block in english for block in blocks)
+@pytest.mark.parametrize("name", ["README", "docs/guides/xxl-job"])
+def test_a_chinese_page_has_the_commands_of_its_english_one(name):
+    def commands(page):
+        return re.findall(r"```(?:sh|properties|sql|xml)\n.*?```", page.read_text(), re.DOTALL)
+
+    english = commands(ROOT / f"{name}.md")
+    assert english and commands(ROOT / f"{name}.zh-CN.md") == english
+
+
+def test_the_api_page_names_every_metric(machine):
+    machine.serve()
+    metrics = machine.run(f"curl -s {machine.http}/metrics")
+    names = re.findall(r"^# HELP livelist_(?:xxl_)?(\w+)", metrics, re.MULTILINE)
+    page = (ROOT / "docs/api.md").read_text()
+    assert names and [name for name in names if not re.search(f"`{name}(_total)?`", page)] == []
 
 
 def test_the_api_page_names_every_service():
