@@ -121,6 +121,17 @@ def etcd(machine, flags=""):
     return f"--etcd 127.0.0.1:{client}"
 
 
+def link_to(machine, store):
+    """Returns a relay to etcd, and the flag that makes a replica use it."""
+    port = free_port()
+    (machine.dir / "link.cfg").write_text(
+        f"listen etcd\nbind 127.0.0.1:{port}\nserver etcd {store.split()[1]}\n"
+    )
+    link = machine.spawn("haproxy -f link.cfg")
+    wait_for_port(port)
+    return link, f"--etcd 127.0.0.1:{port}"
+
+
 class Churn(threading.Thread):
     """Keeps addresses joining and leaving an app. They sort before any host name."""
 

@@ -26,9 +26,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 # Below those that the kernel hands out, so that no connection takes one before its server does.
-# They start above 10080, which browsers refuse.
+# They start above 10080, which browsers refuse. A second run beside the first starts 10,000 higher.
+FIRST_PORT = int(os.environ.get("E2E_FIRST_PORT", "11000"))
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", f"gw{os.getpid()}").removeprefix("gw"))
-PORTS = itertools.count(11_000 + WORKER % 20 * 1000)
+PORTS = itertools.count(FIRST_PORT + WORKER % 10 * 1000)
 
 
 def free_port():
@@ -39,9 +40,12 @@ def free_port():
 
 def eventually(holds, explain=lambda: "", seconds=60):
     deadline = time.monotonic() + seconds
+    # Many looks start a process, so a long wait looks less often.
+    pause = 0.05
     while not (result := holds()):
         assert time.monotonic() < deadline, explain()
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(1.2 * pause, 0.3)
     return result
 
 
@@ -116,6 +120,7 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
+    "--disable-gpu",
     # A browser tells a server less of a page on plain HTTP, unless its host is a loopback address.
     "--host-resolver-rules=MAP registry.test 127.0.0.1",
     "--no-proxy-server",

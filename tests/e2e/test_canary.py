@@ -76,7 +76,7 @@ def test_the_shares_follow_each_step_and_no_job_fails(machine):
     machine.spawn(f"livelist watch web --details --exec '{script}'")
     by_xds = start_caller(machine, "grpcio", "xds:///billing")
     picker = Driver(machine, "rust")
-    picker("picker web - - -")
+    picker("picker web - - - - -")
     by_picker = repeat(lambda: (get(picker("pick")), picker("release"))[0], stop)
     by_nginx = repeat(lambda: get(f"127.0.0.1:{port}"), stop)
 

@@ -90,7 +90,7 @@ def test_a_drain_by_keyboard_reaches_a_watcher_and_its_outcome_goes_when_it_is_o
     page.keyboard.press("Enter")
     page.keyboard.type("bad disk\n")
     watch.prints(f"billing  [{B}]")
-    expect(result(page)).to_contain_text("Every scheduler has let go")
+    expect(result(page)).to_contain_text("Only assumed")
     assert events(machine, "drained")[0]["operator_reason"] == "bad disk"
     machine.run(f"livelist undrain billing {A}")
     expect(page.locator("body")).not_to_contain_text("Drained.")
@@ -209,10 +209,11 @@ def test_names_stay_text_and_fit_a_phone(machine, page, scheme, background):
     expect(page.locator("body")).to_have_css("background-color", background)
 
 
-@pytest.mark.parametrize("setting", ["sled", "replica", "nginx"])
+@pytest.mark.parametrize("setting", ["sled", "replica"])
 def test_an_address_among_100_000_that_churn_is_found_and_its_host_taken_out(
     machine, page, setting
 ):
+    """The page reaches a replica directly, and the server on sled through nginx."""
     flags, site = "--dead-timeout 1h", machine.http
     if setting == "replica":
         flags += f" {etcd(machine)}"
@@ -233,7 +234,7 @@ def test_an_address_among_100_000_that_churn_is_found_and_its_host_taken_out(
         other = machine.serve(
             f"{flags} --replica-name second --http-listen off --listen 127.0.0.1:0"
         )
-    if setting == "nginx":
+    else:
         site = nginx(machine, f"location / {{ proxy_pass http://{machine.http}; }}")
     with Churn(machine, "billing-00"):
         page.goto(f"http://{site}/#app=billing-00")

@@ -132,7 +132,7 @@ def test_two_registries_on_one_host_never_get_each_others_token(machine, page):
 
 
 def test_it_works_under_the_documented_prefix(machine, page):
-    block = re.search("`(location /livelist/.*)`", (ROOT / "docs/deploying.md").read_text())[1]
+    block = re.search("`(location /livelist/.*)`", (ROOT / "docs/proxies.md").read_text())[1]
     machine.serve()
     load_app(machine, "billing", [A])
     site = nginx(machine, block, f"upstream livelist_http {{ server {machine.http}; }}")
@@ -154,13 +154,37 @@ def test_a_token_for_a_group_that_is_still_empty_is_not_refused(machine, page, g
     expect(page.locator(".refusal")).to_have_count(0)
 
 
-def test_a_reason_outlasts_the_token_that_it_was_typed_under(machine, page):
+def test_nothing_is_carried_over_to_the_next_drain_or_the_next_user(machine, page):
     server = guarded(machine, page, "admin", ["*"])
     sign_in(page, "mine")
+    page.locator("#apps").get_by_role("link", name="billing").click()
     button(page, "Drain", A).click()
     page.get_by_label("Reason").fill("a long story")
+    page.go_back()
+    button(page, "Drain", B).click()
+    expect(page.get_by_label("Reason")).to_have_value("")
+
+    watcher = machine.spawn("livelist watch --group staging --confirm")
+    watcher.prints(B)
+    watcher.child.send_signal(signal.SIGSTOP)
+    confirm(page, "Drain")
+    expect(result(page)).to_contain_text("Waiting for schedulers")
+    button(page, "Drain", A).click()
+    page.get_by_label("Reason").fill("another story")
     (machine.dir / "tokens").write_text((machine.dir / "tokens").read_text().replace("mine", "new"))
     server.child.send_signal(signal.SIGHUP)
     sign_in(page, "new")
     button(page, "Drain", A).click()
-    expect(page.get_by_label("Reason")).to_have_value("a long story")
+    expect(page.get_by_label("Reason")).to_have_value("")
+    expect(page.locator("#results li")).to_have_count(0)
+
+
+def test_a_wrong_token_is_refused_as_in_any_form(machine, page):
+    guarded(machine, page, "read", ["billing"])
+    field = page.get_by_label("Enter a token")
+    field.fill("wrong")
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.locator("#sign-in").get_by_role("alert")).to_contain_text("the token is wrong")
+    expect(field).to_have_accessible_description(re.compile("the token is wrong"))
+    expect(field).to_be_focused()
+    expect(field).to_have_value("")

@@ -33,7 +33,7 @@ def frozen_watcher(machine, flags="--name nightly"):
 
 
 @pytest.mark.parametrize("cause", ["a restart", "a proxy's login"])
-def test_a_wait_that_is_cut_short_is_not_known_and_can_be_repeated(machine, page, cause):
+def test_a_wait_that_is_cut_short_is_not_known_and_then_goes_on(machine, page, cause):
     server, expired = machine.serve(), machine.dir / "expired"
     load_app(machine, "billing", [A, B])
     login = f"if (-f {expired}) {{ return 401; }}"
@@ -44,12 +44,11 @@ def test_a_wait_that_is_cut_short_is_not_known_and_can_be_repeated(machine, page
     expect(result(page)).to_contain_text("Waiting for schedulers")
     server.stop() if cause == "a restart" else expired.touch()
     expect(result(page)).to_contain_text("Drained, but not known whether schedulers have let go")
-    machine.serve() if cause == "a restart" else expired.unlink()
-    page.wait_for_timeout(2000)
     expect(result(page).locator("p")).to_have_attribute("data-tone", "warn")
     picture(page, "not-known")
+    machine.serve() if cause == "a restart" else expired.unlink()
+    expect(result(page)).to_contain_text("nightly (")
     watcher.child.send_signal(signal.SIGCONT)
-    page.get_by_role("button", name="Wait again").click()
     expect(result(page)).to_contain_text("Every scheduler has let go")
     assert len(events(machine, "drained")) == 1
 
@@ -146,6 +145,8 @@ def test_weights_and_labels_are_set_and_unset_beside_the_executors_own(machine, 
     expect(page.get_by_role("dialog")).to_contain_text("“track” is given twice")
     picture(page, "set")
     page.get_by_label("Labels").fill(" track = canary\n\nowner=a,b=c\n")
+    page.get_by_role("dialog").get_by_role("button", name="Set").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Is “owner=a,b=c” one label?")
     page.get_by_role("dialog").get_by_role("button", name="Set").click()
     expect(row(page, B)).to_contain_text(
         re.compile(r"25 · 20%.*zone=east.*weight 25 \(its own is 300\).*track=canary.*release 2.1")

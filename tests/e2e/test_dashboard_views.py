@@ -12,13 +12,15 @@ from browser import (
     C,
     button,
     etcd,
+    link_to,
     load,
     load_app,
     nginx,
     open_app,
     picture,
+    result,
     row,
-    wait_for_port,
+    steer,
 )
 from conftest import free_port
 
@@ -35,17 +37,6 @@ def replica(machine, store, name):
     http = f"127.0.0.1:{free_port()}"
     flags = f"--replica-name {name} --listen 127.0.0.1:0 --http-listen {http} --dead-timeout 9s"
     return machine.serve(f"{store} {flags}"), http
-
-
-def link_to(machine, store):
-    """Returns a relay to etcd, and the flag that makes a replica use it."""
-    port = free_port()
-    (machine.dir / "link.cfg").write_text(
-        f"listen etcd\nbind 127.0.0.1:{port}\nserver etcd {store.split()[1]}\n"
-    )
-    link = machine.spawn("haproxy -f link.cfg")
-    wait_for_port(port)
-    return link, f"--etcd 127.0.0.1:{port}"
 
 
 def test_a_cut_off_replicas_answers_are_never_shown_as_live(machine, page):
@@ -83,7 +74,7 @@ def test_a_replica_has_one_row_and_is_missed_until_it_is_back(machine, page):
         process.end()
     clean.stop()
     replica(machine, store, "again")
-    expect(states).to_have_text(["serving", "silent", "serving"])
+    expect(states).to_have_text(["serving", "earlier run", "silent", "serving"])
     expect(states).to_have_text(["serving", "lost", "serving"])
     # One that starts later learns of it too.
     page.goto(f"http://{replica(machine, store, 'late')[1]}/")
@@ -91,6 +82,24 @@ def test_a_replica_has_one_row_and_is_missed_until_it_is_back(machine, page):
     expect(page.locator("#problems")).to_have_text(re.compile("1 replica not servinglost"))
     replica(machine, store, "lost")
     expect(page.locator("#problems")).to_have_text("Nothing is wrong")
+
+
+def test_a_suspect_shows_and_a_wait_says_whom_it_gave_up_on(machine, page):
+    open_app(machine, page, [A, B], "--dead-timeout 14s --suspect-after 3s --ping-interval 500ms")
+    frozen = [
+        machine.spawn(f"livelist register billing {C} --timeout 1h"),
+        machine.spawn("livelist watch billing --confirm --name nightly"),
+    ]
+    for process in frozen:
+        process.prints(C)
+        process.child.send_signal(signal.SIGSTOP)
+    expect(row(page, C).locator(".badge")).to_have_text("suspect")
+    expect(row(page, C)).to_contain_text("off the list until it is heard from")
+    expect(page.locator("#problems")).to_contain_text("1 suspect")
+    steer(page, "Drain", A)
+    expect(result(page)).to_contain_text("Given up onnightly at 127.0.0.1", timeout=30_000)
+    expect(result(page)).not_to_contain_text("let go")
+    picture(page, "suspect")
 
 
 def test_a_lagging_watcher_of_another_group_and_an_overdue_manual_address_show(machine, page):
@@ -163,9 +172,7 @@ def test_an_apps_last_hour_is_drawn_and_says_how_far_it_reaches(machine, page):
     machine.processes[-1].end()
     machine.run(f"livelist drain billing {A}")
     caption = page.locator("#history-caption")
-    expect(caption).to_have_text(
-        re.compile(r"In the last hour: 0 to 3 listed. 3 joins 1 crash 1 drain")
-    )
+    expect(caption).to_contain_text("0 to 3 listed. 3 joins, 0 clean stops, 1 crash, 1 drain.")
     expect(page.locator("#history .marks[d^=M]")).to_have_count(3)
     picture(page, "history")
     load_app(machine, "other", [f"host:{n}" for n in range(10_100)])

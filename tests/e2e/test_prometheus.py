@@ -1,9 +1,11 @@
-"""A real Prometheus, set up as docs/operating.md says."""
+"""A real Prometheus, set up as docs/guides/production.md says."""
 
 import json
 import re
 import urllib.error
 import urllib.request
+
+import yaml
 
 from conftest import ROOT, eventually, free_port
 
@@ -11,7 +13,9 @@ RULES = ROOT / "deploy/livelist-alerts.yml"
 
 
 def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
-    [config] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/operating.md").read_text(), re.DOTALL)
+    [config] = re.findall(
+        r"```yaml\n(.*?)```", (ROOT / "docs/guides/production.md").read_text(), re.DOTALL
+    )
     rules = RULES.read_text()
     (machine.dir / "prometheus.yml").write_text(
         config.replace("127.0.0.1:50080", machine.http) + "global: {scrape_interval: 1s}"
@@ -25,6 +29,7 @@ def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
     machine.spawn(f"livelist register billing http://{address}/ --label zone=east").prints(
         "registered"
     )
+    machine.run("livelist retire an-old-app")
     prometheus = machine.spawn(
         f"prometheus --config.file prometheus.yml --storage.tsdb.path tsdb "
         f"--web.listen-address {address}"
@@ -44,6 +49,24 @@ def test_it_scrapes_the_metrics_and_discovers_the_instances(machine):
     assert (found["instance"], found["app"], found["zone"]) == (address, "billing", "east")
     for metric in set(re.findall(r"livelist_[a-z_]+", rules)):
         assert query(metric), metric
+
+
+def fired(alert, **labels):
+    """Every rule must have a severity and a summary."""
+    rules = (
+        rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
+    )
+    [rule] = (rule for rule in rules if rule.get("alert") == alert)
+    assert rule["labels"]["severity"] in ["warning", "critical"]
+    summary = re.sub(
+        r"{{ \$labels\.(\w+) }}",
+        lambda name: labels.get(name[1], ""),
+        rule["annotations"]["summary"],
+    )
+    return {
+        "exp_labels": {"job": "livelist", **labels, **rule["labels"]},
+        "exp_annotations": {"summary": summary},
+    }
 
 
 def check_rules(machine, tests):
@@ -68,11 +91,17 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
         "LivelistAdminBehind": ("livelist_xxl_admin_lag_seconds", "35x9 50x9"),
         "LivelistRefusesResults": ("livelist_xxl_pass_through_refusals_total", counting),
         "AppHasNoExecutor": ("livelist_app_listed", "3x9 0x9"),
+        "SilentExecutorsListed": ("livelist_instances_spared", "0x9 2x9"),
         "AppHalved": ("livelist_app_listed", "10x9 4x9"),
+        "LivelistEtcdQuotaUnknown": ("livelist_etcd_quota_unknown", "0x9 1x9"),
+        "JobsOfDeadExecutorFailed": ("livelist_xxl_jobs_failed_total", counting),
+        "AppHasNoGroup": ("livelist_xxl_apps_without_group", raised),
+        "AppListTooLong": ("livelist_xxl_lists_too_long", raised),
+        "ExecutorsKeepFallingSilent": ("livelist_instances_suspect", raised),
+        "AddressEjected": ("livelist_addresses_ejected", raised),
         "FleetShrank": ("livelist_instances", "100x9 50x9"),
     }
     assert set(faults) == set(re.findall(r"alert: (\w+)", RULES.read_text()))
-    fired = [{"exp_labels": {"job": "livelist"}}]
     tests = [
         {
             "interval": "1m",
@@ -82,7 +111,7 @@ def test_each_alert_fires_at_the_default_scrape_interval(machine):
             ],
             "alert_rule_test": [
                 {"alertname": alert, "eval_time": "9m", "exp_alerts": []},
-                {"alertname": alert, "eval_time": "16m", "exp_alerts": fired},
+                {"alertname": alert, "eval_time": "16m", "exp_alerts": [fired(alert)]},
             ],
         }
         for alert, (metric, values) in faults.items()
@@ -95,13 +124,19 @@ def test_an_emptied_app_alerts_until_it_is_back_though_its_series_ends(machine):
         {"series": f'livelist_app_listed{{job="livelist",app="{app}"}}', "values": values}
         for app, values in [
             ("billing", "3x9 0x59 stale _x2999 2x20"),
-            ("a-retired-app", "3x9 0x59 stale"),
+            ("retired-soon", "3x9 0x19 stale"),
+            ("retired-late", "3x9 0x59 stale"),
             ("not-scraped", "3x9 stale"),
         ]
     ]
-    fired = [{"exp_labels": {"job": "livelist", "app": "billing"}}]
+    # These are retired after 20 minutes, and after 90, when the server has forgotten the app.
+    for app, values in [("retired-soon", "_x29 1x59 stale"), ("retired-late", "_x99 1x59 stale")]:
+        series.append(
+            {"series": f'livelist_app_retired{{job="livelist",app="{app}"}}', "values": values}
+        )
+    billing = [fired("AppHasNoExecutor", app="billing")]
     checks = [
         {"alertname": "AppHasNoExecutor", "eval_time": time, "exp_alerts": alerts}
-        for time, alerts in [("2h", fired), ("50h", fired), ("3080m", [])]
+        for time, alerts in [("2h", billing), ("3h", billing), ("50h", billing), ("3080m", [])]
     ]
     check_rules(machine, [{"interval": "1m", "input_series": series, "alert_rule_test": checks}])

@@ -1,4 +1,4 @@
-"""Runs each quick start of docs/clients.md in an empty folder, and the installs from a git URL."""
+"""Runs each quick start of docs/libraries.md in an empty folder, and the installs from a git URL."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import pytest
 
 from conftest import BUILT, ROOT, eventually
 
-PAGE = (ROOT / "docs/clients.md").read_text()
+PAGE = (ROOT / "docs/libraries.md").read_text()
 SCRIPTS = dict(re.findall(r"^### (\w+)\n[^`]*(?:`[^`]+`[^`]*)*?```sh\n(.*?)```", PAGE, re.M | re.S))
 FROM_GIT = dict(re.findall(r"^\| (\w+) \| `([^`]*git[^`]*)`", PAGE, re.MULTILINE))
 

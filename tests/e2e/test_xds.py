@@ -91,6 +91,15 @@ def test_a_client_finds_a_late_app_spreads_its_calls_and_loses_none(machine, cli
     assert "rejected" not in server.output()
 
 
+def test_a_client_leaves_a_suspect_alone_until_it_is_heard_from(machine):
+    serve(machine, "--suspect-after 3s")
+    (silent, wrapper), (heard, _) = start_worker(machine), start_worker(machine)
+    caller = start_caller(machine, "grpcio", "xds:///billing")
+    for how, expected in [(signal.SIGSTOP, {heard}), (signal.SIGCONT, {silent, heard})]:
+        wrapper.child.send_signal(how)
+        eventually(lambda ports=expected: set(next_answers(caller, 20)) == ports, caller.output)
+
+
 @pytest.mark.parametrize("client", CALLERS)
 def test_a_name_selects_and_may_ask_for_the_least_requests(machine, client):
     server = serve(machine)

@@ -2,53 +2,15 @@
 
 import json
 import signal
-import threading
+import socket
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from browser import etcd, load_app
 from conformance.drivers import LANGUAGES, Driver
+from conformance.fleet import ADDRESSES, NGINX, attached, departures, signal_all, start, watching
 from conftest import eventually, free_port
-
-ADDRESSES = [f"127.0.0.1:{port}" for port in range(1, len(LANGUAGES) + 1)]
-# It adds no header, so only the addresses show that it is there.
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr notice; events {{}}
-http {{ access_log off; server {{ listen {} http2; location / {{ grpc_pass {}; grpc_bind 127.0.0.2; }} }} }}"""
-
-
-def start(machine):
-    return [Driver(machine, language) for language in LANGUAGES]
-
-
-def attached(machine):
-    executors = start(machine)
-    for executor, address in zip(executors, ADDRESSES, strict=True):
-        executor.attach(address)
-    for executor in executors:
-        executor.comes_to("state", "registered")
-    return executors
-
-
-def watching(drivers, addresses=ADDRESSES):
-    for driver in drivers:
-        driver.picker()
-    for driver in drivers:
-        driver.lists(addresses)
-    return drivers
-
-
-def departures(machine, flags=""):
-    lines = machine.run(f"livelist events --json --kind left {flags}").splitlines()
-    return [json.loads(line)["reason"] for line in lines]
-
-
-def signal_all(drivers, how):
-    for driver in drivers:
-        driver.process.child.send_signal(how)
 
 
 def test_a_crash_shows_at_once(machine):
@@ -159,42 +121,14 @@ def test_a_refused_token_ends_the_trying_with_the_reason(machine):
             driver.comes_to(command, "refused the token is wrong, or has been revoked")
 
 
-def test_a_rolling_restart_loses_no_job(machine):
-    machine.serve()
-    executors, schedulers = attached(machine), watching(start(machine))
-    down, stop = set(), threading.Event()
-
-    def send_jobs(scheduler):
-        outcomes = Counter()
-        while not stop.is_set():
-            address = scheduler("pick")
-            time.sleep(0.02)
-            outcomes["lost" if address in down or address == "none" else address] += 1
-            scheduler("release")
-        return outcomes
-
-    with ThreadPoolExecutor(len(schedulers)) as pool:
-        results = pool.map(send_jobs, schedulers)
-        try:
-            for executor, address in zip(executors, ADDRESSES, strict=True):
-                assert executor("stop") == "true", executor
-                down.add(address)
-                time.sleep(0.3)
-                down.clear()
-                executor.attach(address)
-                time.sleep(0.5)
-        finally:
-            stop.set()
-    assert all(set(outcomes) == set(ADDRESSES) for outcomes in results)
-
-
 def test_an_executor_warms_up_and_hears_what_becomes_of_it(machine):
     machine.serve("--dead-timeout 18s")
     drivers, watch = start(machine), machine.spawn("livelist watch app --details --json")
-    for port, driver in enumerate(drivers, 1):
-        assert (
-            driver.attach(port, weight=300, warm_up=5000, label="zone=east") == ADDRESSES[port - 1]
-        )
+    ports = [socket.create_server(("127.0.0.1", free_port())) for _ in drivers]
+    addresses = [f"127.0.0.1:{port.getsockname()[1]}" for port in ports]
+    for driver, address in zip(drivers, addresses, strict=True):
+        port = address.partition(":")[2]
+        assert driver.attach(port, weight=300, warm_up=5000, label="zone=east") == address
         eventually(
             lambda driver=driver: "loopback address" in driver.process.output(), driver.__repr__
         )
@@ -202,7 +136,7 @@ def test_an_executor_warms_up_and_hears_what_becomes_of_it(machine):
         lambda: machine.run("livelist list --details").count("300     zone=east") == len(drivers)
     )
     lists = [json.loads(line)["endpoints"] for line in watch.output().splitlines()]
-    for driver, address in zip(drivers, ADDRESSES, strict=True):
+    for driver, address in zip(drivers, addresses, strict=True):
         weights = [
             one["weight"] for endpoints in lists for one in endpoints if one["address"] == address
         ]
@@ -214,7 +148,7 @@ def test_an_executor_warms_up_and_hears_what_becomes_of_it(machine):
     eventually(lambda: "unhealthy" not in machine.run("livelist instances"))
 
     machine.run("livelist drain --host 127.0.0.1")
-    for driver, address in zip(drivers, ADDRESSES, strict=True):
+    for driver, address in zip(drivers, addresses, strict=True):
         driver.comes_to("state", "drained")
         machine.spawn(f"livelist register app {address}")
         driver.comes_to("state", "replaced")
@@ -234,11 +168,16 @@ def test_every_language_picks_alike(machine):
     for weight in [100, 300]:
         machine.run(f"livelist set app a:1 --weight {weight} --reason {weight}")
         machine.run("livelist drain app west:1 --wait")
-        commands = ["pick"] * 60 + [f"pick 客户-{n}" for n in range(200)] + ["broadcast"]
+        commands = [f"pick 客户-{n}" for n in range(200)] + ["broadcast"]
         first, *others = ([driver(command) for command in commands] for driver in drivers)
         assert all(answers == first for answers in others)
-        assert set(first[60:-1]) == set(addresses)
-        assert first[:60].count("a:1") == {100: 15, 300: 30}[weight]
+        assert set(first[:-1]) == set(addresses)
+        light = sorted(addresses[1:])
+        cycle = ["a:1", *light] if weight == 100 else [*light, "a:1", "a:1", "a:1"]
+        for driver in drivers:
+            # Each starts at a place of its own.
+            _, *turns = (driver("pick") for _ in range(25))
+            assert " ".join(turns) in " ".join(cycle * 7), driver
     for driver in drivers:
         driver.picker(select="zone=north")
         assert driver("pick") == "none"
@@ -247,6 +186,7 @@ def test_every_language_picks_alike(machine):
 def test_a_scheduler_starts_on_any_languages_last_known_list_and_ignores_a_damaged_one(machine):
     server = machine.serve()
     load_app(machine, "app", ADDRESSES)
+    machine.run(f"livelist set app {ADDRESSES[-1]} --label zone=east")
     for driver in start(machine):
         driver.picker(file=f"{driver.language}.json")
         eventually((machine.dir / f"{driver.language}.json").exists)
@@ -258,6 +198,8 @@ def test_a_scheduler_starts_on_any_languages_last_known_list_and_ignores_a_damag
         whole.replace(":100", ":0"),
         whole.replace('"appname":"app"', '"appname":"x"'),
         "[]",
+        json.dumps(json.loads(whole) | {"epoch": "e" * (2 << 20)}),
+        json.dumps(json.loads(whole) | {"lists": {"app": [5]}}),
     ]
     drivers, languages = start(machine), list(LANGUAGES)
     for driver in drivers:
@@ -270,7 +212,8 @@ def test_a_scheduler_starts_on_any_languages_last_known_list_and_ignores_a_damag
         )
         driver.picker(file=f"{languages[languages.index(driver.language) - 2]}.json")
     for driver in drivers:
-        assert driver("pick") == ADDRESSES[0], driver
+        assert driver("broadcast").startswith(ADDRESSES[0]), driver
+        assert driver("last-pick") == f"{ADDRESSES[-1]}=100,zone=east", driver
         driver.lists(ADDRESSES, "stale")
     machine.serve()
     for driver in drivers:

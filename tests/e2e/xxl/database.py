@@ -13,7 +13,9 @@ PASSWORD = "for-the-trial"
 
 class Database:
     def __init__(self, port):
-        self.port, self.threads = port, threading.local()
+        self.port = port
+        self.threads = threading.local()
+        self.columns = {}
 
     @classmethod
     def start(cls, machine, schema):
@@ -29,12 +31,15 @@ class Database:
             server = f"mariadbd {data} --skip-name-resolve"
         machine.spawn(
             f"{server} --user=root --bind-address=127.0.0.1 --port={port} "
-            f"--socket={machine.dir}/socket --innodb-flush-log-at-trx-commit=2"
+            f"--socket={machine.dir}/socket --innodb-flush-log-at-trx-commit=2 "
+            "--max-connections=500"
         ).prints("ready for connections")
         user = f"""
             CREATE USER livelist IDENTIFIED BY '{PASSWORD}';
             GRANT SELECT (id, app_name, address_type, address_list), UPDATE (address_list)
-                ON xxl_job.xxl_job_group TO livelist"""
+                ON xxl_job.xxl_job_group TO livelist;
+            GRANT SELECT (id, job_group, job_id, executor_address, trigger_time, trigger_code,
+                handle_code) ON xxl_job.xxl_job_log TO livelist"""
         options = {"host": "127.0.0.1", "user": "root", "client_flag": CLIENT.MULTI_STATEMENTS}
         with pymysql.connect(port=port, **options) as connection:
             for script in [schema.read_text().strip(), user]:
@@ -57,7 +62,9 @@ class Database:
 
     def insert(self, table, **row):
         """Leaves out the columns that this version of the table lacks, and returns the row's id."""
-        names = [name for name, *_ in self.query(f"SHOW COLUMNS FROM {table}") if name in row]
+        if table not in self.columns:
+            self.columns[table] = [name for name, *_ in self.query(f"SHOW COLUMNS FROM {table}")]
+        names = [name for name in self.columns[table] if name in row]
         assignments = ", ".join(f"{name} = %s" for name in names)
         self.query(f"INSERT INTO {table} SET {assignments}", *(row[name] for name in names))
         return self.value("SELECT LAST_INSERT_ID()")

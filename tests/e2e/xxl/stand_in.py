@@ -1,6 +1,6 @@
 """Does what xxl-job's admin does with addresses, at its pace. It takes its port and its database's.
 
-It routes every job in turn, and calls the handler "sleep".
+It routes a job in turn or to the first address, and calls the handler "sleep".
 """
 
 import collections
@@ -15,17 +15,21 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from xxl.database import Database
 
 TOKEN = {"XXL-JOB-ACCESS-TOKEN": "default_token"}
-database, pool = Database(int(sys.argv[2])), ThreadPoolExecutor(16)
+database, pool = Database(int(sys.argv[2])), ThreadPoolExecutor(32)
 turns = collections.Counter()
 
 
 def apply(route, body):
     if route == "callback":
         for result in body:
+            # The executors of 2.2 send this in place of the two fields.
+            nested = result.get("executeResult", {})
             database.query(
                 "UPDATE xxl_job_log SET handle_code = %s, handle_msg = %s "
                 "WHERE id = %s AND handle_code = 0",
-                *(result.get(name) for name in ["handleCode", "handleMsg", "logId"]),
+                result.get("handleCode", nested.get("code")),
+                result.get("handleMsg", nested.get("msg")),
+                result["logId"],
             )
         return
     statement = {
@@ -69,12 +73,26 @@ def fail_lost_jobs():
     )
 
 
-def trigger(job, group, param):
+def retry_failed_jobs():
+    failed = "handle_code = 500 AND executor_fail_retry_count > 0"
+    columns = "id, job_id, executor_fail_retry_count"
+    for log, job, retries in database.query(f"SELECT {columns} FROM xxl_job_log WHERE {failed}"):
+        database.query("UPDATE xxl_job_log SET executor_fail_retry_count = 0 WHERE id = %s", log)
+        pool.submit(trigger, job, retries - 1)
+
+
+def trigger(job, retries):
+    columns = "job_group, executor_param, executor_route_strategy"
+    [(group, param, strategy)] = database.query(
+        f"SELECT {columns} FROM xxl_job_info WHERE id = %s", job
+    )
     addresses = database.value("SELECT address_list FROM xxl_job_group WHERE id = %s", group)
     addresses = (addresses or "").split(",")
-    turns[job] += 1
+    turns[job] += strategy == "ROUND"
     address = addresses[turns[job] % len(addresses)]
-    log = database.insert("xxl_job_log", job_group=group, job_id=job, trigger_code=0, handle_code=0)
+    saved = {"job_group": group, "job_id": job, "executor_fail_retry_count": retries}
+    now = time.strftime("%F %T")
+    log = database.insert("xxl_job_log", trigger_time=now, trigger_code=0, handle_code=0, **saved)
     run = {
         "jobId": job,
         "logId": log,
@@ -103,7 +121,7 @@ def schedule():
     now = time.time() * 1000
     due = "trigger_status = 1 AND trigger_next_time <= %s"
     jobs = database.query(
-        f"SELECT id, job_group, executor_param FROM xxl_job_info WHERE {due}", now
+        f"SELECT id, executor_fail_retry_count FROM xxl_job_info WHERE {due}", now
     )
     for job in jobs:
         later = "trigger_next_time = trigger_next_time + schedule_conf * 1000"
@@ -117,7 +135,7 @@ def repeat(work, seconds):
         time.sleep(seconds)
 
 
-for chore in [(sweep, 30), (fail_lost_jobs, 60), (schedule, 0.1)]:
+for chore in [(sweep, 30), (fail_lost_jobs, 60), (retry_failed_jobs, 10), (schedule, 0.1)]:
     threading.Thread(target=repeat, args=chore).start()
 ThreadingHTTPServer.request_queue_size = 128
 server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Api)

@@ -9,9 +9,11 @@ CREATE TABLE xxl_job_registry (
     PRIMARY KEY (registry_group, registry_key, registry_value)
 );
 CREATE TABLE xxl_job_info (
-    id SERIAL, job_group INT, schedule_conf TEXT, executor_param TEXT, trigger_status INT, trigger_next_time BIGINT
+    id SERIAL, job_group INT, schedule_conf TEXT, executor_param TEXT, trigger_status INT, trigger_next_time BIGINT,
+    executor_route_strategy TEXT, executor_fail_retry_count INT
 );
 CREATE TABLE xxl_job_log (
     id SERIAL, job_group INT, job_id INT, executor_address VARCHAR(255),
-    trigger_time DATETIME, trigger_code INT, trigger_msg TEXT, handle_code INT, handle_msg TEXT
+    trigger_time DATETIME, trigger_code INT, trigger_msg TEXT, handle_code INT, handle_msg TEXT,
+    executor_fail_retry_count INT, KEY (handle_code), KEY (job_id)
 )
