@@ -2,6 +2,7 @@
 //!
 //! It commits through a [`Backend`], and knows nothing else of where its state is kept.
 
+mod apply;
 mod apps;
 mod attachment;
 pub mod backend;
