@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 
 import pymysql
 from pymysql.constants import CLIENT
@@ -9,6 +10,7 @@ from pymysql.constants import CLIENT
 from conftest import free_port
 
 PASSWORD = "for-the-trial"
+SCHEMA = Path(os.environ.get("XXL_ADMIN_SCHEMA", Path(__file__).parent / "stand_in.sql"))
 
 
 class Database:
@@ -18,7 +20,7 @@ class Database:
         self.columns = {}
 
     @classmethod
-    def start(cls, machine, schema):
+    def start(cls, machine):
         port, data = (
             free_port(),
             f"--no-defaults --datadir={machine.dir}/mysql --tmpdir={machine.dir}",
@@ -42,7 +44,7 @@ class Database:
                 handle_code) ON xxl_job.xxl_job_log TO livelist"""
         options = {"host": "127.0.0.1", "user": "root", "client_flag": CLIENT.MULTI_STATEMENTS}
         with pymysql.connect(port=port, **options) as connection:
-            for script in [schema.read_text().strip(), user]:
+            for script in [SCHEMA.read_text().strip(), user]:
                 with connection.cursor() as cursor:
                     cursor.execute(script)
         return cls(port)

@@ -4,7 +4,6 @@ import os
 import re
 import time
 import urllib.request
-from pathlib import Path
 
 from conftest import eventually, free_port
 from xxl.database import PASSWORD, Database
@@ -45,8 +44,7 @@ def running_jobs(machine):
 
 
 def test_the_log_is_read_by_its_indexes(machine):
-    schema = Path(os.environ.get("XXL_ADMIN_SCHEMA", Path(__file__).parent / "stand_in.sql"))
-    database = Database.start(machine, schema)
+    database = Database.start(machine)
     fill(database)
     machine.env["LIVELIST_XXL_DATABASE_PASSWORD"] = PASSWORD
     url = f"mysql://livelist@127.0.0.1:{database.port}/xxl_job"

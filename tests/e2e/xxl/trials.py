@@ -52,8 +52,7 @@ def run_at_once(trials, prepare, tmp_path_factory):
     """Takes the modes of each trial. Returns a function that gives a trial's result in a mode."""
     machines, fleets = [Machine(tmp_path_factory.mktemp("admin"))], {}
     try:
-        schema = Path(os.environ.get("XXL_ADMIN_SCHEMA", HERE / "stand_in.sql"))
-        database = Database.start(machines[0], schema)
+        database = Database.start(machines[0])
         port = free_port()
         for trial, modes in trials.items():
             for mode in modes:
