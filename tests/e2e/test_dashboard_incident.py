@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import os
 import re
 import signal
+import sys
 import time
 import urllib.request
 
@@ -28,6 +30,8 @@ from browser import (
 )
 from conformance.drivers import Driver
 from conftest import eventually, free_port
+from xxl.database import PASSWORD, Database
+from xxl.trials import start_admin
 
 
 def crash(machine, app, address):
@@ -169,6 +173,12 @@ def test_a_group_stays_on_show_when_its_last_instance_leaves(machine, page):
     expect(page.get_by_label("Group", exact=False).first).to_have_value("STAGING")
 
 
+def test_at_1280_px_the_heading_of_the_drained_hosts_takes_one_line(machine, page):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    open_app(machine, page, [A])
+    assert page.get_by_role("heading", name="Drained hosts").bounding_box()["height"] < 30
+
+
 def test_at_1280_px_a_port_is_whole_and_the_next_page_starts_at_its_top(machine, page):
     page.set_viewport_size({"width": 1280, "height": 720})
     names = [f"http://{'h' * (n % 40)}-{n}.example.com:9999/" for n in range(150)]
@@ -239,6 +249,33 @@ def test_ejections_and_workers_show_in_their_rows(machine, page):
         scheduler("report 0")
     expect(row(page, A)).to_contain_text("1 of 2 schedulers cannot use this address")
     expect(page.locator("#problems")).to_contain_text("1 ejected address")
+
+
+def test_an_xxl_job_shows_while_it_runs_and_once_it_is_failed(machine, page):
+    database = Database.start(machine)
+    group = database.insert("xxl_job_group", app_name="billing", address_type=0)
+    admins_port = free_port()
+    start_admin(machine, database, admins_port)
+    machine.env["LIVELIST_XXL_DATABASE_PASSWORD"] = PASSWORD
+    (machine.dir / "tokens.toml").write_text('billing = "default_token"')
+    admin = f"--xxl-admin http://127.0.0.1:{admins_port} --xxl-app-tokens tokens.toml"
+    url = f"mysql://livelist@127.0.0.1:{database.port}/xxl_job"
+    open_app(machine, page, [A], f"{admin} --xxl-database {url}")
+    port = free_port()
+    address = f"http://127.0.0.1:{port}/"
+    executor = machine.spawn(
+        f"livelist register billing {address} -- "
+        f"sh -c 'echo pid $$; exec {sys.executable} -m http.server -b 127.0.0.1 {port}'"
+    )
+    expect(row(page, address).locator(".badge")).to_have_text("live")
+
+    taken = {"executor_address": address, "trigger_code": 200, "handle_code": 0}
+    now = database.value("SELECT NOW()")
+    database.insert("xxl_job_log", job_group=group, job_id=1, trigger_time=now, **taken)
+    expect(row(page, address)).to_contain_text("1 job running")
+    os.kill(int(re.search(r"pid (\d+)", executor.output())[1]), signal.SIGKILL)
+    problem = "failed the xxl-job jobs of a dead executor"
+    expect(page.locator("#problems")).to_contain_text(problem, timeout=60_000)
 
 
 def test_an_app_is_retired_only_once_it_has_no_instance(machine, page):
