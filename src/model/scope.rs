@@ -156,6 +156,11 @@ impl Scope {
         }
     }
 
+    /// The key of its one app, or else its group. Watchers are filed under this.
+    pub fn subject(&self) -> &str {
+        self.app.as_ref().map_or(&self.group, AppKey::as_str)
+    }
+
     pub fn covers(&self, app: &AppKey) -> bool {
         match &self.app {
             Some(only) => only == app,

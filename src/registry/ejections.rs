@@ -36,20 +36,16 @@ pub struct Ejections {
     share_at: Time,
 }
 
-fn topic(scope: &Scope) -> &str {
-    scope.app.as_ref().map_or(&scope.group, |app| app.as_str())
-}
-
 impl Ejections {
     pub fn add_scheduler(&mut self, scope: &Scope) {
-        *self.schedulers.entry(topic(scope).into()).or_default() += 1;
+        *self.schedulers.entry(scope.subject().into()).or_default() += 1;
     }
 
     pub fn remove_scheduler(&mut self, scope: &Scope) {
-        let Some(count) = self.schedulers.get_mut(topic(scope)) else { return };
+        let Some(count) = self.schedulers.get_mut(scope.subject()) else { return };
         *count -= 1;
         if *count == 0 {
-            self.schedulers.remove(topic(scope));
+            self.schedulers.remove(scope.subject());
         }
     }
 
@@ -71,7 +67,7 @@ impl Ejections {
     }
 
     fn count_here(&self, key: &InstanceKey) -> Ejected {
-        let watching = |topic: &str| self.schedulers.get(topic).copied().unwrap_or_default();
+        let watching = |subject: &str| self.schedulers.get(subject).copied().unwrap_or_default();
         Ejected {
             by: self.here.get(key).copied().unwrap_or_default(),
             of: watching(key.app_str()) + watching(key.group()),

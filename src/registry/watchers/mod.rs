@@ -87,10 +87,6 @@ pub struct Watchers {
     progress: watch::Sender<()>,
 }
 
-fn subject(scope: &Scope) -> &str {
-    scope.app.as_ref().map_or(&scope.group, AppKey::as_str)
-}
-
 /// The watchers from this number on have not been told of the staged changes.
 fn first_untold(staging: &Option<Staging>) -> usize {
     staging.as_ref().map_or(usize::MAX, Staging::next)
@@ -127,7 +123,7 @@ impl Watchers {
         if let Some((watcher, stream)) = profile.succession {
             self.supersede(watcher, stream);
         }
-        let ids = self.by_subject.entry(subject(&profile.scope).to_owned()).or_default();
+        let ids = self.by_subject.entry(profile.scope.subject().to_owned()).or_default();
         let done = if profile.confirms { Done::WhenConfirmed } else { Done::After(settle) };
         let progress = Progress::new(done, now);
         let id = self.all.insert(Watcher::new(profile, progress, held_back, self.generation));
@@ -137,7 +133,7 @@ impl Watchers {
 
     pub fn remove(&mut self, WatcherId(id): WatcherId) {
         let watcher = self.all.remove(id);
-        let subject = subject(&watcher.profile().scope);
+        let subject = watcher.profile().scope.subject();
         if self.by_subject.get_mut(subject).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
             self.by_subject.remove(subject);
         }
