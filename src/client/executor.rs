@@ -7,8 +7,6 @@ use futures_util::FutureExt;
 use super::checks::HealthCheck;
 use crate::{limits, proto::RegisterRequest};
 
-const DAY: u32 = 24 * 60 * 60;
-
 /// What to register.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -144,6 +142,7 @@ impl Executor {
     pub(super) fn mistake(&self) -> Option<&'static str> {
         let RegisterRequest { appname, address, weight, ttl_seconds, .. } = &self.request;
         let is_port_alone = address.trim().trim_start_matches(':').parse::<u16>().is_ok();
+        let is_suspect_time = |seconds| seconds == 0 || limits::SUSPECT_SECONDS.contains(&seconds);
         let mistakes = [
             (
                 !is_name(appname, limits::APPNAME_BYTES, &['/']),
@@ -157,11 +156,14 @@ impl Executor {
                 weight.is_some_and(|weight| !(1..=limits::WEIGHT).contains(&weight)),
                 "weight must be a whole number from 1 to 10000",
             ),
-            (*ttl_seconds > DAY, "timeout must be from 1 to 86400 seconds"),
-            (self.grace_seconds > Some(DAY), "grace must be from 0 to 86400 seconds"),
-            (self.warm_up.as_secs() > DAY.into(), "warm_up must be from 0 to 86400 seconds"),
+            (*ttl_seconds > limits::SECONDS, "timeout must be from 1 to 86400 seconds"),
+            (self.grace_seconds > Some(limits::SECONDS), "grace must be from 0 to 86400 seconds"),
             (
-                self.suspect_after_seconds.is_some_and(|seconds| !matches!(seconds, 0 | 3..=3600)),
+                self.warm_up.as_secs() > limits::SECONDS.into(),
+                "warm_up must be from 0 to 86400 seconds",
+            ),
+            (
+                self.suspect_after_seconds.is_some_and(|seconds| !is_suspect_time(seconds)),
                 "suspect_after must be from 3 to 3600 seconds",
             ),
         ];
