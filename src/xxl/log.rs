@@ -138,17 +138,11 @@ impl Reader {
             let now = Instant::now();
             let runs = &mut self.shared.ledger.lock().runs;
             for row in &rows {
-                runs.saw(
-                    row,
-                    newest.as_ref().map_or(now, |newest| saved_by(row, newest, now)),
-                    now,
-                );
+                let saved_by = newest.as_ref().map_or(now, |newest| saved_by(row, newest, now));
+                runs.saw(row, saved_by, now);
                 end = row.id;
                 // A row that was saved well before the newest has no uncommitted one below it.
-                if newest
-                    .as_ref()
-                    .is_some_and(|newest| saved_by(row, newest, now) + CURSOR_LAG < now)
-                {
+                if saved_by + CURSOR_LAG < now {
                     self.cursor = row.id;
                 }
             }
