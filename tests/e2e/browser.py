@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-import socket
 import threading
 import urllib.request
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from conftest import eventually, free_port
+from conftest import accepts, eventually, free_port
 
 A, B, C = (f"http://{host}.example.com:9999/" for host in "abc")
 
@@ -90,11 +89,7 @@ def sign_in(page, token):
 
 
 def wait_for_port(port):
-    def is_open():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    eventually(is_open)
+    eventually(lambda: accepts(port))
 
 
 def nginx(machine, locations, upstreams=""):

@@ -38,6 +38,11 @@ def free_port():
             return port
 
 
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def eventually(holds, explain=lambda: "", seconds=60):
     deadline = time.monotonic() + seconds
     # Many looks start a process, so a long wait looks less often.

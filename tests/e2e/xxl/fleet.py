@@ -2,14 +2,13 @@
 
 import os
 import re
-import socket
 import sys
 import time
 import urllib.request
 
 from browser import etcd
 from conformance.drivers import CLIENTS, JAVA
-from conftest import ROOT, eventually, free_port
+from conftest import ROOT, accepts, eventually, free_port
 from shop import shop
 from xxl.database import PASSWORD
 
@@ -41,11 +40,6 @@ defaults
     timeout client 50s
     timeout server 50s
 """
-
-
-def accepts(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Fleet:

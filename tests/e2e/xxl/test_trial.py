@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conftest import eventually
-from xxl.fleet import ALONE, DIRECT, HTTP, REPLICAS, SQL, STARTER, UNWRAPPED, accepts
+from conftest import accepts, eventually
+from xxl.fleet import ALONE, DIRECT, HTTP, REPLICAS, SQL, STARTER, UNWRAPPED
 from xxl.trials import a_rolling_restart, run_at_once
 
 # By then the admin has dropped any row that nobody renewed.
