@@ -235,7 +235,8 @@ impl Peers {
     }
 
     /// Takes a presence that has come through the watch.
-    pub fn hear(&self, Presence { from, name, peer_message, version, streams, .. }: Presence) {
+    pub fn hear(&self, presence: Presence) {
+        let Presence { from, name, peer_message, version, streams, others, .. } = presence;
         let now = Instant::now();
         self.update(|known| {
             // The others' silence counts only while our own writes come back on time. After a freeze,
@@ -250,6 +251,11 @@ impl Peers {
             }
             known.lost.retain(|peer| peer.name != name && now - peer.heard_at < MISSED_FOR);
             known.others.values_mut().for_each(|peer| peer.excused |= peer.name == name);
+            // The presence that told of a replica may have been made just before its goodbye. If so,
+            // the writer's later ones take it back.
+            for peer in known.others.values_mut().filter(|peer| peer.version.is_empty()) {
+                peer.excused |= !others.iter().any(|seen| seen.id == peer.id && !seen.gone);
+            }
             let Some(peer) = self.add(known, from, name, now) else { return };
             peer.version = version;
             peer.streams = streams;
@@ -301,4 +307,33 @@ impl Peers {
 
 fn ago(span: Duration) -> Instant {
     Instant::now().checked_sub(span).unwrap_or_else(Instant::now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_newcomer_misses_a_dead_replica_but_not_one_that_has_just_said_goodbye() {
+        for linger_millis in [0, 5000] {
+            let [witness, clean, dead, newcomer] = ["witness", "clean", "dead", "newcomer"]
+                .map(|name| Peers::new(name, Duration::from_secs(10)));
+            witness.hear(clean.presence());
+            witness.hear(dead.presence());
+            // The witness's write was on its way during the goodbye, so it is the last in the store.
+            let last = witness.presence();
+            let goodbye = Some(PeerMessage::Goodbye(Goodbye { linger_millis }));
+            witness.hear(Presence { peer_message: goodbye, ..clean.presence() });
+            newcomer.connected(Some(last));
+            for _ in 0..30 {
+                tokio::time::sleep(Duration::from_millis(500)).await;
+                for presence in [witness.presence(), newcomer.presence()] {
+                    witness.hear(presence.clone());
+                    newcomer.hear(presence);
+                }
+            }
+            assert_eq!(witness.lost(), ["dead"]);
+            assert_eq!(newcomer.lost(), ["dead"]);
+        }
+    }
 }
